@@ -1,0 +1,40 @@
+"""The errors that users see: a place, a cause and a fix, never a traceback."""
+
+from collections.abc import Iterable
+
+
+class QyardError(Exception):
+    """Something that qyard could not do. `where` is a file and line, or an option."""
+
+    exit_status = 1
+
+    def __init__(self, cause: str, *, fix: str = "", where: str = "") -> None:
+        self.cause, self.fix, self.where = cause, fix, where
+        super().__init__((f"{where}: " if where else "") + cause + (f"\n  fix: {fix}" * bool(fix)))
+
+
+class InputError(QyardError):
+    """The request cannot be right, whatever the state of the pool."""
+
+    exit_status = 2
+
+    def at(self, where: str) -> "InputError":
+        """The same error, placed by a caller that knows where the text came from."""
+        return InputError(self.cause, fix=self.fix, where=where)
+
+
+class RefusedError(QyardError):
+    """The pool understood the request and said no."""
+
+
+class UnreachableError(QyardError):
+    """The pool did not answer."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A "did you mean" for a misspelt name, or nothing when no known name is close."""
+    import difflib
+
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.7)
+    return f"did you mean {by_lower[close[0]]}?" if close else ""

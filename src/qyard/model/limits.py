@@ -1,0 +1,12 @@
+"""Limits on what users send. docs/promises.md lists them all."""
+
+MAX_JOBS = 10_000_000  # In one submission.
+MAX_PARTS = 100_000  # Runs of jobs that differ in more than their arguments, paths and values.
+MAX_ARRAY_RANGES = 1_000
+MAX_JOBS_MATCHED_SINGLY = 100_000  # Jobs whose matching reads an attribute that differs by job.
+MAX_BODY_BYTES = 256 << 20
+MAX_JOB_BYTES = 2 << 20  # One job's arguments, environment, paths and attributes.
+MAX_RETRIES = 10_000
+MAX_REQUEST = 1 << 50
+MAX_TIME_S = 10 * 366 * 86_400
+MAX_NAME_CHARS = 1_000

@@ -1,0 +1,76 @@
+"""What a user submits. This is also the body of `POST /v1/submissions` and the stored form."""
+
+from msgspec import Struct, field
+
+from qyard.model.text import Text
+
+DISCARD = "/dev/null"
+
+
+class JobSpec(Struct, frozen=True, omit_defaults=True):
+    """What the jobs of one part have in common."""
+
+    argv: tuple[Text, ...]  # The first is the program; without a slash it is looked up in PATH.
+    cwd: Text  # Absolute. The other paths may be relative to it.
+    stdin: Text = DISCARD
+    stdout: Text | None = None  # None: the pool keeps it.
+    stderr: Text | None = None
+    inherit_env: bool = False  # Start from the submission's `environment`.
+    env: dict[str, Text] = {}
+    # By lower-case name. "memory" is in MiB and "disk" in KiB; the rest are counts.
+    requests: dict[str, int] = field(default_factory=lambda: {"cpus": 1})
+    time_limit_s: float | None = None
+    requirements: Text = "true"
+    rank: Text = "0"
+    attrs: dict[str, Text] = {}  # The user's own attributes, as ClassAd expressions.
+    retries: int = 0
+    rerun: bool = True  # Whether it may start again after its node was lost.
+    priority: int = 0
+    hold: bool = False
+    name: str = ""
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    """Consecutive jobs made from one spec: `repeat` jobs for each item, or for no item at all."""
+
+    job: JobSpec
+    repeat: int = 1
+    array: tuple[tuple[int, int, int], ...] = ()  # Numbers as items: arguments of `range`.
+    items: tuple[str, ...] = ()
+    columns: tuple[tuple[str, ...], ...] = ()  # Each holds one cell for each of `items`.
+
+    @property
+    def count(self) -> int:
+        rows = len(self.items) or sum(len(range(*bounds)) for bounds in self.array) or 1
+        return rows * self.repeat
+
+    def row(self, index: int) -> tuple[int, str | None, tuple[str, ...]]:
+        """The step, item and cells of this part's job number `index`."""
+        row, step = divmod(index, self.repeat)
+        if self.items:
+            return step, self.items[row], tuple(column[row] for column in self.columns)
+        for bounds in self.array:
+            numbers = range(*bounds)
+            if row < len(numbers):
+                return step, str(numbers[row]), ()
+            row -= len(numbers)
+        return step, None, ()
+
+
+class Callback(Struct, frozen=True, omit_defaults=True):
+    """Where a waiting `qs run` listens, and the secret that both ends prove they know."""
+
+    secret: str
+    host: str
+    socket_path: str = ""
+    addresses: tuple[tuple[str, int], ...] = ()
+
+
+class Submission(Struct, frozen=True, omit_defaults=True):
+    parts: tuple[Part, ...]
+    host: str = ""  # Where it was submitted: the default FileSystemDomain.
+    environment: dict[str, str] = {}
+    umask: int = 0o022
+    max_running: int | None = None
+    key: str = ""
+    callback: Callback | None = None

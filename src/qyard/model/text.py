@@ -1,0 +1,68 @@
+"""Text that differs from job to job, and bytes that are not UTF-8.
+
+A `Text` is a plain string, or a tuple whose odd places name variables: `("out-", "proc", ".txt")`.
+Nothing is ever escaped or parsed twice, so a value stays a value whatever it contains.
+The variables are `cluster`, `proc`, `step`, `item`, `stem`, and `0`, `1`, ... for a part's columns.
+"""
+
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+
+Text = str | tuple[str, ...]
+
+NAMED_VARIABLES = ("cluster", "proc", "step", "item", "stem")
+
+# JSON and MessagePack carry only valid Unicode, and Linux names are any bytes. A byte that is not
+# UTF-8 travels as one of the last 128 code points; those code points travel as their bytes.
+_STRAY_BASE = 0x10FF00
+_NEEDS_ESCAPE = "[\udc80-\udcff\U0010ff80-\U0010ffff]"
+_ESCAPED = "([\U0010ff80-\U0010ffff])"
+
+
+def variables(
+    cluster: int, proc: int, step: int, item: str | None, cells: Sequence[str]
+) -> dict[str, str]:
+    """One job's values for the variables of a `Text`."""
+    values = {"cluster": str(cluster), "proc": str(proc), "step": str(step)}
+    if item is not None:
+        values["item"] = item
+    for index, cell in enumerate(cells):
+        values[str(index)] = cell
+    return values
+
+
+def fill(text: Text, values: Mapping[str, str]) -> str:
+    if isinstance(text, str):
+        return text
+    pieces = list(text)
+    for place in range(1, len(pieces), 2):
+        name = pieces[place]
+        pieces[place] = _stem(values["item"]) if name == "stem" else values[name]
+    return "".join(pieces)
+
+
+def _stem(item: str) -> str:
+    return posixpath.splitext(posixpath.basename(item.rstrip("/")))[0]
+
+
+def portable(text: str) -> str:
+    """Text from the operating system, in a form that can be sent and stored."""
+    if text.isascii():
+        return text
+
+    def escape(match: re.Match[str]) -> str:
+        raw = match[0].encode("utf-8", "surrogateescape")
+        return "".join(chr(_STRAY_BASE + byte) for byte in raw)
+
+    return re.sub(_NEEDS_ESCAPE, escape, text)
+
+
+def native(text: str) -> bytes:
+    """The bytes that `portable` text stands for."""
+    if text.isascii():
+        return text.encode()
+    return b"".join(
+        bytes([ord(piece) - _STRAY_BASE]) if place % 2 else piece.encode()
+        for place, piece in enumerate(re.split(_ESCAPED, text))
+    )
