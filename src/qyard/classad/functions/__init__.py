@@ -1,0 +1,17 @@
+"""The built-in functions, by lower-cased name."""
+
+from qyard.classad.functions import conversions, lists, numbers, patterns, string_lists, strings
+from qyard.classad.scalars import fold
+
+# It evaluates only one of its branches, so the compiler treats it as the operator `? :`.
+CONDITIONAL = "ifthenelse"
+
+FUNCTIONS = {
+    fold(name): function
+    for family in (conversions, lists, numbers, patterns, string_lists, strings)
+    for name, function in family.FUNCTIONS.items()
+}
+
+
+def is_known(name: str) -> bool:
+    return fold(name) in FUNCTIONS or fold(name) == CONDITIONAL

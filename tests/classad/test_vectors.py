@@ -1,0 +1,48 @@
+"""Expressions whose values were recorded from HTCondor."""
+
+import json
+import re
+
+from qyard import classad
+from tests.data import shared_data
+
+PLAIN_TYPES = {bool: "bool", int: "int", str: "string"}
+
+
+def recorded_form(value):
+    if value is classad.UNDEFINED or value is classad.ERROR:
+        return {"type": str(value), "value": None}
+    if isinstance(value, list):
+        return {"type": "list", "value": [recorded_form(item) for item in value]}
+    if isinstance(value, float):
+        return {"type": "real", "value": repr(value)}
+    return {"type": PLAIN_TYPES.get(type(value), "ad"), "value": value}
+
+
+def expected_form(vector):
+    convert = {
+        "real": lambda value: repr(float(value)),
+        "list": lambda items: [expected_form(item) for item in items],
+        "ad": classad.parse_ad,
+    }.get(vector["type"], lambda value: value)
+    return {"type": vector["type"], "value": convert(vector["value"])}
+
+
+def test_every_vector_within_the_implemented_functions_agrees():
+    lines = shared_data("classad/expressions.jsonl").read_text().splitlines()
+    wrong, checked = [], 0
+    for vector in map(json.loads, lines):
+        try:
+            expr = classad.parse_expr(vector["expr"])
+        except classad.ParseError:
+            got = {"type": "syntax", "value": None}
+        else:
+            if expr.unknown_functions and not re.match("noSuch", vector["expr"]):
+                continue
+            ads = [vector.get(side) and classad.parse_ad(vector[side]) for side in ("my", "target")]
+            got = recorded_form(classad.evaluate(expr, *ads))
+        checked += 1
+        if got != expected_form(vector):
+            wrong.append((vector["expr"], got, expected_form(vector)))
+    assert wrong == []
+    assert checked >= 1250  # So that a function which goes missing is not just skipped.
