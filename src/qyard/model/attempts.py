@@ -1,0 +1,61 @@
+"""What a node is given, and what it gives back.
+
+These travel and are stored as arrays: add fields at the end only, with a default.
+"""
+
+from msgspec import Struct
+
+from qyard.model.spec import Callback, JobSpec
+from qyard.model.states import Outcome
+
+STDOUT, STDERR = 0, 1  # Places in `Result.kept`.
+MAX_INLINE_OUTPUT_BYTES = 16 << 10
+
+
+class Template(Struct, frozen=True, array_like=True):
+    """What many attempts share. Its id holds within one session."""
+
+    id: int
+    cluster: int
+    owner: str
+    job: JobSpec
+    environment: dict[str, str]
+    umask: int
+    callback: Callback | None
+    shape_ad: str
+
+
+class Attempt(Struct, frozen=True, array_like=True, gc=False):
+    serial: int  # Unique in the pool, and rising.
+    template: int
+    proc: int
+    ahead: bool  # It may wait on the node for room.
+    step: int = 0
+    item: str | None = None
+    cells: tuple[str, ...] = ()
+
+
+class Result(Struct, frozen=True, array_like=True, gc=False):
+    serial: int
+    outcome: Outcome
+    code: int = 0  # The exit code, or the signal's number.
+    message: str = ""
+    started_at: int = 0  # By the node's wall clock, so for display only.
+    wall_ms: int = 0
+    user_ms: int = 0
+    system_ms: int = 0
+    peak_kib: int = 0
+    # Output that the pool keeps: the bytes themselves, or the size of the file that holds them.
+    kept: tuple[bytes | int, bytes | int] = (b"", b"")
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome is Outcome.EXITED and self.code == 0
+
+    @property
+    def has_files(self) -> bool:
+        return isinstance(self.kept[STDOUT], int) or isinstance(self.kept[STDERR], int)
+
+
+def output_file_name(serial: int, stream: int) -> str:
+    return f"{serial}.{('out', 'err')[stream]}"

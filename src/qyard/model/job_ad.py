@@ -1,0 +1,164 @@
+"""A job as a ClassAd, with HTCondor's attribute names where it has one."""
+
+import re
+import signal
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from qyard.classad import ERROR, ParseError, parse_expr
+from qyard.model.attempts import Result
+from qyard.model.records import Changes, JobRecord, SubmissionRecord
+from qyard.model.resources import attribute_name
+from qyard.model.spec import JobSpec, Part
+from qyard.model.states import FAILURE_CAUSES, Outcome, State
+from qyard.model.text import Text, fill, variables
+
+_JOB_STATUS = {
+    State.IDLE: 1,
+    State.RUNNING: 2,
+    State.CANCELLED: 3,
+    State.DONE: 4,
+    State.FAILED: 4,
+    State.HELD: 5,
+}
+
+# What only the pool may say about a job.
+RESERVED = frozenset(
+    {"clusterid", "procid", "owner", "qdate", "jobstate", "jobstatus", "argv", "cmd", "arguments"}
+    | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
+)
+
+
+def with_changes(job: JobSpec, changes: Changes | None) -> JobSpec:
+    if changes is None:
+        return job
+    time_limit_s = changes.time_limit_s or job.time_limit_s
+    return replace(job, requests=job.requests | changes.requests, time_limit_s=time_limit_s)
+
+
+def submitted_attributes(
+    record: SubmissionRecord, part: Part, index: int, proc: int, changes: Changes | None = None
+) -> dict[str, object]:
+    """What was asked of job `proc`, which is number `index` of its part."""
+    job = with_changes(part.job, changes)
+    step, item, cells = part.row(index)
+    values = variables(record.cluster, proc, step, item, cells)
+    argv = [fill(word, values) for word in job.argv]
+    optional = {
+        "Item": item,
+        "JobBatchName": job.name or None,
+        "Out": job.stdout and fill(job.stdout, values),
+        "Err": job.stderr and fill(job.stderr, values),
+        "AllowedExecuteDuration": job.time_limit_s,
+    }
+    return {
+        "ClusterId": record.cluster,
+        "ProcId": proc,
+        "Owner": record.owner,
+        "QDate": record.submitted_at,
+        "Cmd": argv[0],
+        "Arguments": _quote_words(argv[1:]),
+        "Argv": argv,
+        "Iwd": fill(job.cwd, values),
+        "In": fill(job.stdin, values),
+        **{name: value for name, value in optional.items() if value is not None},
+        "Environment": _quote_words(f"{k}={fill(v, values)}" for k, v in job.env.items()),
+        "GetEnv": job.inherit_env,
+        **{f"Request{attribute_name(name)}": amount for name, amount in job.requests.items()},
+        "Requirements": _expression(job.requirements, values),
+        "Rank": _expression(job.rank, values),
+        "JobPrio": job.priority,
+        "MaxRetries": job.retries,
+        "FileSystemDomain": record.submission.host,
+        **{name: _expression(text, values) for name, text in job.attrs.items()},
+    }
+
+
+def varying_attributes(part: Part) -> set[str]:
+    """The lower-case names of the submitted attributes that can differ within a part."""
+    job = part.job
+    sources: dict[str, Iterable[Text | None]] = {
+        "cmd": job.argv[:1],
+        "arguments": job.argv[1:],
+        "argv": job.argv,
+        "iwd": [job.cwd],
+        "in": [job.stdin],
+        "out": [job.stdout],
+        "err": [job.stderr],
+        "environment": job.env.values(),
+        "requirements": [job.requirements],
+        "rank": [job.rank],
+        **{name.lower(): [text] for name, text in job.attrs.items()},
+    }
+    templated = {name for name, texts in sources.items() if tuple in map(type, texts)}
+    return templated | {"procid"} | ({"item"} if part.items or part.array else set())
+
+
+def status_attributes(state: State, job: JobRecord | None) -> dict[str, object]:
+    """What has become of a job."""
+    status: dict[str, object] = {
+        "JobState": state.value,
+        "JobStatus": _JOB_STATUS[state],
+        "NumJobStarts": job.starts if job else 0,
+    }
+    if state is State.HELD:
+        status["HoldReason"] = "held by its owner"
+    if job is None:
+        return status
+    if job.last_node:
+        status["LastRemoteHost"] = job.last_node
+    if job.placement and state is State.RUNNING:
+        status["NumJobStarts"] = job.starts + 1
+        status["RemoteHost"] = job.placement.node
+        status["JobCurrentStartDate"] = job.placement.started_at
+    elif job.last:
+        status |= _usage(job.last)
+        if state in (State.DONE, State.FAILED):
+            status |= _ending(job.last)
+    return status
+
+
+def _usage(result: Result) -> dict[str, object]:
+    if not result.started_at:
+        return {}
+    return {
+        "JobCurrentStartDate": result.started_at,
+        "RemoteWallClockTime": result.wall_ms / 1000,
+        "RemoteUserCpu": result.user_ms / 1000,
+        "RemoteSysCpu": result.system_ms / 1000,
+        "ResidentSetSize": result.peak_kib,
+        "MemoryUsage": -(-result.peak_kib // 1024),
+    }
+
+
+def _ending(result: Result) -> dict[str, object]:
+    ending: dict[str, object] = {}
+    message = result.message
+    if result.started_at:
+        ending["CompletionDate"] = result.started_at + result.wall_ms // 1000
+    if result.outcome is Outcome.EXITED:
+        ending |= {"ExitBySignal": False, "ExitCode": result.code}
+        message = f"exited with status {result.code}"
+    elif result.outcome is Outcome.SIGNALLED:
+        ending |= {"ExitBySignal": True, "ExitSignal": result.code}
+        names = {known.value: f" ({known.name})" for known in signal.Signals}
+        message = f"killed by signal {result.code}{names.get(result.code, '')}"
+    if not result.succeeded:
+        ending |= {"FailureCause": FAILURE_CAUSES[result.outcome], "FailureMessage": message}
+    return ending
+
+
+def _expression(text: Text, values: Mapping[str, str]) -> object:
+    try:
+        return parse_expr(fill(text, values))
+    except ParseError:
+        return ERROR  # Only a part's first job is checked at submit.
+
+
+def _quote_words(words: Iterable[str]) -> str:
+    """HTCondor's quoting of arguments and environments."""
+    return " ".join(
+        "'" + word.replace("'", "''") + "'" if re.search(r"^$|[\s']", word) else word
+        for word in words
+    )

@@ -1,0 +1,28 @@
+"""What an ad's expressions depend on."""
+
+from collections.abc import Iterable
+
+from qyard.classad import Ad, Expr, parse_expr, unparse
+
+# How often a verdict that depends on the clock is asked for again.
+CLOCK_RECHECK_MS = 5_000
+
+
+def _expression(value: object) -> Expr | None:
+    if isinstance(value, Expr):
+        return value
+    return parse_expr(unparse(value)) if isinstance(value, Ad | list | tuple) else None
+
+
+def reachable(ad: Ad, roots: Iterable[str] = ("requirements", "rank")) -> set[str]:
+    """The lower-case names that evaluating `roots` may read, in this ad or in the other."""
+    found, todo = set(roots), list(roots)
+    while todo:
+        if expression := _expression(ad.get(todo.pop())):
+            todo += expression.references - found
+            found |= expression.references
+    return found
+
+
+def reads_clock(ad: Ad) -> bool:
+    return any(isinstance(value, Expr) and value.reads_clock for value in ad.values())

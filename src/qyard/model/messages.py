@@ -1,0 +1,143 @@
+"""What `qm` and `qd` say to each other within a session.
+
+Any message may be lost, repeated, delayed or reordered. They are arrays led by a tag: a reader
+ignores tags and trailing fields that it does not know, so add both at the end only.
+"""
+
+from msgspec import Struct
+
+from qyard.model.attempts import Attempt, Result, Template
+
+
+class _Message(Struct, frozen=True, array_like=True): ...
+
+
+class Profile(Struct, frozen=True, array_like=True):
+    """How a node describes itself."""
+
+    ad: str
+    resources: dict[str, int]
+    accepting: bool = True
+
+
+class Holdings(Struct, frozen=True, array_like=True):
+    """Every attempt that a node has accepted and whose result is not yet acknowledged."""
+
+    incarnation: str
+    serials: tuple[int, ...]
+    started: tuple[int, ...]
+
+
+class Heartbeat(_Message, frozen=True, tag=1):
+    sent_ms: int
+    version: int  # Of the node's profile.
+    profile: Profile | None = None  # Until the manager shows that it has this version.
+    holdings: Holdings | None = None  # Until the session's first answer.
+
+
+class Renewal(_Message, frozen=True, tag=2):
+    sent_ms: int  # Of the heartbeat that this answers.
+    version: int
+    lease_ms: int | None  # None: the lease has no end.
+    interval_ms: int
+
+
+class Offer(_Message, frozen=True, tag=3):
+    shape: int
+    ad: str
+    requests: dict[str, int]
+    waiting: int
+
+
+class Volunteer(_Message, frozen=True, tag=4):
+    shape: int
+    version: int
+    count: int  # How many of them it would run at once.
+
+
+class Decline(_Message, frozen=True, tag=5):
+    shape: int
+    version: int
+    retry_ms: int | None  # None: not until the node's profile changes.
+
+
+class Assign(_Message, frozen=True, tag=6):
+    attempts: tuple[Attempt, ...]
+    floor: int  # No attempt below this will be assigned again, so the node may forget those.
+    templates: tuple[Template, ...] = ()
+
+
+class Report(_Message, frozen=True, tag=7):
+    """A refusal is a result, so that it too is kept until it is acknowledged."""
+
+    committed: tuple[int, ...] = ()
+    started: tuple[int, ...] = ()
+    vacated: tuple[int, ...] = ()  # Ended; the result follows once its output is uploaded.
+    results: tuple[Result, ...] = ()
+
+
+class Ack(_Message, frozen=True, tag=8):
+    serials: tuple[int, ...]
+
+
+class Revoke(_Message, frozen=True, tag=9):
+    """Give these back if they have not started, and say so if they have."""
+
+    serials: tuple[int, ...]
+
+
+class Stop(_Message, frozen=True, tag=10):
+    serials: tuple[int, ...]
+
+
+class Goodbye(_Message, frozen=True, tag=11): ...
+
+
+class Farewell(_Message, frozen=True, tag=12): ...
+
+
+class OutputChunk(_Message, frozen=True, tag=13):
+    serial: int
+    stream: int
+    offset: int
+    data: bytes
+    last: bool
+
+
+class OutputStored(_Message, frozen=True, tag=14):
+    serial: int
+    stream: int
+    offset: int  # Where the next chunk must begin.
+    complete: bool
+
+
+class TailRequest(_Message, frozen=True, tag=15):
+    ticket: int
+    serial: int
+    stream: int
+    offset: int
+
+
+class Tail(_Message, frozen=True, tag=16):
+    ticket: int
+    data: bytes
+
+
+class Dial(_Message, frozen=True, tag=17):
+    """The manager has something too large for a datagram: open a tunnel."""
+
+
+class Attach(_Message, frozen=True, tag=18):
+    """Tells the manager whose tunnel this is."""
+
+
+ToManager = Heartbeat | Volunteer | Decline | Report | Goodbye
+ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Farewell
+# These concern the daemons' shells alone.
+Upstream = ToManager | OutputChunk | Tail | Attach
+Downstream = ToNode | OutputStored | TailRequest | Dial
+
+# Sizes at which a message of everyday entries still fits a datagram.
+SERIALS_PER_MESSAGE = 100
+ATTEMPTS_PER_MESSAGE = 48
+RESULTS_PER_MESSAGE = 24

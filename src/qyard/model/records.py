@@ -1,0 +1,91 @@
+"""What the manager stores. These are arrays on disk: add fields at the end only, with a default."""
+
+from msgspec import Struct
+
+from qyard.model.attempts import Result
+from qyard.model.spec import Submission
+from qyard.model.states import State
+
+
+class SubmissionRecord(Struct, frozen=True, array_like=True):
+    cluster: int
+    owner: str
+    submitted_at: int
+    submission: Submission
+
+
+class StatesRecord(Struct, frozen=True, array_like=True):
+    """The states of all of a submission's jobs, as range bounds.
+
+    It is written when a user acts and when the submission ends. In between, job records are newer.
+    """
+
+    cluster: int
+    live: bool
+    bounds: dict[State, tuple[int, ...]]
+
+
+class Changes(Struct, frozen=True, omit_defaults=True):
+    """New requests that `qs retry` gave a job."""
+
+    requests: dict[str, int] = {}
+    time_limit_s: float | None = None
+
+
+class Placement(Struct, frozen=True, array_like=True, gc=False):
+    serial: int
+    node: str
+    incarnation: str
+    started_at: int = 0
+    stopping: bool = False
+
+
+class JobRecord(Struct, frozen=True, array_like=True, gc=False):
+    """A job that has been dispatched at least once. The others are only numbers in ranges."""
+
+    cluster: int
+    proc: int
+    state: State
+    placement: Placement | None = None  # The attempt that is open.
+    starts: int = 0
+    failures: int = 0  # Since it was submitted or retried by hand, as is `losses`.
+    losses: int = 0
+    last_node: str = ""
+    last: Result | None = None  # Of the last attempt that started, without its output.
+    changes: Changes | None = None
+
+
+class ResultRecord(Struct, frozen=True, array_like=True, gc=False):
+    cluster: int
+    proc: int
+    node: str
+    result: Result
+
+
+class NodeRecord(Struct, frozen=True, array_like=True):
+    name: str
+    key: bytes  # Empty once the name is free again.
+    lease_ms: int | None  # The longest that the node may still be counting on.
+    address: tuple[str, int] | None = None
+
+
+class SerialRecord(Struct, frozen=True, array_like=True):
+    next_serial: int
+
+
+Record = SubmissionRecord | StatesRecord | JobRecord | ResultRecord | NodeRecord | SerialRecord
+
+
+class StoredCluster(Struct, frozen=True):
+    """A submission as the store gives it back."""
+
+    record: SubmissionRecord
+    states: StatesRecord
+    newer: dict[State, tuple[int, ...]] = {}  # Bounds of the job records, by their state.
+    jobs: tuple[JobRecord, ...] = ()  # Those that are live or have an open attempt.
+
+
+class Recovered(Struct, frozen=True):
+    next_serial: int
+    clusters: tuple[StoredCluster, ...] = ()
+    nodes: tuple[NodeRecord, ...] = ()

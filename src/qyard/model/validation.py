@@ -1,0 +1,137 @@
+"""The checks that every submission passes, whoever wrote it."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from qyard.classad import Expr, ParseError, parse_expr
+from qyard.model import limits
+from qyard.model.errors import InputError
+from qyard.model.job_ad import RESERVED
+from qyard.model.resources import attribute_name
+from qyard.model.spec import JobSpec, Part, Submission
+from qyard.model.text import NAMED_VARIABLES, Text, fill, variables
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]{0,199}"
+
+
+def decode_submission(body: bytes) -> Submission:
+    try:
+        submission = msgspec.json.decode(body, type=Submission)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"the submission is malformed: {error}") from None
+    _require(bool(submission.parts), "the submission has no jobs")
+    _within(len(submission.parts), 1, limits.MAX_PARTS, "the number of unlike runs of jobs")
+    _within(len(submission.key), 0, limits.MAX_NAME_CHARS, "the key's length")
+    _within(len(submission.host), 0, limits.MAX_NAME_CHARS, "the host name's length")
+    _within(submission.umask, 0, 0o777, "the umask")
+    if submission.max_running is not None:
+        _within(submission.max_running, 1, limits.MAX_JOBS, "max_running")
+    _check_environment(submission.environment)
+    _require("\0" not in "".join(submission.environment.values()), "a variable holds a NUL byte")
+    inherited_bytes = sum(len(k) + len(v) for k, v in submission.environment.items())
+    for part in submission.parts:
+        _check_part(part, inherited_bytes)
+    count = sum(part.count for part in submission.parts)
+    _within(count, 1, limits.MAX_JOBS, "the number of jobs in one submission")
+    return submission
+
+
+def checked_expression(text: str, what: str) -> Expr:
+    try:
+        expression = parse_expr(text)
+    except ParseError as error:
+        fix = "text needs double quotes inside the shell's own, as in 'OpSys == \"LINUX\"'"
+        raise InputError(f"{what} is not a ClassAd expression: {error}", fix=fix) from None
+    if unknown := sorted(expression.unknown_functions):
+        raise InputError(f"{what} calls {unknown[0]}(), which qyard does not have")
+    return expression
+
+
+def check_attribute_name(name: str) -> None:
+    if not re.fullmatch(_NAME, name):
+        fix = "use letters, digits and _, and do not begin with a digit"
+        raise InputError(f"{name!r} cannot name an attribute", fix=fix)
+
+
+def check_requests(requests: Mapping[str, int], time_limit_s: float | None) -> None:
+    for name, amount in requests.items():
+        check_attribute_name(name)
+        _require(name == name.lower(), f"the resource {name} must be named in lower case")
+        _within(amount, int(name == "cpus"), limits.MAX_REQUEST, f"the request for {name}")
+    if time_limit_s is not None:
+        _within(time_limit_s, 0.001, limits.MAX_TIME_S, "the time limit in seconds")
+
+
+def _check_part(part: Part, inherited_bytes: int) -> None:
+    job = part.job
+    _within(part.repeat, 1, limits.MAX_JOBS, "the number of jobs in one submission")
+    _within(len(part.array), 0, limits.MAX_ARRAY_RANGES, "the number of ranges in an array")
+    for start, stop, step in part.array:
+        _require(max(abs(start), abs(stop)) < 1 << 60, "an array's numbers are too large")
+        _require(bool(step and range(start, stop, step)), "a range of the array is empty")
+    _require(not (part.array and part.items), "a part has both an array and items")
+    same_length = all(len(column) == len(part.items) > 0 for column in part.columns)
+    _require(same_length, "each column needs one cell for each item")
+    _check_settings(job)
+
+    longest = {str(place): max(column, key=len) for place, column in enumerate(part.columns)}
+    longest |= dict.fromkeys(NAMED_VARIABLES[:3], "0" * 10)
+    if part.items or part.array:
+        longest |= dict.fromkeys(("item", "stem"), max(part.items, key=len, default="0" * 20))
+    size = inherited_bytes + len(longest.get("item", ""))
+    for text in _texts(job):
+        pieces = (text,) if isinstance(text, str) else text
+        known = len(pieces) % 2 and all(name in longest for name in pieces[1::2])
+        _require(bool(known), "a text names a variable that its jobs do not have")
+        _require("\0" not in "".join(pieces), "an argument, path or value holds a NUL byte")
+        size += sum(map(len, pieces[::2])) + sum(len(longest[name]) for name in pieces[1::2])
+    size += sum(len(longest[str(place)]) for place in range(len(part.columns)))
+    _within(size, 0, limits.MAX_JOB_BYTES, "the size of a job's arguments and environment")
+    for cells in (part.items, *part.columns):
+        _require("\0" not in "".join(cells), "an item holds a NUL byte")
+
+    values = variables(1, 0, *part.row(0))
+    _require(fill(job.cwd, values).startswith("/"), "the working directory must be absolute")
+    expressions = {"Requirements": job.requirements, "Rank": job.rank, **job.attrs}
+    for name, text in expressions.items():
+        checked_expression(fill(text, values), name)
+
+
+def _check_settings(job: JobSpec) -> None:
+    _require(bool(job.argv and job.argv[0]), "the command is empty")
+    _require("cpus" in job.requests, "a job must request cpus")
+    check_requests(job.requests, job.time_limit_s)
+    _within(job.retries, 0, limits.MAX_RETRIES, "the number of retries")
+    _within(job.priority, -(1 << 31), (1 << 31) - 1, "the priority")
+    _within(len(job.name), 0, limits.MAX_NAME_CHARS, "the name's length")
+    _check_environment(job.env)
+    requested = {f"request{attribute_name(name).lower()}" for name in job.requests}
+    for name in job.attrs:
+        check_attribute_name(name)
+        _require(name.lower() not in RESERVED, f"the attribute {name} is set by the pool")
+        _require(name.lower() not in requested, f"the attribute {name} is set by the request")
+
+
+def _check_environment(environment: Mapping[str, object]) -> None:
+    for name in environment:
+        usable = name and "=" not in name and "\0" not in name
+        _require(bool(usable), f"{name!r} cannot name an environment variable")
+
+
+def _texts(job: JobSpec) -> Iterator[Text]:
+    yield from (*job.argv, job.cwd, job.stdin, job.stdout or "", job.stderr or "")
+    yield from (*job.env, *job.env.values(), job.requirements, job.rank, *job.attrs.values())
+
+
+def _require(condition: bool, cause: str) -> None:
+    if not condition:
+        raise InputError(cause)
+
+
+def _within(value: float, low: float, high: float, what: str) -> None:
+    if value > high:
+        raise InputError(f"{what} is {value:,}, and the limit is {high:,}")
+    if not value >= low:
+        raise InputError(f"{what} is {value:,}, and must be at least {low:,}")

@@ -1,0 +1,34 @@
+"""What the manager asks of its shell.
+
+The shell commits every record before it performs any later effect: durable before visible.
+"""
+
+from msgspec import Struct
+
+from qyard.model.messages import ToNode
+from qyard.model.records import Record
+
+
+class Send(Struct, frozen=True):
+    session: int
+    message: ToNode
+
+
+class Admit(Struct, frozen=True):
+    """Answer the handshake. With a refusal, the session never opens."""
+
+    session: int
+    refusal: str = ""
+
+
+class Close(Struct, frozen=True):
+    """Forget the session's keys."""
+
+    session: int
+
+
+class Log(Struct, frozen=True):
+    text: str
+
+
+Effect = Record | Send | Admit | Close | Log

@@ -1,0 +1,146 @@
+"""What happens to jobs: they are submitted, placed, started and ended, and users act on them."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from qyard.model.attempts import Result
+from qyard.model.ranges import RangeSet
+from qyard.model.records import Changes, JobRecord, Placement, Record, ResultRecord
+from qyard.model.states import ACTIONS, LIVE, NEVER_STARTED, Action, Outcome, State
+from qyard.scheduling.backlog import Backlog
+from qyard.scheduling.cluster import Cluster
+
+MAX_LOSSES = 20  # A job that takes its node down must not do so for ever.
+
+
+class Jobs:
+    def __init__(self, backlog: Backlog, save: Callable[[Record], None]) -> None:
+        self.clusters: dict[int, Cluster] = {}
+        self._backlog, self._save = backlog, save
+
+    def submit(self, cluster: Cluster) -> None:
+        self._save(cluster.record)
+        self._save(cluster.snapshot())
+        self.adopt(cluster)
+
+    def adopt(self, cluster: Cluster) -> None:
+        self.clusters[cluster.id] = cluster
+        placed = RangeSet.of(proc for proc, job in cluster.jobs.items() if job.placement)
+        cluster.open_attempts = len(placed)
+        self._backlog.add(cluster, cluster.states[State.IDLE] - placed)
+
+    def place(self, cluster: Cluster, proc: int, placement: Placement) -> None:
+        job = cluster.jobs.get(proc) or JobRecord(cluster.id, proc, State.IDLE)
+        cluster.open_attempts += 1
+        self._update(cluster, replace(job, placement=placement))
+
+    def start(self, cluster: Cluster, proc: int, wall_s: int) -> None:
+        job = cluster.jobs[proc]
+        if job.placement and not job.placement.started_at:
+            job = replace(job, placement=replace(job.placement, started_at=wall_s or 1))
+            self._update(cluster, job, State.RUNNING if job.state is State.IDLE else None)
+
+    def finish(self, cluster: Cluster, proc: int, result: Result) -> None:
+        """Closes the job's open attempt with its one result."""
+        job = cluster.jobs[proc]
+        placement = job.placement
+        if placement is None:
+            raise LookupError(f"{cluster.id}.{proc} has no open attempt")
+        cluster.open_attempts -= 1
+        job, outcome = _judge(cluster, job, placement, result)
+        if result.outcome not in NEVER_STARTED:
+            self._save(ResultRecord(cluster.id, proc, placement.node, result))
+        if job.state is State.CANCELLED or (job.state is State.HELD and outcome is State.IDLE):
+            outcome = job.state
+        self._update(cluster, job, outcome)
+        if outcome is State.IDLE:
+            self._backlog.add_one(cluster, proc)
+        self._backlog.room_changed(cluster)
+        if not cluster.open_attempts and not cluster.live:
+            self._save(cluster.snapshot())
+            self._retire(cluster)
+
+    def control(
+        self,
+        cluster: Cluster,
+        action: Action,
+        procs: RangeSet,
+        failed: Iterable[JobRecord] = (),
+        changes: Changes | None = None,
+    ) -> list[Placement]:
+        """Applies a user's action, and returns the attempts that must now be stopped."""
+        sources, target = ACTIONS[action]
+        procs = cluster.among(sources, procs)
+        if not procs:
+            return []
+        self.clusters[cluster.id] = cluster
+        for job in failed:
+            if job.proc in procs:
+                changed = _merge(job.changes, changes)
+                cluster.jobs[job.proc] = replace(job, failures=0, losses=0, changes=changed)
+        cluster.move_all(procs, sources, target)
+
+        placements = {}
+        for job in [job for proc, job in cluster.jobs.items() if proc in procs]:
+            placement = job.placement and replace(job.placement, stopping=True)
+            self._update(cluster, replace(job, state=target, placement=placement))
+            if placement:
+                placements[job.proc] = placement
+        if target is State.IDLE:
+            # A released job's next attempt waits for the confirmed end of its last.
+            self._backlog.add(cluster, procs - RangeSet.of(placements))
+        else:
+            self._backlog.remove(cluster, procs)
+        self._save(cluster.snapshot())
+        if not cluster.live:
+            self._retire(cluster)
+        return list(placements.values())
+
+    def _update(self, cluster: Cluster, job: JobRecord, target: State | None = None) -> None:
+        if target and target is not job.state:
+            cluster.move(job.proc, job.proc + 1, job.state, target)
+            job = replace(job, state=target)
+        if job.placement or job.state in LIVE:
+            cluster.jobs[job.proc] = job
+        else:
+            del cluster.jobs[job.proc]
+        self._save(job)
+
+    def _retire(self, cluster: Cluster) -> None:
+        del self.clusters[cluster.id]
+        self._backlog.drop(cluster)
+
+
+def _judge(
+    cluster: Cluster, job: JobRecord, placement: Placement, result: Result
+) -> tuple[JobRecord, State]:
+    """The job without its attempt, and where the result alone would take it."""
+    if result.outcome in NEVER_STARTED:
+        return replace(job, placement=None), State.IDLE
+    spec = cluster.locate(job.proc)[0].job
+    interrupted = result.outcome in (Outcome.LOST, Outcome.STOPPED)
+    # What was merely sent to a node that vanished costs the job nothing.
+    started = bool(result.started_at or placement.started_at) or not interrupted
+    failures = job.failures + (not interrupted and not result.succeeded)
+    losses = job.losses + (interrupted and started and not placement.stopping)
+    if result.succeeded:
+        outcome = State.DONE
+    elif not interrupted:
+        outcome = State.IDLE if failures <= spec.retries else State.FAILED
+    elif placement.stopping or (spec.rerun and losses < MAX_LOSSES):
+        outcome = State.IDLE
+    else:
+        outcome = State.FAILED
+    last = result if result.kept == (b"", b"") else replace(result, kept=(b"", b""))
+    counts = (job.starts + started, failures, losses)
+    closed = JobRecord(
+        job.cluster, job.proc, job.state, None, *counts, placement.node, last, job.changes
+    )
+    return closed, outcome
+
+
+def _merge(old: Changes | None, new: Changes | None) -> Changes | None:
+    if old is None or new is None:
+        return old or new
+    return Changes(old.requests | new.requests, new.time_limit_s or old.time_limit_s)

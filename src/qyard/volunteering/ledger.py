@@ -1,0 +1,188 @@
+"""qe's core: which attempts wait, which run, and the results that nobody has acknowledged.
+
+It outlives qd, so it is here that the lease is enforced and that a revocation is decided.
+"""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from qyard.model import resources
+from qyard.model.attempts import Attempt, Result, Template
+from qyard.model.orders import (
+    Forget,
+    Inventory,
+    Lease,
+    Notice,
+    Progress,
+    Recall,
+    Start,
+    Terms,
+    Vacate,
+)
+from qyard.model.states import Outcome
+
+MAX_NEWS_DELAY_MS = 20
+
+
+class Attached(Struct, frozen=True):
+    """A qd has connected, in place of any earlier one."""
+
+
+class Finished(Struct, frozen=True):
+    """Every process of the attempt is gone."""
+
+    result: Result
+
+
+class Ticked(Struct, frozen=True): ...
+
+
+class Spawn(Struct, frozen=True):
+    attempt: Attempt
+    template: Template
+
+
+class Terminate(Struct, frozen=True):
+    """Ask the job to end, and kill it after the grace period."""
+
+    serial: int
+
+
+class Kill(Struct, frozen=True):
+    serial: int
+
+
+Event = Terms | Lease | Start | Recall | Forget | Vacate | Attached | Finished | Ticked
+Effect = Spawn | Terminate | Kill | Notice
+
+
+class Ledger:
+    def __init__(self, incarnation: str, saved: Iterable[Result] = ()) -> None:
+        self.incarnation = incarnation
+        self.waiting: dict[int, Spawn] = {}
+        self.running: dict[int, Spawn] = {}
+        self.results = {result.serial: result for result in saved}
+        self._lease_until_ms: int | None = None
+        self._total: dict[str, int] = {}
+        self._free: dict[str, int] = {}
+        self._terminated: set[int] = set()
+        self._losing: dict[int, str] = {}  # Why we are ending these.
+        self._new_starts: dict[int, None] = {}
+        self._new_results: list[Result] = []
+        self._news_due_ms: int | None = None
+        self._effects: list[Effect] = []
+
+    def step(self, event: Event, now_ms: int) -> list[Effect]:
+        # First of all, so that a renewal read after a long pause cannot revive what has expired.
+        if self._lease_until_ms is not None and now_ms >= self._lease_until_ms:
+            self._lease_until_ms = None
+            self._return_waiting()
+            self._kill_running("the node's lease ran out")
+        match event:
+            case Finished(result):
+                self._finish(result)
+            case Start():
+                self._accept(event)
+            case Forget(serials):
+                for serial in serials:
+                    self.results.pop(serial, None)
+            case Lease(until_ms) if until_ms > now_ms:
+                self._lease_until_ms = max(until_ms, self._lease_until_ms or 0)
+            case Recall(serials, even_running):
+                self._recall(serials, even_running)
+            case Terms():
+                self._resize(event.resources)
+            case Vacate(now):
+                self._return_waiting()
+                if now:
+                    self._terminate_running("its node was stopped")
+            case Attached():
+                self._tell_inventory()
+        self._start_what_fits()
+        self._tell_news(now_ms)
+        effects, self._effects = self._effects, []
+        return effects
+
+    def wake_at_ms(self) -> int | None:
+        due = [at for at in (self._lease_until_ms, self._news_due_ms) if at is not None]
+        return min(due, default=None)
+
+    def _accept(self, start: Start) -> None:
+        templates = {template.id: template for template in start.templates}
+        for attempt in start.attempts:
+            if self._lease_until_ms is None:
+                self._record(Result(attempt.serial, Outcome.REFUSED))
+            else:
+                self.waiting[attempt.serial] = Spawn(attempt, templates[attempt.template])
+
+    def _start_what_fits(self) -> None:
+        # Strictly in order of arrival, so that a stream of small jobs cannot starve a large one.
+        while self.waiting:
+            spawn = next(iter(self.waiting.values()))
+            if not resources.times_it_fits(spawn.template.job.requests, self._free):
+                return
+            serial = spawn.attempt.serial
+            resources.take(self._free, spawn.template.job.requests)
+            self.running[serial] = self.waiting.pop(serial)
+            self._new_starts[serial] = None
+            self._effects.append(spawn)
+
+    def _finish(self, result: Result) -> None:
+        serial = result.serial
+        resources.give_back(self._free, self.running.pop(serial).template.job.requests)
+        self._new_starts.pop(serial, None)
+        self._terminated.discard(serial)
+        reason = self._losing.pop(serial, None)
+        if reason and result.outcome in (Outcome.STOPPED, Outcome.LOST):
+            result = replace(result, outcome=Outcome.LOST, message=reason)
+        self._record(result)
+
+    def _recall(self, serials: Iterable[int], even_running: bool) -> None:
+        for serial in serials:
+            if self.waiting.pop(serial, None):
+                self._record(Result(serial, Outcome.RETURNED))
+            elif even_running and serial in self.running and serial not in self._terminated:
+                self._terminated.add(serial)
+                self._effects.append(Terminate(serial))
+
+    def _return_waiting(self) -> None:
+        self._recall(list(self.waiting), even_running=False)
+
+    def _terminate_running(self, reason: str) -> None:
+        self._losing = dict.fromkeys(self.running, reason) | self._losing
+        self._recall(self.running, even_running=True)
+
+    def _kill_running(self, reason: str) -> None:
+        self._losing = dict.fromkeys(self.running, reason) | self._losing
+        self._effects += map(Kill, self.running)
+
+    def _resize(self, total: dict[str, int]) -> None:
+        if total != self._total:
+            self._return_waiting()  # They were accepted for the node as it was.
+            resources.resize(self._free, self._total, total)
+            self._total = total
+
+    def _record(self, result: Result) -> None:
+        self.results[result.serial] = result
+        self._new_results.append(result)
+
+    def _tell_inventory(self) -> None:
+        self._new_starts, self._new_results, self._news_due_ms = {}, [], None
+        waiting, running = (
+            {serial: spawn.template.job.requests for serial, spawn in spawns.items()}
+            for spawns in (self.waiting, self.running)
+        )
+        results = tuple(self.results.values())
+        self._effects.append(Inventory(self.incarnation, waiting, running, results))
+
+    def _tell_news(self, now_ms: int) -> None:
+        """News is gathered while there is work in hand: each telling wakes qd, qm and the disk."""
+        if not (self._new_starts or self._new_results):
+            return
+        if self._news_due_ms is None:
+            self._news_due_ms = now_ms + MAX_NEWS_DELAY_MS
+        if len(self._new_results) >= len(self.waiting) or now_ms >= self._news_due_ms:
+            self._effects.append(Progress(tuple(self._new_starts), tuple(self._new_results)))
+            self._new_starts, self._new_results, self._news_due_ms = {}, [], None

@@ -1,0 +1,60 @@
+"""A node's session with its manager: registering, heartbeats, and the lease that they earn."""
+
+from random import Random
+
+from qyard.model.backoff import Backoff
+from qyard.model.messages import Renewal
+from qyard.model.orders import FOREVER_MS
+
+MAX_UNANSWERED_HEARTBEATS = 5
+FIRST_REPEAT_MS = 200
+LONGEST_REPEAT_MS = 4_000
+
+
+class Link:
+    def __init__(self, rng: Random) -> None:
+        self.open = False  # It has session keys.
+        self.answered = False  # The manager has answered within this session.
+        self.lease_until_ms = 0
+        self._rng = rng
+        self._repeat = Backoff(rng, FIRST_REPEAT_MS, LONGEST_REPEAT_MS)
+        self._next_ms = 0
+
+    @property
+    def tries(self) -> int:
+        return self._repeat.tries
+
+    def wake_at_ms(self) -> int:
+        return self._next_ms if self._repeat.due_ms is None else self._repeat.due_ms
+
+    def take_turn(self, now_ms: int) -> bool:
+        """Whether to speak now: a heartbeat if the link is then open, and otherwise a hello."""
+        if now_ms < self.wake_at_ms():
+            return False
+        if self.open and self._repeat.tries >= MAX_UNANSWERED_HEARTBEATS:
+            self.close()
+        self._repeat.again(now_ms)
+        return True
+
+    def begin(self) -> None:
+        self.close()
+        self.open = True
+
+    def close(self) -> None:
+        self.open = self.answered = False
+        self._repeat.reset()
+        self._next_ms = 0
+
+    def hurry(self) -> None:
+        """Brings the next heartbeat forward."""
+        self._next_ms = 0
+
+    def renew(self, renewal: Renewal, now_ms: int) -> None:
+        self.answered = True
+        self._repeat.reset()
+        self._next_ms = now_ms + int(renewal.interval_ms * self._rng.uniform(1.0, 1.2))
+        # A manager that is back within half the lease must be found before the lease ends.
+        self._repeat.longest_ms = min(LONGEST_REPEAT_MS, renewal.interval_ms // 3)
+        # From when we asked, so that delay can only shorten it.
+        until_ms = FOREVER_MS if renewal.lease_ms is None else renewal.sent_ms + renewal.lease_ms
+        self.lease_until_ms = max(self.lease_until_ms, until_ms)
