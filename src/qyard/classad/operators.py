@@ -5,7 +5,17 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from qyard.classad.scalars import ERROR, INT_MAX, INT_MIN, UNDEFINED, Special, fold, to_bytes, wrap
+from qyard.classad.scalars import (
+    ERROR,
+    INT_MAX,
+    INT_MIN,
+    UNDEFINED,
+    Special,
+    fold,
+    narrow,
+    to_bytes,
+    wrap,
+)
 from qyard.classad.scope import Items, Scope, Value
 
 Binary = Callable[[Value, Value], Value]
@@ -153,8 +163,10 @@ UNARY: dict[str, Callable[[Value], Value]] = {
 def subscript(container: Value, index: Value) -> Value:
     if isinstance(container, Scope) and isinstance(index, str):
         return container.read(fold(index))
-    if isinstance(container, Items) and type(index) is int and 0 <= index < len(container.items):
-        return container.home.value_of(container.items[index])
+    if isinstance(container, Items) and type(index) is int:
+        at = narrow(index)
+        if 0 <= at < len(container.items):
+            return container.home.value_of(container.items[at])
     return _mismatch(container, index)
 
 

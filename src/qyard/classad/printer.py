@@ -98,6 +98,9 @@ class _CondorPrinter(Printer):
     padding = " "
     unprintable = r"[^\x00\x20-\x7e]"
 
+    def name(self, name: str) -> str:
+        return f"'{name}'" if fold(name) == "parent" else super().name(name)
+
     def real(self, value: float) -> str:
         return f"{value:.15E}" if value else repr(value)
 

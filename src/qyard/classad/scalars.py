@@ -32,6 +32,11 @@ def wrap(number: int) -> int:
     return ((number - INT_MIN) & ((1 << 64) - 1)) + INT_MIN
 
 
+def narrow(position: int) -> int:
+    """HTCondor keeps only 32 bits of a position in a list or a string."""
+    return ((position + (1 << 31)) & ((1 << 32) - 1)) - (1 << 31)
+
+
 def truncate(number: float) -> int:
     """A C cast on x86-64, where all that does not fit, NaN too, becomes the smallest integer."""
     return int(number) if INT_MIN <= number <= INT_MAX else INT_MIN

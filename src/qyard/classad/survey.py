@@ -38,13 +38,14 @@ def survey(root: tree.Node) -> Survey:
                 steps += len(text) // CHARS_PER_STEP
             case tree.Name(name) if id(node) not in prefixes:
                 names.add(fold(name))
+                steps += len(name) // CHARS_PER_STEP
             case tree.Call(name):
                 functions.add(name)
             case tree.Path(base, path):
-                steps += len(path)
                 # Every selected name counts: `inner.x` falls back on the ads around `inner`.
                 spelled = [_spelled_name(step) for step in path]
                 names.update(fold(name) for name in spelled if name is not None)
+                steps += sum(1 + len(name or "") // CHARS_PER_STEP for name in spelled)
                 if scope_prefix(node):
                     prefixes.add(id(base))
                     computed_name |= spelled[0] is None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from qyard.classad.functions.calling import ANY_NUMBER, Function, concatenate
 from qyard.classad.functions.conversions import as_string
-from qyard.classad.scalars import ERROR, UNDEFINED, Special, from_bytes, to_bytes
+from qyard.classad.scalars import ERROR, UNDEFINED, Special, from_bytes, narrow, to_bytes
 from qyard.classad.scope import Items, Scope, Value
 
 _DIGITS = b"0123456789"
@@ -52,7 +52,7 @@ def _recase(change: Callable[[bytes], bytes]) -> Function:
 def _substr(_scope: Scope, text: Value, *bounds: Value) -> Value:
     if text is UNDEFINED or UNDEFINED in bounds:
         return UNDEFINED
-    numbers = [bound for bound in bounds if type(bound) is int]
+    numbers = [narrow(bound) for bound in bounds if type(bound) is int]
     if not isinstance(text, str) or len(numbers) != len(bounds):
         return ERROR
     rest = to_bytes(text)[numbers[0] :]
