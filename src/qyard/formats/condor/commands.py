@@ -1,0 +1,188 @@
+"""Which names are commands, and whether each is supported, ignored or refused."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from qyard.formats.condor.macros import Macros
+from qyard.formats.condor.settings import Command, boolean
+from qyard.formats.condor.statements import Assignment
+from qyard.model.errors import InputError, suggestion
+
+# For each field, its spellings; where a file has several, the first one here wins.
+_SPELLINGS = {
+    "universe": "universe jobuniverse",
+    "executable": "executable cmd",
+    "arguments": "arguments args",
+    "cwd": "initialdir initial_dir iwd job_iwd",
+    "stdin": "input stdin",
+    "stdout": "output stdout",
+    "stderr": "error stderr",
+    "environment": "environment env",
+    "getenv": "getenv get_env",
+    "requirements": "my.requirements requirements",
+    "rank": "my.rank rank preferences",
+    "priority": "my.jobprio priority prio",
+    "retries": "max_retries jobmaxretries",
+    "hold": "hold",
+    "name": "my.jobbatchname batch_name jobbatchname",
+}
+_RESOURCES = ("cpus", "memory", "disk", "gpus")
+_SUPPORTED = {
+    **{key: (field, "") for field, keys in _SPELLINGS.items() for key in keys.split()},
+    **{
+        prefix + resource: ("request", resource)
+        for prefix in ("my.request", "request_", "request")
+        for resource in _RESOURCES
+    },
+}
+_PRECEDENCE = {key: place for place, key in enumerate(_SUPPORTED)}
+
+_TRANSFER = """should_transfer_files when_to_transfer_output transfer_input_files
+    transfer_output_files transfer_input transfer_output transfer_error stream_input stream_output
+    stream_error preserve_relative_paths copy_to_spool max_transfer_input_mb max_transfer_output_mb
+    encrypt_input_files encrypt_output_files dont_encrypt_input_files dont_encrypt_output_files
+    transfer_checkpoint_files public_input_files skip_filechecks"""
+_BOOKKEEPING = """log log_xml user_log ulog_execute_attrs dagman_log notification notify_user
+    email_attributes submit_event_notes submit_event_user_notes description accounting_group
+    accounting_group_user nice_user job_lease_duration leave_in_queue max_idle max_materialize
+    materialize_max_idle match_list_length job_machine_attrs job_machine_attrs_history_length
+    job_ad_information_attrs keep_claim_idle image_size core_size manifest manifest_dir kill_sig
+    remove_kill_sig hold_kill_sig kill_sig_timeout job_max_vacate_time max_job_retirement_time
+    want_graceful_removal next_job_start_delay run_as_owner load_profile batch_id
+    on_exit_hold_reason on_exit_hold_subcode periodic_hold_reason periodic_hold_subcode
+    delegate_job_gsi_credentials_lifetime"""
+_REFUSALS = {
+    "remove it, and start the container from the job's own script": """container_image docker_image
+        container_service_names container_target_dir docker_network_type docker_pull_policy
+        docker_override_entrypoint transfer_container mount_under_scratch my.singularityimage""",
+    "remove it, and have the job write its files where they belong": """transfer_output_remaps
+        output_destination output_directory transfer_plugins checkpoint_destination""",
+    "remove it; max_retries repeats a failed job, and qs submit --time limits one": """periodic_hold
+        periodic_release periodic_remove periodic_vacate on_exit_hold on_exit_remove retry_until
+        success_exit_code checkpoint_exit_code allowed_execute_duration allowed_job_duration
+        retry_request_memory retry_request_memory_max retry_request_memory_increase
+        retry_request_disk""",
+    "remove it, and submit when the job should run": """deferral_time deferral_window
+        deferral_prep_time cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week
+        cron_prep_time cron_window""",
+    "remove it, and choose nodes with requirements": """require_gpus gpus_minimum_capability
+        gpus_maximum_capability gpus_minimum_memory gpus_minimum_runtime cuda_version""",
+    "remove it, and use qs submit --max-running": "concurrency_limits concurrency_limits_expr",
+    "remove it, and give the job the path of its credential": """x509userproxy use_x509userproxy
+        use_oauth_services use_scitokens scitokens_file send_credential""",
+    "remove it, if the job can do without": """machine_count grid_resource jar_files java_vm_args
+        vm_type noop_job noop_job_exit_code noop_job_exit_signal skip_if_dataflow want_io_proxy
+        remote_initialdir stack_size encrypt_execute_directory arguments2 environment2 shell
+        interactive my.precmd my.postcmd""",
+}
+# The policies with these values are what happens anyway.
+_DEFAULTS = {"onexitremove": "true", "successexitcode": "0", "machinecount": "1"}
+
+
+def _squeezed(key: str) -> str:
+    """Most commands can also be spelt as their attribute is: WhenToTransferOutput."""
+    return key.replace("_", "")
+
+
+_TRANSFERS = frozenset(map(_squeezed, _TRANSFER.split()))
+_IGNORED = _TRANSFERS | frozenset(map(_squeezed, _BOOKKEEPING.split()))
+_REFUSED = {_squeezed(key): fix for fix, keys in _REFUSALS.items() for key in keys.split()}
+_SUGGESTED = [
+    *(key for key in _SUPPORTED if not re.match(r"my\.|request[a-z]|job", key)),
+    "transfer_executable",
+    *" ".join([_TRANSFER, _BOOKKEEPING, *_REFUSALS.values()]).split(),
+]
+
+
+def in_force(
+    macros: Macros, values: Mapping[str, str], where: str, warnings: dict[str, str]
+) -> list[Command]:
+    """The supported commands at a queue statement, whose variables can be commands too."""
+    definitions = macros.definitions | {
+        key: Assignment(key, key, f"$({key})", where) for key in values if key[0] != "."
+    }
+    macros.spend(16 * len(definitions))
+    chosen: dict[tuple[str, str], Assignment] = {}
+    for key, definition in definitions.items():
+        if not definition.text and not key.startswith("my."):
+            continue
+        _check_allowed(definition)
+        if (meaning := _meaning(definition)) is None:
+            continue
+        if rival := chosen.get(meaning):
+            winner, loser = sorted((rival, definition), key=lambda one: _PRECEDENCE[one.key])
+            if loser.key not in macros.mentioned:
+                message = f"{loser.name} is ignored, because {winner.name} is set"
+                warnings.setdefault(message, loser.where)
+            chosen[meaning] = winner
+        else:
+            chosen[meaning] = definition
+    if ("executable", "") not in chosen:
+        unused = [one.name for key, one in definitions.items() if not _is_command(key)]
+        close = [name for name in unused[:200] if suggestion(name, ["executable"])]
+        fix = f"did you mean executable, not {close[0]}?" if close else "add executable = PATH"
+        raise InputError("no executable is set before queue", fix=fix, where=where)
+    if _runs_in_place(definitions, macros):
+        chosen["executable", "in place"] = chosen.pop(("executable", ""))
+    return [Command(*meaning, one.name, one.text, one.where) for meaning, one in chosen.items()]
+
+
+def _meaning(definition: Assignment) -> tuple[str, str] | None:
+    key = definition.key
+    if key in _SUPPORTED:
+        return _SUPPORTED[key]
+    if key.startswith("my."):
+        return "attribute", definition.name[1 if definition.name[0] == "+" else 3 :]
+    if key.startswith("request_"):
+        return "request", key.removeprefix("request_")
+    return None
+
+
+def _check_allowed(definition: Assignment) -> None:
+    key, text = _squeezed(definition.key), definition.text.lower()
+    if key in _REFUSED and text not in ("", _DEFAULTS.get(key, "false")):
+        cause = f"{definition.name} is not supported"
+        raise InputError(cause, fix=_REFUSED[key], where=definition.where)
+    if key == "transferinputfiles" and "://" in text:
+        fix = "download the file first, or from the job's own script"
+        cause = f"URLs in {definition.name} are not supported"
+        raise InputError(cause, fix=fix, where=definition.where)
+
+
+def _runs_in_place(definitions: Mapping[str, Assignment], macros: Macros) -> bool:
+    definition = definitions.get("transfer_executable") or definitions.get("transferexecutable")
+    if not definition:
+        return False
+    text = macros.expand(definition.text, {}, definition.where)
+    try:
+        return bool(text) and not boolean(text, definition.name)
+    except InputError as error:
+        raise error.at(definition.where) from None
+
+
+def _is_command(key: str) -> bool:
+    squeezed = _squeezed(key)
+    listed = squeezed in _IGNORED or squeezed in _REFUSED or squeezed == "transferexecutable"
+    return listed or key in _SUPPORTED or key.startswith(("my.", "request_"))
+
+
+def report_unused(macros: Macros, too_late: Collection[str], warnings: dict[str, str]) -> None:
+    """Warns of every line that had no effect, and of custom resources that look like slips."""
+    definitions = [
+        one for key, one in macros.definitions.items() if one.text and key not in too_late
+    ]
+    if ignored := [one for one in definitions if _squeezed(one.key) in _IGNORED]:
+        message = "ignored: " + ", ".join(one.name for one in ignored)
+        if any(_squeezed(one.key) in _TRANSFERS for one in ignored):
+            message += " (jobs run in place, on a shared file system)"
+        warnings[message] = ignored[0].where
+    for key, name, _, where in definitions:
+        if key.startswith("request_") and key not in _SUPPORTED:
+            resource = key.removeprefix("request_")
+            if hint := suggestion(resource, _RESOURCES).replace("mean ", "mean request_"):
+                warnings[f"{name} asks for a custom resource named {resource}; {hint}"] = where
+        elif not _is_command(key) and key not in macros.mentioned:
+            hint = suggestion(name, _SUGGESTED) if len(warnings) < 100 else ""
+            warnings[f"{name} is not a command, and nothing uses it" + f"; {hint}" * bool(hint)] = (
+                where
+            )

@@ -1,0 +1,253 @@
+"""What each supported command means, once its macros are expanded."""
+
+import fnmatch
+import math
+import posixpath
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from qyard import classad
+from qyard.formats.condor.macros import HOLE, hole, without_holes
+from qyard.formats.condor.words import split_arguments, split_environment
+from qyard.formats.decoding import shown
+from qyard.model import limits
+from qyard.model.errors import InputError
+from qyard.model.job_ad import RESERVED
+from qyard.model.spec import JobSpec
+from qyard.model.text import Text
+from qyard.model.units import KIB, MIB, parse_size
+from qyard.model.validation import check_attribute_name
+
+SMALL_MEMORY_MIB = 32
+
+_BOOLEANS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
+_LITERAL = re.compile(r'"[^"\\\n]{0,9999}"|[1-9][0-9]{0,17}')
+_SIZE_UNITS = {"memory": MIB, "disk": KIB}
+
+
+@dataclass(frozen=True)
+class Context:
+    cwd: str
+    environ: Mapping[str, str]
+    warnings: dict[str, str]
+
+
+class Command(NamedTuple):
+    """A command that is in force at a queue statement."""
+
+    field: str  # A key of READERS.
+    detail: str  # Which request or attribute.
+    name: str  # As it was written.
+    text: str
+    where: str
+
+
+# What jobs must share to be in one part, and the texts in which they may differ.
+Setting = tuple[Any, Sequence[str]]
+UNSET: Setting = (None, ())
+
+
+def read_setting(command: Command, text: str, context: Context) -> Setting:
+    """An empty value is the same as leaving the command out, but for an attribute."""
+    if not text and command.field not in ("executable", "attribute"):
+        return UNSET
+    return READERS[command.field](command, text, context)
+
+
+def whole_number(text: str, what: str, low: int, high: int, *, round_up: bool = False) -> int:
+    plain = re.fullmatch(r"-?[0-9]{1,30}", text)
+    value = int(text) if plain else _constant(text, what)
+    if isinstance(value, float) and math.isfinite(value) and (round_up or value.is_integer()):
+        value = math.ceil(value)
+    if type(value) is not int or not low <= value <= high:
+        cause = f"{what} must be a whole number from {low:,} to {high:,}, not {shown(text)}"
+        raise InputError(cause, fix=_comment_fix(text) or f"write, for example, {max(low, 2)}")
+    return value
+
+
+def boolean(text: str, what: str) -> bool:
+    value = _BOOLEANS[text.lower()] if text.lower() in _BOOLEANS else _constant(text, what)
+    if not isinstance(value, int):
+        fix = _comment_fix(text) or f"write {what} = true"
+        raise InputError(f"{what} must be true or false, not {shown(text)}", fix=fix)
+    return bool(value)
+
+
+def _constant(text: str, what: str) -> object:
+    try:
+        expression = classad.parse_expr(without_holes(text))
+    except classad.ParseError:
+        return None
+    if expression.references and not text.isidentifier():
+        cause = f"{what} reads {min(expression.references)}; only constants are supported there"
+        raise InputError(cause, fix="write a plain value")
+    return classad.evaluate(expression)
+
+
+def _comment_fix(text: str) -> str:
+    return "put the comment on a line of its own" if "#" in text else ""
+
+
+def _absolute(path: str, cwd: str) -> str:
+    joined = posixpath.join(cwd, path)
+    # ".." cannot be removed without knowing which directories are links.
+    return joined if ".." in path else posixpath.normpath(joined)
+
+
+def _executable(command: Command, text: str, context: Context) -> Setting:
+    if not text:
+        raise InputError("the executable is empty", fix="write executable = PATH")
+    if command.detail == "in place":  # transfer_executable = false: relative to initialdir.
+        return None, [text if "/" in text else f"./{text}"]
+    return None, [_absolute(text, context.cwd)]
+
+
+def _environment(command: Command, text: str, context: Context) -> Setting:
+    variables = split_environment(text)
+    return tuple(map(without_holes, variables)), list(variables.values())
+
+
+def _getenv(command: Command, text: str, context: Context) -> Setting:
+    if without_holes(text).lower() in (*_BOOLEANS, "0", "1"):
+        return boolean(text, command.name), ()
+    patterns = re.findall(r'[^\s,;"]+', text.lower())
+    wanted = [pattern for pattern in patterns if pattern[0] != "!"] or ["*"]
+    unwanted = [pattern[1:] for pattern in patterns if pattern[0] == "!"]
+
+    def among(name: str, patterns: list[str]) -> bool:
+        return any(fnmatch.fnmatchcase(name.lower(), pattern) for pattern in patterns)
+
+    names = [name for name in context.environ if among(name, wanted) and not among(name, unwanted)]
+    if not names:
+        context.warnings.setdefault(f"getenv = {shown(text)} matches no variable", command.where)
+    return tuple((name, context.environ[name]) for name in names), ()
+
+
+def _request(command: Command, text: str, context: Context) -> Setting:
+    resource = command.detail
+    check_attribute_name(resource)
+    if without_holes(text).lower() == "undefined":
+        return UNSET
+    unit = _SIZE_UNITS.get(resource)
+    if unit and re.fullmatch(r"[0-9.]+\s*[A-DF-Za-df-z]*", text):
+        text, written = str(parse_size(text, unit=unit)), text
+    else:
+        written = text
+    low = int(resource == "cpus")
+    try:
+        amount = whole_number(text, command.name, low, limits.MAX_REQUEST, round_up=bool(unit))
+    except InputError as error:
+        if not unit:
+            raise
+        fix = _comment_fix(text) or "write, for example, 512M, 2G or 2 * 1024"
+        raise InputError(error.cause.replace("whole number", "size"), fix=fix) from None
+    if resource == "memory" and 0 < amount < SMALL_MEMORY_MIB and not written[-1].isalpha():
+        message = f"{command.name} = {written} means {amount} MiB; for gigabytes write {amount}G"
+        context.warnings.setdefault(message, command.where)
+    return amount, ()
+
+
+def _expression(command: Command, text: str, context: Context) -> Setting:
+    sample = re.sub("\0[a-z]+\0", "1", text) if HOLE in text else text
+    if _LITERAL.fullmatch(sample):  # The usual value for each item, and the parser is slow.
+        return None, [text]
+    try:
+        unknown = classad.parse_expr(sample).unknown_functions
+    except classad.ParseError as error:
+        fix = _comment_fix(text) or "put text in double quotes, and compare with =="
+        raise InputError(f"{command.name} is not a ClassAd expression: {error}", fix=fix) from None
+    if unknown:
+        cause = f"{command.name} calls {min(unknown)}(), which qyard does not have"
+        raise InputError(cause, fix="check the function's spelling")
+    return None, [text]
+
+
+def _attribute(command: Command, text: str, context: Context) -> Setting:
+    check_attribute_name(command.detail)
+    if command.detail.lower() in RESERVED:
+        fix = "use the command that sets it, or choose another name"
+        raise InputError(f"the attribute {command.detail} is set by the pool", fix=fix)
+    return _expression(command, text or "undefined", context)
+
+
+def _batch_name(command: Command, text: str, context: Context) -> Setting:
+    if hole("cluster") in text:
+        message = f"$(Cluster) is left out of {command.name}: a name is chosen before the number"
+        context.warnings.setdefault(message, command.where)
+    name = without_holes(text.replace(hole("cluster"), ""))
+    if len(name) > limits.MAX_NAME_CHARS:
+        cause = f"{command.name} is longer than {limits.MAX_NAME_CHARS:,} characters"
+        raise InputError(cause, fix="shorten it")
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name, ()
+
+
+def _universe(command: Command, text: str, context: Context) -> Setting:
+    if without_holes(text).lower() not in ("vanilla", "5"):
+        fix = _comment_fix(text) or "write universe = vanilla, if it can run as a plain process"
+        raise InputError(f"the universe {shown(text)} is not supported", fix=fix)
+    return UNSET
+
+
+def _path(command: Command, text: str, context: Context) -> Setting:
+    return None, [text]
+
+
+_Reader = Callable[[Command, str, Context], Setting]
+
+
+def _number(low: int, high: int) -> _Reader:
+    return lambda command, text, _: (whole_number(text, command.name, low, high), ())
+
+
+READERS: dict[str, _Reader] = {
+    "universe": _universe,
+    "executable": _executable,
+    "arguments": lambda _, text, context: (None, split_arguments(text)),
+    "cwd": lambda _, text, context: (None, [_absolute(text, context.cwd)]),
+    "stdin": _path,
+    "stdout": _path,
+    "stderr": _path,
+    "environment": _environment,
+    "getenv": _getenv,
+    "request": _request,
+    "requirements": _expression,
+    "rank": _expression,
+    "attribute": _attribute,
+    "priority": _number(-(1 << 31), (1 << 31) - 1),
+    "retries": _number(0, limits.MAX_RETRIES),
+    "hold": lambda command, text, _: (boolean(text, command.name), ()),
+    "name": _batch_name,
+}
+
+
+def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) -> JobSpec:
+    """One spec from each command's shared value and texts."""
+    fields: dict[str, Any] = {"cwd": cwd}
+    argv: list[Text] = []
+    copied: dict[str, Text] = {}
+    env: dict[str, Text] = {}
+    attrs: dict[str, Text] = {}
+    requests = {"cpus": 1}
+    for command, value, texts in settings:
+        if value is None and not texts:
+            continue
+        match command.field:
+            case "executable":
+                argv[:0] = texts
+            case "arguments":
+                argv += texts
+            case "environment":
+                env = dict(zip(value, texts, strict=True))
+            case "getenv" if isinstance(value, bool):
+                fields["inherit_env"] = value
+            case "getenv":
+                copied = dict(value)
+            case "request":
+                requests[command.detail] = value
+            case "attribute":
+                attrs[command.detail] = texts[0]
+            case field:
+                fields[field] = texts[0] if texts else value
+    return JobSpec(argv=tuple(argv), env=copied | env, requests=requests, attrs=attrs, **fields)

@@ -1,0 +1,118 @@
+"""Reads an HTCondor submit file into the parts of a submission."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from qyard.formats.condor import commands
+from qyard.formats.condor.expansion import Expansion
+from qyard.formats.condor.macros import Macros
+from qyard.formats.condor.queue import read_queue
+from qyard.formats.condor.settings import Context
+from qyard.formats.condor.statements import Assignment, parse_assignment, statements
+from qyard.formats.decoding import decode, display_name, read_bytes, shown
+from qyard.formats.kinds import is_program, kind_of
+from qyard.model import limits
+from qyard.model.errors import InputError
+from qyard.model.spec import Part
+
+MAX_WARNINGS = 50
+_COMMAND_LINE = "command line"
+_OTHER_KINDS = {"slurm": "a #SBATCH script", "pbs": "a #PBS script", "script": "a script"}
+
+
+@dataclass(frozen=True)
+class SubmitFile:
+    parts: tuple[Part, ...]
+    warnings: tuple[str, ...]
+
+
+def read_submit_file(
+    path: str, assignments: Sequence[str] = (), *, cwd: str, environ: Mapping[str, str]
+) -> SubmitFile:
+    """The jobs that condor_submit would queue if it ran in `cwd`. A `path` of "-" is stdin.
+
+    `assignments` are NAME=VALUE lines that come before the file's own.
+    """
+    name, text = display_name(path), _read(path, cwd)
+    warnings: dict[str, str] = {}  # From message to place, so that each is said once.
+    macros = Macros(name, environ, warnings)
+    context = Context(os.path.abspath(cwd), environ, warnings)
+    for word in assignments:
+        assignment = None if "\0" in word else parse_assignment(word, _COMMAND_LINE)
+        if assignment is None:
+            fix = "after a submit file, write only NAME=VALUE; options come before it"
+            raise InputError(f"{shown(word)} is not NAME=VALUE", fix=fix, where=_COMMAND_LINE)
+        macros.define(assignment)
+
+    parts: list[Part] = []
+    count, last_queue = 0, ""
+    pending: list[Assignment] = []
+    for statement in statements(text, name):
+        if isinstance(statement, Assignment):
+            _define(statement, macros, warnings)
+            pending.append(statement)
+            continue
+        last_queue, pending = statement.where, []
+        queue = read_queue(statement, macros, context.cwd, warnings)
+        _within(count + queue.count, limits.MAX_JOBS, "jobs", last_queue)
+        if queue.count:
+            for part in Expansion(queue, count, macros, context).parts():
+                parts.append(part)
+                _within(len(parts), limits.MAX_PARTS, "runs of unlike jobs", last_queue)
+        count += queue.count
+
+    if not last_queue:
+        last_line = text.rstrip().count("\n") + 1
+        fix = "end the file with a line that says: queue"
+        raise InputError("there is no queue statement", fix=fix, where=f"{name}:{last_line}")
+    if not parts:
+        fix = "check the count, the items, and the directory that patterns are matched in"
+        raise InputError("the file queues no jobs", fix=fix, where=last_queue)
+    if pending:
+        warnings["lines after the last queue statement have no effect"] = pending[0].where
+    commands.report_unused(macros, {statement.key for statement in pending}, warnings)
+    return SubmitFile(tuple(parts), _listed(warnings))
+
+
+def _read(path: str, cwd: str) -> str:
+    name, data = display_name(path), read_bytes(path, cwd=cwd)
+    program = "./script" if path == "-" else path if "/" in path else f"./{path}"
+    fix = f"to run it as a job, write: qs submit -- {shlex.quote(program)}"
+    if is_program(data):
+        raise InputError("this is a program, not a submit file", fix=fix, where=f"{name}:1")
+    text = decode(data, name)
+    kind = kind_of(text)
+    if kind == "submit":
+        return text
+    if kind == "dag":
+        cause = "this is a DAG, and workflows are not supported"
+        raise InputError(cause, fix="submit its nodes' files one by one", where=f"{name}:1")
+    if kind != "script":
+        fix += " (its directives are not read: give --cpus, --memory and --time before --)"
+    raise InputError(f"this is {_OTHER_KINDS[kind]}, not a submit file", fix=fix, where=f"{name}:1")
+
+
+def _define(assignment: Assignment, macros: Macros, warnings: dict[str, str]) -> None:
+    old = macros.definitions.get(assignment.key)
+    extends = f"$({assignment.key}" in assignment.text.lower()
+    if old and old.where == _COMMAND_LINE and not extends and old.text != assignment.text:
+        name = assignment.name
+        advice = f"to give only a default, write {name} = $({name}:DEFAULT)"
+        warnings[f"this replaces the command line's {name}; {advice}"] = assignment.where
+    macros.define(assignment)
+
+
+def _within(count: int, limit: int, what: str, where: str) -> None:
+    if count > limit:
+        cause = f"the file makes more than {limit:,} {what}"
+        raise InputError(cause, fix="split it into several submissions", where=where)
+
+
+def _listed(warnings: dict[str, str]) -> tuple[str, ...]:
+    lines = [f"{where}: {message}" for message, where in warnings.items()]
+    if len(lines) > MAX_WARNINGS:
+        where = list(warnings.values())[MAX_WARNINGS]
+        lines[MAX_WARNINGS:] = [f"{where}: and {len(lines) - MAX_WARNINGS:,} more warnings"]
+    return tuple(lines)
