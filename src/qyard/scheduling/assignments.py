@@ -7,9 +7,10 @@ from qyard.model import messages
 from qyard.model.attempts import Attempt, Result
 from qyard.model.records import Placement, Record, SerialRecord
 from qyard.model.states import Outcome
-from qyard.scheduling.backlog import Backlog, Lane
+from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.jobs import Jobs
+from qyard.scheduling.lineup import Lane
 from qyard.scheduling.node_view import NodeView, OpenAttempt, Stance
 from qyard.scheduling.roster import Roster
 
@@ -39,7 +40,6 @@ class Assignments:
             self._next_serial += 1
             self._jobs.place(lane.cluster, proc, placement)
             made.append(self._open(node, lane, proc, placement, now_ms, ahead))
-        self._backlog.room_changed(lane.cluster)
         self._save(SerialRecord(self._next_serial))
         self._send(node, made, now_ms)
 

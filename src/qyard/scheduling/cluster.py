@@ -22,6 +22,7 @@ class Cluster:
         self.parts = record.submission.parts
         self.offsets = list(accumulate((part.count for part in self.parts), initial=0))
         self.size = self.offsets[-1]
+        self.is_limited = (record.submission.max_running or self.size) < self.size
         self.states = {state: RangeSet() for state in State}
         self.jobs: dict[int, JobRecord] = {}  # Dispatched before, and live or still on a node.
         self.open_attempts = 0

@@ -4,13 +4,16 @@ A pass looks only at what has changed since the last: changed shapes against eve
 changed nodes against every shape.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from qyard.model import messages
 from qyard.model.orders import FOREVER_MS
 from qyard.model.resources import times_it_fits
 from qyard.scheduling.assignments import Assignments
-from qyard.scheduling.backlog import Backlog, Lane, Shape
+from qyard.scheduling.backlog import Backlog
+from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.lineup import FIRST, LAST, Lane, Order, Shape
 from qyard.scheduling.node_view import NodeView, Pairing, Stance
 from qyard.scheduling.roster import Roster
 
@@ -22,28 +25,39 @@ ASK_AGAIN_AFTER_QUIET_MS = 2_000
 AHEAD_MS = 250  # How much work each slot may have waiting.
 MAX_AHEAD_PER_SLOT = 64
 MAX_AHEAD_PER_NODE = 1_024
+MAX_LANES_RANKED = 100  # A node's own Rank picks among this many, from the front of the queue.
 
 
 class Dispatcher:
     def __init__(self, backlog: Backlog, roster: Roster, assignments: Assignments) -> None:
         self._backlog, self._roster, self._assignments = backlog, roster, assignments
+        self._lineup = backlog.lineup
         self.shared_files = False
         self._now_ms, self._wall_s = 0, 0.0
 
     def run(self, now_ms: int, wall_s: float) -> None:
         self._now_ms, self._wall_s = now_ms, wall_s
-        shapes, self._backlog.changed = self._backlog.changed, set()
+        news, self._backlog.changed = self._backlog.changed, set()
         changed, self._roster.changed = self._roster.changed, {}
-        if not self._backlog.heads:
+        if not self._lineup.heads:
             return
-        nodes = self._roster.sessions.values() if shapes else changed
-        spare = [node for node in nodes if self._has_spare_cpu(node)]
+        earliest, self._lineup.earliest_new = self._lineup.earliest_new, LAST
+        if earliest != LAST:
+            for node in self._roster.sessions.values():
+                node.parked_before = min(node.parked_before, earliest)
+        nodes = self._roster.sessions.values() if news else changed
+        spare = [node for node in nodes if self._has_room(node)]
+        for node in spare:
+            self._pass_parked(node)
         # Each round gives every node a turn at the waiting jobs that its own Rank likes best.
-        liked = {node: self._liked_ranks(node) for node in spare if "Rank" in node.ad}
+        liked, ends = {}, {}
+        for node in spare:
+            if "Rank" in node.ad:
+                liked[node], ends[node] = self._liked_ranks(node)
         while spare:
             wanted = {node: ranks.pop() for node, ranks in liked.items() if ranks}
-            self._fill(spare, changed, shapes, wanted)
-            spare = [node for node in spare if liked.get(node) and self._has_spare_cpu(node)]
+            self._fill(spare, changed, news, wanted, ends)
+            spare = [n for n in spare if liked.get(n) and self._has_room(n) and self._is_free(n)]
         for node in changed:
             self._send_ahead(node)
 
@@ -65,8 +79,13 @@ class Dispatcher:
         node.answer_due_ms = 0
         self._roster.changed[node] = None
 
-    def _has_spare_cpu(self, node: NodeView) -> bool:
-        return node.session is not None and node.profile.accepting and node.free.get("cpus", 0) > 0
+    def _has_room(self, node: NodeView) -> bool:
+        serves = node.session is not None and node.profile.accepting
+        return serves and node.free.get("cpus", 0) > 0 and self._lineup.may_fit(node.free)
+
+    def _is_free(self, node: NodeView) -> bool:
+        """Whether its room is not being kept for an offer."""
+        return self._now_ms >= node.answer_due_ms
 
     def _pairing(self, node: NodeView, shape: Shape) -> Pairing | None:
         """None while the pair is parked."""
@@ -76,27 +95,58 @@ class Dispatcher:
             return None
         return pairing
 
-    def _liked_ranks(self, node: NodeView) -> list[float]:
-        pairings = (self._pairing(node, lane.shape) for lane in self._backlog.in_order())
-        return sorted({pairing.node_rank for pairing in pairings if pairing})
+    def _pass_parked(self, node: NodeView) -> None:
+        if self._now_ms >= node.parked_until_ms:
+            node.parked_before, node.parked_until_ms = FIRST, FOREVER_MS
+        start, node.parked_before = node.parked_before, LAST
+        for lane in self._lineup.heads_from(start):
+            if self._pairing(node, lane.shape):
+                node.parked_before = lane.order
+                break
+            node.parked_until_ms = min(node.parked_until_ms, node.pairings[lane.shape.id].until_ms)
+        self._roster.set_alarm(node, node.parked_until_ms)
+
+    def _unparked(self, node: NodeView) -> Iterator[tuple[Lane, Pairing]]:
+        for lane in self._lineup.ready_from(node.parked_before):
+            if pairing := self._pairing(node, lane.shape):
+                yield lane, pairing
+
+    def _liked_ranks(self, node: NodeView) -> tuple[list[float], Order]:
+        """The node's Ranks of the jobs that fit it now, and how far along the queue it looked."""
+        ranks = set()
+        fitting = (p for p in self._unparked(node) if times_it_fits(p[0].shape.requests, node.free))
+        for number, (lane, pairing) in enumerate(fitting, 1):
+            ranks.add(pairing.node_rank)
+            if number == MAX_LANES_RANKED:
+                return sorted(ranks), lane.order
+        return sorted(ranks), LAST
 
     def _fill(
         self,
         spare: list[NodeView],
         changed: dict[NodeView, None],
-        shapes: set[Shape],
+        news: set[Shape | Cluster],
         wanted: dict[NodeView, float],
+        ends: dict[NodeView, Order],
     ) -> None:
-        spare_changed = [node for node in spare if node in changed]
-        for lane in self._backlog.in_order():
-            is_new = lane.shape in shapes
-            candidates = self._candidates(lane.shape, spare if is_new else spare_changed, wanted)
-            if candidates:
-                self._place(lane, candidates)
-                spare = [node for node in spare if self._has_spare_cpu(node)]
-                spare_changed = [node for node in spare_changed if self._has_spare_cpu(node)]
-                if all(self._now_ms < node.answer_due_ms for node in spare):
+        start = FIRST
+        while free := [node for node in spare if self._is_free(node)]:
+            start = max(start, min(node.parked_before for node in free))
+            end = max(ends.get(node, LAST) for node in free)
+            spare_changed = [node for node in spare if node in changed]
+            for lane in self._lineup.ready_from(start):
+                if lane.order > end:
                     return
+                is_new = lane.shape in news or lane.cluster in news
+                if found := self._candidates(
+                    lane.shape, spare if is_new else spare_changed, wanted
+                ):
+                    self._place(lane, found)
+                    break
+            else:
+                return
+            start = (*lane.order, 0)
+            spare = [node for node in spare if self._has_room(node)]
 
     def _candidates(
         self, shape: Shape, nodes: Iterable[NodeView], wanted: dict[NodeView, float]
@@ -123,20 +173,20 @@ class Dispatcher:
                 break
             if pairing.stance is not Stance.VOLUNTEERED:
                 self._offer(node, lane, pairing)
-            if self._now_ms < node.answer_due_ms:
+            if not self._is_free(node):
                 asked, asked_room = asked + 1, asked_room + room
             elif pairing.stance is Stance.VOLUNTEERED:
                 count = min(room, pairing.count, lane.available() - asked_room)
                 if count > 0:
                     self._assignments.assign(node, lane, count, self._now_ms, ahead=False)
-                if not lane.is_ready:
+                if lane.available() <= 0:
                     return
         if asked:  # When they answer or fail to, the nodes passed over must be considered again.
             self._backlog.changed.add(lane.shape)
 
     def _offer(self, node: NodeView, lane: Lane, pairing: Pairing) -> None:
         now_ms, shape = self._now_ms, lane.shape
-        if now_ms < node.answer_due_ms:
+        if not self._is_free(node):
             return
         if pairing.stance is Stance.OFFERED and now_ms < pairing.until_ms:
             self._roster.set_alarm(node, pairing.until_ms)
@@ -159,7 +209,7 @@ class Dispatcher:
         pairing, requests = node.pairings[lane.shape.id], lane.shape.requests
         slots = min(pairing.count, times_it_fits(requests, node.profile.resources))
         leaves_cpus = slots * requests["cpus"] < node.profile.resources["cpus"]
-        if pairing.stance is not Stance.VOLUNTEERED or (leaves_cpus and self._backlog.heads[1:2]):
+        if pairing.stance is not Stance.VOLUNTEERED or (leaves_cpus and self._lineup.heads[1:2]):
             return  # Waiting attempts count against the node's room, and would keep others out.
         per_slot = min(int(AHEAD_MS / (lane.cluster.run_ms or AHEAD_MS)), MAX_AHEAD_PER_SLOT)
         limit = slots + min(slots * per_slot, MAX_AHEAD_PER_NODE)
@@ -169,13 +219,14 @@ class Dispatcher:
 
     def _next_lane(self, node: NodeView) -> Lane | None:
         """The lane that would get the node's next free slot."""
-        lanes = (lane for lane in self._backlog.in_order() if self._pairing(node, lane.shape))
-        if "Rank" in node.ad:
-            return max(lanes, key=lambda lane: node.pairings[lane.shape.id].node_rank, default=None)
-        return next(lanes, None)
+        self._pass_parked(node)
+        first = islice(self._unparked(node), MAX_LANES_RANKED if "Rank" in node.ad else 1)
+        best = max(first, key=lambda pair: pair[1].node_rank, default=None)
+        return best[0] if best else None
 
 
 def _is_short(lane: Lane) -> bool:
     # A job that may not run twice would fail if its node vanished while it only waited there.
     run_ms = lane.cluster.run_ms
-    return lane.is_ready and lane.template.job.rerun and run_ms is not None and run_ms <= AHEAD_MS
+    is_short = lane.template.job.rerun and run_ms is not None and run_ms <= AHEAD_MS
+    return is_short and lane.available() > 0

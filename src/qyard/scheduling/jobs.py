@@ -56,7 +56,7 @@ class Jobs:
         self._update(cluster, job, outcome)
         if outcome is State.IDLE:
             self._backlog.add_one(cluster, proc)
-        self._backlog.room_changed(cluster)
+        self._backlog.attempt_closed(cluster)
         if not cluster.open_attempts and not cluster.live:
             self._save(cluster.snapshot())
             self._retire(cluster)

@@ -18,7 +18,7 @@ from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.dispatch import Dispatcher
 from qyard.scheduling.effects import Effect, Log
 from qyard.scheduling.jobs import Jobs
-from qyard.scheduling.node_view import NodeView, Stance
+from qyard.scheduling.node_view import NodeView
 from qyard.scheduling.roster import Hello, Roster
 
 LONGEST_HEARTBEAT_MS = 10_000
@@ -112,7 +112,7 @@ class Manager:
             case Rules():
                 self.rules, self._dispatcher.shared_files = event, event.shared_files
                 for node in self.roster.sessions.values():
-                    node.pairings.clear()
+                    node.unpair()
                     self.roster.changed[node] = None
             case Expelled(session) if session in self.roster.sessions:
                 self.roster.hang_up(self.roster.sessions[session])
@@ -179,8 +179,7 @@ class Manager:
     def _attend(self, node: NodeView, now_ms: int) -> None:
         if node.repeat.is_due(now_ms):
             self._assignments.repeat(node, now_ms)
-        self.roster.changed[node] = None
-        waits = (p.until_ms for p in node.pairings.values() if p.stance is not Stance.VOLUNTEERED)
-        for at_ms in (node.expires_ms, node.repeat.due_ms or 0, node.answer_due_ms, *waits):
+        self.roster.changed[node] = None  # Dispatching sets the alarms of offers and parked pairs.
+        for at_ms in (node.expires_ms, node.repeat.due_ms or 0, node.answer_due_ms):
             if at_ms > now_ms:
                 self.roster.set_alarm(node, at_ms)

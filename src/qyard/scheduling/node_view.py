@@ -12,7 +12,7 @@ from qyard.model.matching import CLOCK_RECHECK_MS, reads_clock
 from qyard.model.messages import Profile
 from qyard.model.orders import FOREVER_MS
 from qyard.model.records import NodeRecord
-from qyard.scheduling.backlog import Lane, Shape
+from qyard.scheduling.lineup import FIRST, Lane, Shape
 
 MAX_TEMPLATES_REMEMBERED = 64
 
@@ -61,6 +61,8 @@ class NodeView:
         self.profile = Profile("", {}, accepting=False)
         self.ad = Ad({})
         self.pairings: dict[int, Pairing] = {}
+        # Every head before this one is parked, until that time, so passes need not begin earlier.
+        self.parked_before, self.parked_until_ms = FIRST, FOREVER_MS
         self.templates: dict[int, None] = {}  # Those that it is known to have had.
 
         self.free: dict[str, int] = {}  # Less all that was assigned, so it can be negative.
@@ -79,7 +81,11 @@ class NodeView:
             profile = Profile("", {}, accepting=False)
         resources.resize(self.free, self.profile.resources, profile.resources)
         self.version, self.profile = version, profile
+        self.unpair()
+
+    def unpair(self) -> None:
         self.pairings.clear()
+        self.parked_before, self.parked_until_ms = FIRST, FOREVER_MS
 
     def open(self, opened: OpenAttempt) -> None:
         serial = opened.attempt.serial

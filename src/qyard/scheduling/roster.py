@@ -86,7 +86,7 @@ class Roster:
             self._emit(Close(node.session))
             del self.sessions[node.session]
         node.session = None
-        node.pairings.clear()
+        node.unpair()
         node.templates.clear()
         node.repeat.reset()
 
