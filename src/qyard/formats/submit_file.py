@@ -16,6 +16,7 @@ from qyard.formats.kinds import is_program, kind_of
 from qyard.model import limits
 from qyard.model.errors import InputError
 from qyard.model.spec import Part
+from qyard.model.text import Text
 
 MAX_WARNINGS = 50
 _COMMAND_LINE = "command line"
@@ -47,6 +48,7 @@ def read_submit_file(
         macros.define(assignment)
 
     parts: list[Part] = []
+    programs: dict[Text, str] = {}
     count, last_queue = 0, ""
     pending: list[Assignment] = []
     for statement in statements(text, name):
@@ -60,6 +62,7 @@ def read_submit_file(
         if queue.count:
             for part in Expansion(queue, count, macros, context).parts():
                 parts.append(part)
+                programs.setdefault(part.job.argv[0], last_queue)
                 _within(len(parts), limits.MAX_PARTS, "runs of unlike jobs", last_queue)
         count += queue.count
 
@@ -72,6 +75,9 @@ def read_submit_file(
         raise InputError("the file queues no jobs", fix=fix, where=last_queue)
     if pending:
         warnings["lines after the last queue statement have no effect"] = pending[0].where
+    if len(programs) > 1 and macros.mentioned & {"process", "procid"}:
+        message = "a new executable does not start a new cluster, so $(Process) counts on"
+        warnings[message] = list(programs.values())[1]
     commands.report_unused(macros, {statement.key for statement in pending}, warnings)
     return SubmitFile(tuple(parts), _listed(warnings))
 

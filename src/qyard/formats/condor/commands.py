@@ -95,11 +95,11 @@ _SUGGESTED = [
 
 
 def in_force(
-    macros: Macros, values: Mapping[str, str], where: str, warnings: dict[str, str]
+    macros: Macros, variables: Collection[str], where: str, warnings: dict[str, str]
 ) -> list[Command]:
     """The supported commands at a queue statement, whose variables can be commands too."""
     definitions = macros.definitions | {
-        key: Assignment(key, key, f"$({key})", where) for key in values if key[0] != "."
+        key: Assignment(key, key, f"$({key})", where) for key in variables
     }
     macros.spend(16 * len(definitions))
     chosen: dict[tuple[str, str], Assignment] = {}
@@ -107,6 +107,8 @@ def in_force(
         if not definition.text and not key.startswith("my."):
             continue
         _check_allowed(definition)
+        if key in variables and _squeezed(key) in _IGNORED:
+            warnings.setdefault(f"ignored as a command: {key}", where)
         if (meaning := _meaning(definition)) is None:
             continue
         if rival := chosen.get(meaning):

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from qyard.formats.condor.macros import CLUSTER, PROC, ROW, STEP, Macros
 from qyard.formats.condor.settings import whole_number
@@ -23,7 +23,8 @@ _UNIT_SEPARATOR = "\x1f"
 _USAGE = "write queue N, queue x in a b c, queue x,y from FILE or queue x matching *.dat"
 
 
-class Queue(NamedTuple):
+@dataclass(frozen=True)
+class Queue:
     repeat: int
     items: list[str] | None  # None for a bare count.
     variables: dict[str, list[str]]  # By lower-case name, one value for each item.

@@ -57,7 +57,10 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     for number, raw in enumerate([*text.split("\n"), ""], 1):
         line = raw.strip(BLANKS)
         if line.startswith("#"):
-            continue
+            # Inside a continued line, a comment's own backslash decides whether the line goes on.
+            if not pieces or line.endswith("\\"):
+                continue
+            line = ""
         first = first if pieces else number
         pieces.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
