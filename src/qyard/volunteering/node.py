@@ -191,10 +191,12 @@ class Node:
         willing, timed = self._policy.judge(offer.ad, self._wall_s)
         count = resources.times_it_fits(offer.requests, self._profile.resources)
         has_room = resources.times_it_fits(offer.requests, self._free)
+        # The first offer may overtake the first renewal. Declining would let lesser jobs go first.
+        has_lease = now_ms < self.link.lease_until_ms or not self.link.answered
         answer: messages.ToManager
         if not (willing and count and self._profile.accepting):
             answer = messages.Decline(offer.shape, self._version, timed * CLOCK_RECHECK_MS or None)
-        elif has_room and now_ms < self.link.lease_until_ms:
+        elif has_room and has_lease:
             answer = messages.Volunteer(offer.shape, self._version, count)
         else:
             answer = messages.Decline(offer.shape, self._version, BUSY_RETRY_MS)
@@ -280,11 +282,13 @@ class Node:
             self._news[phase][serial] = None
 
     def _forget(self, serials: Iterable[int]) -> None:
+        oldest = next(iter(self._results), None)
         acknowledged = tuple(serial for serial in serials if self._results.pop(serial, None))
         for serial in acknowledged:
             self._news[self.phases.pop(serial)].pop(serial, None)
-        if acknowledged:
+        if oldest in acknowledged:  # Or a stream of later ones would put off its repeat for ever.
             self._report_repeat.reset()
+        if acknowledged:
             self._effects.append(orders.Forget(acknowledged))
 
     def _report(self, now_ms: int) -> None:
