@@ -1,0 +1,267 @@
+"""The promises of the protocol, judged by what ran, what was committed and what users were told.
+
+It never asks a core what it believes, except to compare that with the store after a restart.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from math import inf
+
+from qyard.model import orders, records
+from qyard.model.ranges import RangeSet
+from qyard.model.states import ENDED, Action, Outcome, State
+from qyard.scheduling.jobs import MAX_LOSSES
+from tests.simulation.qe import KILL_MS
+
+DURABLE = "promise 1: an accepted submission survives"
+ONE_RESULT = "promise 2: one result for an attempt, one outcome for a job"
+NO_REPEAT = "promise 3: a job starts again only for cause"
+NO_OVERLAP = "promise 4: two attempts never run at once"
+NO_HARM = "promise 5: a short outage kills nothing"
+PROGRESS = "progress after healing"
+LIMITS = "limits and requirements hold"
+
+
+class BrokenError(AssertionError):
+    def __init__(self, promise, detail):
+        super().__init__(f"{promise}: {detail}")
+        self.promise = promise
+
+
+@dataclass
+class Job:
+    name: tuple[int, int]
+    spec: object
+    state: State
+    requests: dict
+    has_record: bool = False
+    is_placed: bool = False
+    serial: int | None = None  # Of the latest attempt in the store.
+    runs: list = field(default_factory=list)
+    asked_ms: dict = field(default_factory=dict)  # When its owner last asked for each action.
+    failures: int = 0  # Recorded since it was submitted or retried by hand, as is `losses`.
+    losses: int = 0
+
+
+@dataclass
+class Placed:
+    job: Job
+    node: str
+    at_ms: int
+    process: object = None
+    result: object = None
+    excused: bool = False  # Its node was in trouble, so it may count as lost.
+
+
+class Judge:
+    def __init__(self, world):
+        self._world, self._timeline = world, world.timeline
+        self.jobs, self.attempts, self.running = {}, {}, {}
+        self.last_result_ms = 0
+        self._told = {}
+        self._terms, self._lease_until, self._troubled_ms = {}, {}, {}
+
+    def require(self, condition, promise, detail):
+        if not condition:
+            raise BrokenError(promise, f"{detail}, at {self._timeline.now} ms")
+
+    # Users.
+
+    def asked(self, cluster, action, procs):
+        for proc in procs:
+            self.jobs[cluster, proc].asked_ms[action] = self._timeline.now
+
+    def told_accepted(self, submission, cluster):
+        first = self._told.setdefault(submission.key, cluster)
+        self.require(first == cluster, DURABLE, f"one key gave clusters {first} and {cluster}")
+        stored = self._world.store.submissions.get(cluster)
+        self.require(stored and stored.submission == submission, DURABLE, f"{cluster} isn't stored")
+
+    def told_done(self, cluster, action, procs):
+        if action is Action.CANCEL:
+            live = [proc for proc in procs if self.jobs[cluster, proc].state not in ENDED]
+            self.require(not live, ONE_RESULT, f"{cluster}.{live} outlive their cancellation")
+
+    def recovered(self, clusters):
+        for (number, proc), job in self.jobs.items():
+            state = clusters[number].state_of(proc) if number in clusters else None
+            intact = state is job.state or (state is None and job.state in ENDED)
+            self.require(intact, DURABLE, f"{job.name} was {job.state} and came back {state}")
+
+    # Nodes.
+
+    def qe_heard(self, host, order):
+        match order:
+            case orders.Terms():
+                self._terms[host.name] = order.resources
+            case orders.Lease(until_ms):
+                self._last_trouble_ms(host)
+                self._lease_until[host.name] = max(until_ms, self._lease_until.get(host.name, 0))
+            case orders.Vacate(now=True):
+                self._troubled_ms[host.name] = self._timeline.now
+
+    def qe_died(self, host):
+        self._lease_until[host.name] = 0
+
+    def resumed(self):
+        self._timeline.after(KILL_MS + 5, lambda: list(map(self._check_alone, self.running)))
+
+    def started(self, process):
+        job, placed = self.jobs[process.job], self.attempts.get(process.serial)
+        what = f"attempt {process.serial} at {job.name}"
+        recorded = placed and placed.job is job and placed.node == process.host.name
+        self.require(recorded, ONE_RESULT, f"{what} is not in the store")
+        self.require(not placed.process, ONE_RESULT, f"{what} runs a second time")
+        placed.process = process
+        self.running[process] = None
+        self._check_alone(process)
+        if job.runs:
+            self._check_cause(job, self.attempts[job.runs[-1].serial])
+        job.runs.append(process)
+        self._check_limits(job, process)
+
+    def ended(self, process, result):
+        process.alive, process.result = False, result
+        del self.running[process]
+        if self._world.gentle:
+            killed = result is None or result.outcome is Outcome.LOST
+            self.require(not killed, NO_HARM, f"{process.job} was killed")
+
+    def _is_supervised(self, process):
+        """Promise 4 holds as long as the node's qe is running."""
+        host = process.host
+        being_killed = process.started_ms < host.resumed_ms >= self._timeline.now - KILL_MS
+        asleep = host.paused_until is not None or being_killed
+        return host.qe is process.qe and (host.leaseless or not asleep)
+
+    def _check_alone(self, process):
+        copies = [p for p in self.running if p.job == process.job and self._is_supervised(p)]
+        where = [copy.host.name for copy in copies]
+        self.require(len(copies) < 2, NO_OVERLAP, f"{process.job} runs on {where}")
+
+    def _check_cause(self, job, previous):
+        result, what = previous.result, f"{job.name} starts again"
+        self.require(result, NO_REPEAT, f"{what}, and its last run has no result")
+        self.require(not result.succeeded, NO_REPEAT, f"{what} after a success")
+        self.require(job.failures <= job.spec.retries, NO_REPEAT, f"{what} without retries left")
+        if result.outcome is Outcome.LOST and not job.spec.rerun:
+            asked = self._was_asked(previous, Action.HOLD, Action.RETRY)
+            self.require(asked, NO_REPEAT, f"{what} in spite of --no-rerun")
+
+    def _check_limits(self, job, process):
+        host, (cluster, _) = process.host, job.name
+        for name, total in self._terms[host.name].items():
+            used = sum(p.requests[name] for p in self.running if p.host is host)
+            self.require(used <= total, LIMITS, f"{host.name} uses {used} of {total} {name}")
+        limit = self._world.store.submissions[cluster].submission.max_running
+        at_once = Counter(p.job[0] for p in self.running if self._is_supervised(p))[cluster]
+        self.require(at_once <= (limit or at_once), LIMITS, f"{cluster} runs {at_once} at once")
+        self.require(_is_licensed(job, host), LIMITS, f"{job.name} has no licence on {host.name}")
+        self.require(process.requests == job.requests, LIMITS, f"{job.name} gets other resources")
+
+    def _last_trouble_ms(self, host):
+        """When the node was last without a qe or a lease, or was being stopped."""
+        if host.clock.now_ms() >= self._lease_until.get(host.name, 0):
+            self._troubled_ms[host.name] = self._timeline.now
+        return self._troubled_ms.get(host.name, -1)
+
+    def _was_asked(self, placed, *actions):
+        # A command is heard before the commit that holds both it and the placement.
+        since_ms = placed.at_ms - 2 * (self._world.storm.commit_ms + 1)
+        return any(placed.job.asked_ms.get(action, since_ms - 1) >= since_ms for action in actions)
+
+    # The store.
+
+    def committed(self, record):
+        match record:
+            case records.JobRecord():
+                self._job_committed(self.jobs[record.cluster, record.proc], record)
+            case records.ResultRecord():
+                self._result_committed(self.attempts[record.result.serial], record.result)
+            case records.SubmissionRecord():
+                specs = [part.job for part in record.submission.parts for _ in range(part.count)]
+                for proc, spec in enumerate(specs):
+                    name, state = (record.cluster, proc), State.HELD if spec.hold else State.IDLE
+                    self.require(name not in self.jobs, DURABLE, f"{name} is overwritten")
+                    self.jobs[name] = Job(name, spec, state, spec.requests)
+            case records.StatesRecord():
+                for state, bounds in record.bounds.items():
+                    for job in (self.jobs[record.cluster, proc] for proc in RangeSet(bounds)):
+                        agrees = state is job.state or not job.has_record
+                        self.require(agrees, ONE_RESULT, f"{job.name} is {job.state} and {state}")
+                        self._enter(job, state)
+
+    def _job_committed(self, job, record):
+        placement = record.placement
+        job.has_record, job.is_placed = True, placement is not None
+        job.requests = job.spec.requests | (record.changes.requests if record.changes else {})
+        if placement and placement.serial != job.serial:
+            self.require(placement.serial not in self.attempts, ONE_RESULT, "a number is reused")
+            self.require(job.state is State.IDLE, NO_REPEAT, f"{job.name} is placed {job.state}")
+            job.serial = placement.serial
+            self.attempts[job.serial] = Placed(job, placement.node, self._timeline.now)
+        self._enter(job, record.state)
+
+    def _result_committed(self, placed, result):
+        job, what = placed.job, f"attempt {result.serial} at {placed.job.name}"
+        self.require(not placed.result, ONE_RESULT, f"{what} has a second result")
+        placed.result, self.last_result_ms = result, self._timeline.now
+        if result.outcome is Outcome.LOST:
+            job.losses += 1
+            host = self._world.host(placed.node)
+            placed.excused = self._last_trouble_ms(host) >= placed.at_ms and not self._world.gentle
+            promise = NO_HARM if self._world.gentle else NO_REPEAT
+            self.require(placed.excused or not placed.process, promise, f"{what} is given up")
+            return
+        real = placed.process and placed.process.result
+        self.require(real == result, ONE_RESULT, f"{what} ended as {real}, not as {result}")
+        if result.outcome is Outcome.STOPPED:
+            asked = self._was_asked(placed, Action.HOLD, Action.CANCEL)
+            self.require(asked, NO_REPEAT, f"{what} was stopped unasked")
+        else:
+            job.failures += not result.succeeded
+
+    def _enter(self, job, state):
+        if state is job.state:
+            return
+        what = f"{job.name} goes from {job.state} to {state}"
+        if job.state in ENDED:
+            retried = job.state is State.FAILED and Action.RETRY in job.asked_ms
+            self.require(retried and state is State.IDLE, ONE_RESULT, what)
+            job.failures = job.losses = 0
+        last = self.attempts.get(job.serial)
+        if state is State.DONE:
+            self.require(last.result and last.result.succeeded, ONE_RESULT, what)
+        elif state is State.FAILED and last.result and last.result.outcome is Outcome.LOST:
+            self.require(last.excused, NO_HARM, f"{what} though its node was well")
+            self.require(not job.spec.rerun or job.losses >= MAX_LOSSES, ONE_RESULT, what)
+        elif state is State.FAILED:
+            self.require(job.failures > job.spec.retries, ONE_RESULT, f"{what} with retries left")
+        elif state is State.CANCELLED:
+            self.require(Action.CANCEL in job.asked_ms, ONE_RESULT, f"{what} unasked")
+        elif state is State.HELD:
+            self.require(Action.HOLD in job.asked_ms, ONE_RESULT, f"{what} unasked")
+        elif job.state is State.HELD:
+            self.require(Action.RELEASE in job.asked_ms, NO_REPEAT, f"{what} unasked")
+        job.state = state
+
+    def could_start_on(self, host):
+        """The jobs that wait, are not on their way anywhere, and fit beside what runs there."""
+        free = Counter(host.resources)
+        for process in host.processes.values():
+            free.subtract(process.requests)
+        open_attempts = Counter(job.name[0] for job in self.jobs.values() if job.is_placed)
+        for job in self.jobs.values():
+            if job.state is State.IDLE and not job.is_placed and _is_licensed(job, host):
+                limit = self._world.store.submissions[job.name[0]].submission.max_running
+                fits = all(free[name] >= amount for name, amount in job.requests.items())
+                if fits and open_attempts[job.name[0]] < (limit or inf):
+                    yield job.name
+
+    def conclude(self):
+        for serial, placed in self.attempts.items():
+            self.require(placed.result or not placed.process, ONE_RESULT, f"{serial} has no result")
+
+
+def _is_licensed(job, host):
+    return job.spec.requirements != "TARGET.Licensed" or host.attributes.get("Licensed") == "true"

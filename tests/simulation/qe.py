@@ -1,0 +1,90 @@
+"""One life of qe: the real `Ledger`, and processes that do what their arguments say."""
+
+from dataclasses import dataclass
+
+from qyard.model import orders
+from qyard.model.attempts import Result
+from qyard.model.states import Outcome
+from qyard.volunteering import ledger
+from tests.simulation.timeline import Alarm
+
+GRACE_MS = 3_000
+KILL_MS = 20
+
+
+@dataclass(eq=False)
+class Process:
+    serial: int
+    job: tuple[int, int]
+    requests: dict[str, int]
+    host: object
+    qe: object
+    started_ms: int
+    alive: bool = True
+    result: Result | None = None  # None if no qe saw it end.
+
+
+class Qe:
+    def __init__(self, host, saved):
+        self._host, self._world = host, host.world
+        self.core = ledger.Ledger(f"{host.name}-{next(self._world.numbers)}", saved)
+        self.pipe = None
+        self._alarm = Alarm(self._world.timeline, host.after, lambda: self.step(ledger.Ticked()))
+
+    def step(self, event):
+        host, rng = self._host, self._world.rng
+        if host.qe is not self:
+            return
+        self._world.judge.qe_heard(host, event)
+        for effect in self.core.step(event, host.clock.now_ms()):
+            match effect:
+                case ledger.Spawn(attempt, template):
+                    self._spawn(attempt, template)
+                case ledger.Terminate(serial):
+                    delay_ms = rng.randrange(rng.choice((10, GRACE_MS)))
+                    host.after(delay_ms, self._end, host.processes[serial], Outcome.STOPPED)
+                case ledger.Kill(serial) if serial in host.processes:
+                    delay_ms = rng.randrange(KILL_MS)
+                    host.after(delay_ms, self._end, host.processes[serial], Outcome.LOST)
+                case orders.Inventory() | orders.Progress() if self.pipe:
+                    self.pipe.send(effect)
+        if (at_ms := self.core.wake_at_ms()) is not None:
+            self._alarm.set(host.clock.ms_until(at_ms))
+
+    def stop(self):
+        """Exits cleanly without waiting for the manager, as when the machine shuts down."""
+        if self._host.qe is self:
+            self.step(orders.Vacate(now=True))
+            if self._host.processes:
+                self._host.after(50, self.stop)
+            else:
+                self._host.kill_qe(clean=True)
+
+    def _spawn(self, attempt, template):
+        host, world = self._host, self._world
+        job = template.cluster, attempt.proc
+        process = Process(
+            attempt.serial, job, template.job.requests, host, self, world.timeline.now
+        )
+        world.judge.started(process)
+        host.processes[attempt.serial] = process
+        _, duration_ms, failing_percent = template.job.argv
+        fails = world.rng.randrange(100) < int(failing_percent)
+        duration_ms = int(duration_ms if isinstance(duration_ms, str) else attempt.item)
+        host.after(duration_ms, self._end, process, Outcome.EXITED, int(fails))
+
+    def _end(self, process, outcome, code=0):
+        if not process.alive:
+            return
+        host, world = self._host, self._world
+        del host.processes[process.serial]
+        result = Result(
+            process.serial,
+            outcome,
+            code,
+            started_at=int(host.clock.wall_s()),
+            wall_ms=world.timeline.now - process.started_ms,
+            kept=(1 << 20 if world.rng.random() < world.weather.large_outputs else b"out", b""),
+        )
+        world.judge.ended(process, result)
+        self.step(ledger.Finished(result))

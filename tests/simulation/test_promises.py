@@ -1,0 +1,38 @@
+import os
+import sys
+from hashlib import sha256
+from pathlib import Path
+from random import Random
+from subprocess import check_output
+
+import pytest
+from msgspec import json
+
+from tests.simulation.weather import gentle, stormy
+from tests.simulation.world import World
+
+SEEDS = int(os.environ.get("QYARD_SEEDS", "160"))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_promises_hold_through_a_storm(seed):
+    World(seed, stormy(Random(seed))).run()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
+def test_short_outages_kill_and_repeat_nothing(seed):
+    World(seed, gentle(Random(seed))).run()
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    script = f"from {__name__} import digest; print(digest())"
+    # Other addresses and string hashes reorder any set that a decision wrongly depends on.
+    environment = os.environ | {"PYTHONHASHSEED": "1", "PYTHONMALLOC": "malloc"}
+    root = Path(__file__).parents[2]
+    other = check_output([sys.executable, "-c", script], cwd=root, env=environment, text=True)
+    assert other.strip() == digest()
+
+
+def digest():
+    worlds = (World(seed, stormy(Random(seed))).run() for seed in range(8))
+    return sha256(b"".join(json.encode(w.network.sent, order="sorted") for w in worlds)).hexdigest()
