@@ -1,0 +1,1 @@
+"""The cores one at a time, or in a world without faults."""
