@@ -26,6 +26,7 @@ _JOB_STATUS = {
 # What only the pool may say about a job.
 RESERVED = frozenset(
     {"clusterid", "procid", "owner", "qdate", "jobstate", "jobstatus", "argv", "cmd", "arguments"}
+    | {"iwd", "in", "out", "err", "item", "foreground"}
     | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
 )
 
@@ -51,6 +52,7 @@ def submitted_attributes(
         "Out": job.stdout and fill(job.stdout, values),
         "Err": job.stderr and fill(job.stderr, values),
         "AllowedExecuteDuration": job.time_limit_s,
+        "Foreground": True if record.submission.callback else None,
     }
     return {
         "ClusterId": record.cluster,

@@ -6,6 +6,7 @@ from qyard.classad import Ad, Expr, parse_expr, unparse
 
 # How often a verdict that depends on the clock is asked for again.
 CLOCK_RECHECK_MS = 5_000
+ANY_NAME = "*"  # Stands for every attribute, where a name is computed as in TARGET[key].
 
 
 def _expression(value: object) -> Expr | None:
@@ -19,10 +20,15 @@ def reachable(ad: Ad, roots: Iterable[str] = ("requirements", "rank")) -> set[st
     found, todo = set(roots), list(roots)
     while todo:
         if expression := _expression(ad.get(todo.pop())):
-            todo += expression.references - found
-            found |= expression.references
+            names = set(expression.references)
+            if expression.reads_whole_ad:
+                names |= {ANY_NAME, *map(str.lower, ad)}
+            todo += names - found
+            found |= names
+    if ANY_NAME in found:
+        found.update(map(str.lower, ad))
     return found
 
 
 def reads_clock(ad: Ad) -> bool:
-    return any(isinstance(value, Expr) and value.reads_clock for value in ad.values())
+    return any(found.reads_clock for found in map(_expression, ad.values()) if found is not None)

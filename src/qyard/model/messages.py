@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from qyard.model.attempts import Attempt, Result, Template
 
+NAME_TAKEN = "that name belongs to another node"  # A refusal that a node can act on.
+
 
 class _Message(Struct, frozen=True, array_like=True): ...
 

@@ -16,7 +16,6 @@ class Terms(_Frame, frozen=True, tag=1):
     kill_grace_s: float = 5.0
     max_output_bytes: int = 8 << 30
     relay: tuple[tuple[str, int], ...] = ()  # The manager's addresses.
-    fingerprint: bytes = b""
 
 
 class Lease(_Frame, frozen=True, tag=2):

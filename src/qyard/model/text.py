@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 Text = str | tuple[str, ...]
 
 NAMED_VARIABLES = ("cluster", "proc", "step", "item", "stem")
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # For a job that brings no PATH of its own.
 
 # JSON and MessagePack carry only valid Unicode, and Linux names are any bytes. A byte that is not
 # UTF-8 travels as one of the last 128 code points; those code points travel as their bytes.

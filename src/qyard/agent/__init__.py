@@ -1,0 +1,1 @@
+"""qe: it runs what qd has accepted, and ends it when the lease does."""

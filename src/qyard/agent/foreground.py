@@ -1,0 +1,136 @@
+"""The runner's end of a foreground job: it calls back to `qs run` and carries the streams."""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from qyard.agent.processes import signal_group
+from qyard.agent.spawn import CannotStartError
+from qyard.host.state_dir import connect_unix
+from qyard.model.spec import Callback
+from qyard.wire import duplex
+from qyard.wire.addresses import Address
+from qyard.wire.line import RELAY_PAIRED, RELAY_PATIENCE_S, RUNNER, Line, relay_request
+
+DIRECT_TIMEOUT_S = 1.5
+MANAGER_RETRY_S = 0.5
+
+
+class Foreground:
+    def __init__(
+        self,
+        callback: Callback,
+        cluster: int,
+        serial: int,
+        managers: Iterable[Address],
+        on_gone: Callable[[], None],
+    ) -> None:
+        self.is_gone = False
+        self._callback, self._cluster, self._serial = callback, cluster, serial
+        self._managers, self._on_gone = list(managers), on_gone
+        self._duplex = duplex.Duplex(self._obey, self._recover)
+        self._relayed = self._finished = False
+        self._pid = 0
+        self._started = threading.Event()
+        self._unread: set[int] = set()
+        self._pumps: list[threading.Thread] = []
+        if not (self._call_directly() or self._call_through_manager()):
+            raise CannotStartError("the qs run that submitted it is gone")
+
+    def open_streams(self, numbers: Iterable[int]) -> dict[int, int]:
+        """The job's ends of new pipes, by their number in the job."""
+        ends = {}
+        for number in numbers:
+            reading, writing = os.pipe()
+            if number == duplex.STDIN:
+                ends[number] = reading
+                threading.Thread(target=self._feed, args=(writing,), daemon=True).start()
+            else:
+                ends[number] = writing
+                self._pumps.append(threading.Thread(target=self._pump, args=(number, reading)))
+                self._pumps[-1].start()
+        return ends
+
+    def follow(self, pid: int) -> None:
+        """Says whom signals are for: 0 for nobody."""
+        self._pid = pid
+        self._started.set()
+
+    def finish(self) -> bool:
+        """Call when the job's processes are gone. Says whether qs has all of their output."""
+        self.follow(0)
+        for pump in self._pumps:
+            pump.join()
+        delivered = self._duplex.send(duplex.END, b"") and self._duplex.flush()
+        self._finished = True
+        self._duplex.close()
+        return delivered
+
+    def _pump(self, stream: int, pipe: int) -> None:
+        while (data := os.read(pipe, duplex.CHUNK_BYTES)) and stream not in self._unread:
+            if not self._duplex.send(stream, data):
+                break
+        os.close(pipe)  # A job that writes on gets SIGPIPE, as it would in a shell.
+
+    def _feed(self, pipe: int) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            for _, data in self._duplex.chunks():
+                if not data:
+                    break
+                duplex.write_all(pipe, data)
+        os.close(pipe)
+
+    def _obey(self, kind: int, value: int) -> None:
+        if kind == duplex.UNREAD:
+            self._unread.add(value)
+        elif kind == duplex.SIGNAL and self._started.wait() and self._pid:
+            signal_group(self._pid, value)
+
+    def _recover(self) -> None:
+        # A direct line breaks because qs has ended; a relayed one, perhaps because qm has.
+        if not (self._relayed and self._call_through_manager()) and not self._finished:
+            self.is_gone = True
+            self._duplex.close()
+            self._on_gone()
+
+    def _call_directly(self) -> bool:
+        callback = self._callback
+        if callback.socket_path and callback.host == socket.gethostname():
+            try:
+                return self._introduce(connect_unix(callback.socket_path), private=True)
+            except ConnectionRefusedError:
+                raise CannotStartError("the qs run that submitted it is gone") from None
+            except OSError:
+                pass
+        for address in callback.addresses:
+            with contextlib.suppress(OSError):
+                return self._introduce(socket.create_connection(address, DIRECT_TIMEOUT_S))
+        return False
+
+    def _call_through_manager(self) -> bool:
+        """Tries for as long as the manager is away: the lease puts an end to that."""
+        self._relayed = True
+        while not self._finished:
+            for address in self._managers:
+                with contextlib.suppress(OSError), contextlib.ExitStack() as unless_used:
+                    sock = socket.create_connection(address, DIRECT_TIMEOUT_S)
+                    unless_used.enter_context(sock)
+                    sock.sendall(relay_request(RUNNER, self._cluster, self._callback.secret))
+                    sock.settimeout(RELAY_PATIENCE_S * 2)
+                    if (answer := sock.recv(1)) == RELAY_PAIRED:
+                        unless_used.pop_all()
+                        return self._introduce(sock)
+                    if answer:
+                        return False
+            time.sleep(MANAGER_RETRY_S)
+        return False
+
+    def _introduce(self, sock: socket.socket, *, private: bool = False) -> bool:
+        line = Line(sock)
+        line.prove(self._callback.secret, calling=True, private=private)
+        line.send(self._serial.to_bytes(8))
+        self._duplex.attach(line)
+        return True

@@ -1,0 +1,32 @@
+"""The files that hold a job's output until the pool has it."""
+
+import os
+
+from qyard.host.files import read_if_present
+from qyard.model.attempts import MAX_INLINE_OUTPUT_BYTES, output_file_name
+
+
+def output_path(directory: str, serial: int, stream: int) -> str:
+    return f"{directory}/{output_file_name(serial, stream)}"
+
+
+def size_of(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
+
+
+def collect(path: str, limit: int) -> bytes | int:
+    """Small output itself, whose file then goes; otherwise the size of the file that stays."""
+    try:
+        size = os.stat(path).st_size
+        if size > limit:
+            os.truncate(path, size := limit)
+        if size > MAX_INLINE_OUTPUT_BYTES:
+            return size
+        data = read_if_present(path, 0, size) if size else b""
+        os.unlink(path)
+    except OSError:
+        return b""
+    return data or b""

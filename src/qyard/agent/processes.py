@@ -1,0 +1,79 @@
+"""Finding and ending every process of a job, without cgroups."""
+
+import contextlib
+import os
+import resource
+import signal
+import time
+from collections.abc import Collection, Iterable
+from types import FrameType
+
+import psutil
+
+# Linux has not enforced this limit since 2.4. Its value is inherited across fork, exec, setsid and
+# an emptied environment, and can be read from outside, so it marks our jobs' processes for the
+# day when both their runner and their qe have been killed.
+_RLIMIT_LOCKS = 10
+
+
+def new_mark() -> int:
+    return 1 << 60 | int.from_bytes(os.urandom(7))
+
+
+def wear_mark(mark: int) -> None:
+    with contextlib.suppress(ValueError, OSError):  # A hard limit that an admin has lowered.
+        resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def end_marked(mark: int) -> None:
+    """Returns when no process with the mark is left."""
+    while marked := [process for process in psutil.process_iter() if _wears(process, mark)]:
+        send_signal(marked, signal.SIGKILL)
+        time.sleep(0.01)  # They are not our children, so there is nothing to wait on.
+
+
+def _wears(process: psutil.Process, mark: int) -> bool:
+    try:
+        marked = resource.prlimit(process.pid, _RLIMIT_LOCKS)[0] == mark
+        return marked and process.status() != psutil.STATUS_ZOMBIE
+    except (OSError, psutil.Error):
+        return False
+
+
+def descendants(sparing: Collection[int] = ()) -> list[psutil.Process]:
+    """All processes below this one, but for the children named and all below those."""
+    if not sparing:
+        return psutil.Process().children(recursive=True)
+    found = [child for child in psutil.Process().children() if child.pid not in sparing]
+    for child in found.copy():
+        with contextlib.suppress(psutil.Error):
+            found += child.children(recursive=True)
+    return found
+
+
+def send_signal(processes: Iterable[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def signal_group(leader: int, number: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(leader, number)
+
+
+def wake_on_signals(*numbers: int) -> tuple[int, int]:
+    """Makes these signals write their number to a pipe, and returns its two ends.
+
+    They are handled and not ignored, because a job would inherit that.
+    """
+    reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+    for number in numbers:
+        signal.signal(number, _note)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    return reading, writing
+
+
+def _note(number: int, frame: FrameType | None) -> None:
+    """The wake-up pipe has the news already."""

@@ -1,0 +1,146 @@
+"""qe's shell: one loop around the ledger, the runners and the socket that qd finds it by."""
+
+import logging
+import os
+import select
+import signal
+
+import msgspec
+
+from qyard.agent import processes
+from qyard.agent.crew import Crew
+from qyard.agent.peer import Peer
+from qyard.host import daemon
+from qyard.host.clock import boot_ms
+from qyard.host.files import read_if_present, remove_if_present, write_durably
+from qyard.host.state_dir import Post
+from qyard.model import orders
+from qyard.model.attempts import Result
+from qyard.volunteering import ledger
+
+EXIT_ALONE_AFTER_MS = 600_000
+# epoll's own clock stands still while the host is suspended, and the lease's does not.
+LONGEST_SLEEP_WITH_JOBS_MS = 1_000
+LONGEST_SLEEP_MS = 60_000
+
+_decode = msgspec.msgpack.Decoder(orders.Order).decode
+log = logging.getLogger(__name__)
+
+
+def serve(directory: str) -> None:
+    daemon.begin("qe")
+    post = Post(directory, "qe")
+    post.occupy()
+    Agent(post).run()
+    post.vacate()
+
+
+class Agent:
+    def __init__(self, post: Post) -> None:
+        daemon.adopt_orphans()
+        self._saved_path = os.path.join(post.directory, "results.msgpack")
+        mark = _end_leftovers(os.path.join(post.directory, "qe.mark"))
+        output_dir = os.path.join(post.directory, "output")
+        os.makedirs(output_dir, 0o700, exist_ok=True)
+        # The file stays until the next exit: to report a result twice is harmless.
+        saved = read_if_present(self._saved_path)
+        results = msgspec.msgpack.decode(saved, type=list[Result]) if saved else []
+        self._ledger = ledger.Ledger(f"{mark:x}", results)
+
+        self._poller = select.epoll()
+        self._crew = Crew(self._poller, output_dir, mark)
+        handled = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        self._signals, _ = processes.wake_on_signals(*handled)
+        self._listener = post.listen()
+        for source in (self._signals, self._listener):
+            self._poller.register(source, select.EPOLLIN)
+        self._qd: Peer | None = None
+        self._needed_at_ms = self._tended_at_ms = boot_ms()
+        self._exiting = False
+
+    def run(self) -> None:
+        while self._ledger.running or not self._exiting:
+            now_ms = boot_ms()
+            longest_ms = LONGEST_SLEEP_WITH_JOBS_MS if self._ledger.running else LONGEST_SLEEP_MS
+            tend_at_ms = min(self._tended_at_ms + longest_ms, self._crew.due_ms)
+            wake_at_ms = min(tend_at_ms, self._ledger.wake_at_ms() or tend_at_ms)
+            for descriptor, _ in self._poller.poll(max(0, wake_at_ms - now_ms) / 1000):
+                self._serve(descriptor)
+            if (now_ms := boot_ms()) >= wake_at_ms:
+                self._tend(now_ms)
+        self._listener.close()
+        self._crew.disband()
+        if self._ledger.results:
+            results = list(self._ledger.results.values())
+            write_durably(self._saved_path, msgspec.msgpack.encode(results))
+        else:
+            remove_if_present(self._saved_path)
+
+    def _serve(self, descriptor: int) -> None:
+        if self._qd and descriptor == self._qd.descriptor:
+            for payload in self._qd.serve():
+                self._obey(payload)
+            if not self._qd.is_open:
+                self._qd = None
+        elif descriptor == self._signals:
+            if {signal.SIGTERM, signal.SIGINT} & set(os.read(descriptor, 4096)):
+                self._exit()
+            self._tend(boot_ms())
+        elif descriptor == self._listener.fileno():
+            # What the last qd sent and we have not read must not arrive after the inventory.
+            if self._qd:
+                self._qd.close()
+            self._qd = Peer(self._listener.accept()[0], self._poller)
+            self._step(ledger.Attached())
+        else:
+            for result in self._crew.serve(descriptor, boot_ms()):
+                self._step(ledger.Finished(result))
+
+    def _obey(self, payload: bytes) -> None:
+        try:
+            order = _decode(payload)
+        except msgspec.ValidationError as error:
+            log.warning("ignored an order of a later qd: %s", error)
+            return
+        if isinstance(order, orders.Terms):
+            self._crew.terms = order
+        if isinstance(order, orders.Exit):
+            self._exit()
+        elif not (self._exiting and isinstance(order, orders.Start)):
+            self._step(order)
+
+    def _tend(self, now_ms: int) -> None:
+        self._tended_at_ms = now_ms
+        for result in self._crew.tend(now_ms):
+            self._step(ledger.Finished(result))
+        self._step(ledger.Ticked())
+        if self._qd or self._ledger.running:
+            self._needed_at_ms = now_ms
+        elif now_ms - self._needed_at_ms > EXIT_ALONE_AFTER_MS:
+            self._exit()
+
+    def _exit(self) -> None:
+        self._exiting = True
+        self._step(orders.Vacate(now=True))
+
+    def _step(self, event: ledger.Event) -> None:
+        now_ms = boot_ms()
+        for effect in self._ledger.step(event, now_ms):
+            match effect:
+                case ledger.Spawn(attempt, template):
+                    self._crew.start(attempt, template)
+                case ledger.Terminate(serial):
+                    self._crew.terminate(serial, now_ms)
+                case ledger.Kill(serial):
+                    self._crew.kill(serial)
+                case _ if self._qd:
+                    self._qd.send(effect)
+
+
+def _end_leftovers(mark_path: str) -> int:
+    """Ends what an earlier qe left, which makes this one proof of its death. Returns a new mark."""
+    if old := read_if_present(mark_path):
+        processes.end_marked(int(old))
+    mark = processes.new_mark()
+    write_durably(mark_path, b"%d" % mark)
+    return mark

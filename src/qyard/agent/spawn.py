@@ -1,0 +1,89 @@
+"""Turning a template and an attempt into a process."""
+
+import errno
+import os
+
+from qyard.formats.program import find_program, why_cannot_start
+from qyard.model.attempts import Attempt, Template
+from qyard.model.spec import DISCARD
+from qyard.model.text import DEFAULT_PATH, fill, native, portable, variables
+
+# Appending, so that two streams or two jobs in one file do not overwrite each other.
+WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
+
+
+class CannotStartError(Exception):
+    def __init__(self, cause: str, error: OSError | None = None) -> None:
+        super().__init__(portable(cause + (f": {error.strerror}" if error else "")))
+
+
+class Spawner:
+    """What can be prepared once for all the attempts of a template."""
+
+    def __init__(self, template: Template, node: str) -> None:
+        self.template = template
+        self._environment = {b"PATH": DEFAULT_PATH.encode()}
+        for name, value in template.environment.items():
+            self._environment[native(name)] = native(value)
+        self._environment.pop(b"QYARD_ITEM", None)  # That of the job that submitted this one.
+        self._environment |= {
+            b"QYARD_NODE": node.encode(),
+            b"QYARD_CLUSTER_ID": b"%d" % template.cluster,
+            b"QYARD_CPUS": b"%d" % template.job.requests["cpus"],
+        }
+
+    def spawn(self, attempt: Attempt, streams: dict[int, int]) -> int:
+        """Starts the job in a process group of its own.
+
+        `streams` gives the descriptors that the caller has opened, by their number in the job.
+        Those opened here are added to it, for the caller to close.
+        """
+        job, cluster = self.template.job, self.template.cluster
+        values = variables(cluster, attempt.proc, attempt.step, attempt.item, attempt.cells)
+        cwd = native(fill(job.cwd, values))
+        try:
+            os.chdir(cwd)
+        except OSError as error:
+            raise CannotStartError(f"cannot enter {os.fsdecode(cwd)}", error) from None
+        os.umask(self.template.umask)
+        for number, path in enumerate((job.stdin, job.stdout, job.stderr)):
+            # The runner's own three are /dev/null already.
+            if path is not None and path != DISCARD and number not in streams:
+                streams[number] = _open_stream(native(fill(path, values)), writing=number > 0)
+
+        environment = self._environment | {
+            b"PWD": cwd,
+            b"QYARD_JOB_ID": b"%d.%d" % (cluster, attempt.proc),
+            b"QYARD_PROC_ID": b"%d" % attempt.proc,
+        }
+        if attempt.item is not None:
+            environment[b"QYARD_ITEM"] = native(attempt.item)
+        for name, text in job.env.items():
+            environment[native(name)] = native(fill(text, values))
+        argv = [native(fill(word, values)) for word in job.argv]
+        program: bytes | str = argv[0]
+        place = (os.fsdecode(program), os.fsdecode(cwd), os.fsdecode(environment[b"PATH"]))
+        actions = [(os.POSIX_SPAWN_DUP2, opened, number) for number, opened in streams.items()]
+        try:
+            if b"/" not in argv[0] and not (program := find_program(*place) or ""):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            return os.posix_spawn(program, argv, environment, file_actions=actions, setpgroup=0)
+        except (OSError, ValueError) as error:
+            if known := why_cannot_start(*place):
+                raise CannotStartError(str(known)) from None
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise CannotStartError(f"cannot start {place[0]}: {reason}") from None
+
+
+def _open_stream(path: bytes, *, writing: bool) -> int:
+    try:
+        if not writing:
+            return os.open(path, os.O_RDONLY | os.O_NOCTTY)
+        try:
+            return os.open(path, WRITE_FLAGS, 0o666)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            return os.open(path, WRITE_FLAGS, 0o666)
+    except OSError as error:
+        verb = "write" if writing else "read"
+        raise CannotStartError(f"cannot {verb} {os.fsdecode(path)}", error) from None

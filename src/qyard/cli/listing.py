@@ -1,0 +1,148 @@
+"""qs jobs, nodes and logs."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+from qyard.cli import options, tables
+from qyard.cli.program import Parser, say
+from qyard.client.connection import Json
+from qyard.client.queue import ALL_STATES, job_id
+from qyard.model.errors import InputError, suggestion
+from qyard.model.units import KIB, MIB, format_seconds, format_size
+
+_JOB_COLUMNS = ["ClusterId", "ProcId", "JobBatchName", "Item", "JobState", "ExitCode"]
+_JOB_COLUMNS += ["FailureCause", "LastRemoteHost", "RemoteWallClockTime", "MemoryUsage"]
+_NODE_COLUMNS = ["Name", "State", "RunningJobs", "Cpus", "FreeCpus", "Memory", "FreeMemory"]
+
+
+def jobs(words: list[str]) -> int:
+    parser = options.parser(
+        "jobs",
+        "List live submissions; or, with an ID or a filter, single jobs.",
+        "[ID...] [--all | --failed] [--where EXPR] [--columns A,B] [--json | --long | --csv]",
+        "qs jobs last --where 'ExitCode != 0' --columns Item,ExitCode",
+    )
+    parser.add_argument(
+        "ids", nargs="*", metavar="ID", help="12, 12.3 or last; includes ended jobs"
+    )
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--all", action="store_true", help="ended ones too")
+    which.add_argument("--failed", action="store_true", help="only failed ones")
+    arguments = _read_listing_options(parser, words)
+    queue = options.open_queue(arguments)
+    states = ALL_STATES if arguments.all else ("failed",) if arguments.failed else ()
+    per_job = ("ids", "failed", "where", "columns", "json", "long", "csv")
+    if any(getattr(arguments, name) for name in per_job):
+        ads = queue.jobs(arguments.ids, states, arguments.where)
+        header = ["ID", "STATE", "NODE", "TIME", "CPU", "MEMORY", "RESULT", "COMMAND"]
+        return _show(ads, arguments, _JOB_COLUMNS, (header, _job_row), "no jobs match")
+    header = ["ID", "OWNER", "JOBS", *map(str.upper, ALL_STATES), "NAME"]
+    nothing = "no jobs yet" if arguments.all else "no live jobs; qs jobs --all shows ended ones"
+    return _show(queue.submissions(states), arguments, [], (header, _submission_row), nothing)
+
+
+def nodes(words: list[str]) -> int:
+    parser = options.parser(
+        "nodes",
+        "List the pool's nodes.",
+        "[--where EXPR] [--columns A,B] [--json | --long | --csv]",
+        "qs nodes --where 'Cpus >= 16'",
+    )
+    arguments = _read_listing_options(parser, words)
+    ads = options.open_queue(arguments).nodes(arguments.where)
+    header = ["NAME", "STATE", "JOBS", "FREE CPUS", "FREE MEMORY", "ARCH"]
+    return _show(iter(ads), arguments, _NODE_COLUMNS, (header, _node_row), "no nodes match")
+
+
+def logs(words: list[str]) -> int:
+    parser = options.parser("logs", "Show a job's output.", "ID [-f] [--stderr]", "qs logs 12.3 -f")
+    parser.add_argument("id", metavar="ID")
+    parser.add_argument("-f", "--follow", action="store_true", help="until the job ends")
+    parser.add_argument("--stderr", action="store_true", help="instead of its stdout")
+    arguments = parser.read(words)
+    queue = options.open_queue(arguments)
+    for data in queue.output(arguments.id, stderr=arguments.stderr, follow=arguments.follow):
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    return 0
+
+
+def _read_listing_options(parser: Parser, words: list[str]) -> Namespace:
+    parser.add_argument("--where", metavar="EXPR", help="a ClassAd condition")
+    parser.add_argument("--columns", metavar="A,B", help="only these attributes")
+    form = parser.add_mutually_exclusive_group()
+    for name in ("json", "long", "csv"):
+        form.add_argument(f"--{name}", action="store_true")
+    arguments = parser.read(words)
+    if arguments.columns is not None:
+        names = filter(None, map(str.strip, arguments.columns.split(",")))
+        if not (names_once := list(dict.fromkeys(names))):
+            raise InputError("--columns names no attribute")
+        arguments.columns = names_once
+    return arguments
+
+
+def _show(
+    ads: Iterator[Json],
+    arguments: Namespace,
+    csv_columns: list[str],
+    usual: tuple[list[str], Callable[[Json], list[str]]],
+    nothing: str,
+) -> int:
+    first = next(ads, None)  # Before anything is printed, in case the pool refuses.
+    chosen: Iterable[Json] = chain([first], ads) if first else ()
+    columns = arguments.columns or (csv_columns if arguments.csv else None)
+    if columns:
+        for name, value in tables.project(first or {}, arguments.columns or ()).items():
+            known = [*(first or ()), *csv_columns]
+            if value is None and name.lower() not in map(str.lower, known):
+                _warn_if_misspelt(name, known)
+        chosen = (tables.project(ad, columns) for ad in chosen)
+    if arguments.json:
+        tables.print_json(chosen)
+    elif arguments.long:
+        tables.print_long(chosen)
+    elif arguments.csv:
+        tables.print_csv(columns or [], chosen)
+    elif first is None:
+        say(f"qs: {nothing}")
+    elif columns:
+        tables.print_table(columns, ([*map(tables.cell, ad.values())] for ad in chosen))
+    else:
+        tables.print_table(usual[0], map(usual[1], chosen))
+    return 0
+
+
+def _warn_if_misspelt(name: str, known: list[str]) -> None:
+    if close := suggestion(name, known):
+        options.warn(f"the first has no attribute {name}; {close}")
+
+
+def _submission_row(summary: Json) -> list[str]:
+    counts = summary["Counts"]
+    numbers = [sum(counts.values()), *(counts[state] for state in ALL_STATES)]
+    name = summary["JobBatchName"] or _shortened(tables.command_line(summary["Argv"]))
+    return [str(summary["ClusterId"]), summary["Owner"], *(str(n or "-") for n in numbers), name]
+
+
+def _job_row(ad: Json) -> list[str]:
+    usage = ["-"] * 3
+    if "RemoteWallClockTime" in ad:
+        times = (ad["RemoteWallClockTime"], ad["RemoteUserCpu"] + ad["RemoteSysCpu"])
+        usage = [*map(format_seconds, times), format_size(ad["ResidentSetSize"] * KIB)]
+    result = ad.get("FailureMessage") or ad.get("HoldReason") or "-"
+    node = ad.get("RemoteHost") or ad.get("LastRemoteHost") or "-"
+    command = _shortened(tables.command_line(ad["Argv"]))
+    return [job_id(ad), ad["JobState"], node, *usage, result.splitlines()[0], command]
+
+
+def _node_row(ad: Json) -> list[str]:
+    cpus = f"{ad.get('FreeCpus', '?')}/{ad.get('Cpus', '?')}"
+    memory = "/".join(format_size(ad.get(name, 0) * MIB) for name in ("FreeMemory", "Memory"))
+    return [ad["Name"], ad["State"], str(ad["RunningJobs"]), cpus, memory, str(ad.get("Arch", "?"))]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 80 else text[:79] + "…"

@@ -1,0 +1,109 @@
+"""The options that several qs commands share."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import cast
+
+from qyard.cli.program import Parser, assignment, checked, say, whole_number
+from qyard.client.connection import Connection
+from qyard.client.endpoints import find_endpoint
+from qyard.client.queue import Queue
+from qyard.client.submission import CommandOptions, Needs, Options
+from qyard.model.errors import InputError
+from qyard.model.units import parse_seconds, parse_size
+
+
+def parser(command: str, summary: str, usage: str, example: str) -> Parser:
+    made = Parser(f"qs {command}", summary, usage, example)
+    made.add_argument("--pool", help="a pool's directory, a user token's file, or an address")
+    return made
+
+
+def open_queue(arguments: Namespace) -> Queue:
+    return Queue(Connection(find_endpoint(arguments.pool)))
+
+
+def warn(text: str) -> None:
+    say(f"qs: warning: {text}")
+
+
+def add_needs(made: Parser) -> None:
+    add = made.add_argument_group("what each job needs").add_argument
+    size = checked(lambda text: parse_size(text, unit=1))
+    add("--cpus", type=whole_number, metavar="N", help="default: 1")
+    add("--memory", type=size, metavar="SIZE", help="such as 512M or 2G")
+    add("--disk", type=size, metavar="SIZE")
+    add("--gpus", type=whole_number, metavar="N")
+    add("--resource", type=_amount, action="append", metavar="NAME=N", help="a node's own kind")
+    add("--time", type=checked(parse_seconds), help="end it after, say, 90s, 2h or 1:30:00")
+
+
+def add_job_options(made: Parser) -> None:
+    add = made.add_argument_group("one job for each item, which {} stands for").add_argument
+    add("--array", metavar="RANGES", help="such as 1-1000, 0-99:5 or 1,3,7-9")
+    add("--each-line", metavar="FILE", help="- reads stdin; {stem} is the bare file name")
+    add("--each-row", metavar="CSV", help="{COLUMN} is a cell")
+    add_needs(made)
+    add = made.add_argument_group("where").add_argument
+    add("--require", metavar="EXPR", action="append", help="a ClassAd condition on the node")
+    add("--rank", metavar="EXPR", help="prefer nodes for which this is higher")
+    add("--attr", type=assignment, action="append", metavar="NAME=EXPR", help="add to the job's ad")
+    add("--on", metavar="NODE", help="only this node")
+    add = made.add_argument_group("how").add_argument
+    add("--stdout", metavar="PATH", help="none discards it")
+    add("--stderr", metavar="PATH")
+    add("--cwd", metavar="DIR", help="default: the current directory")
+    add("--env", type=assignment, action="append", metavar="K=V")
+    add("--retries", type=whole_number, metavar="N", help="further tries after a failure")
+    add("--no-rerun", dest="rerun", action="store_false", default=None, help="fail if node is lost")
+    add("--priority", type=whole_number, metavar="N", help="higher goes first")
+    add("--max-running", type=whole_number, metavar="N")
+    add("--hold", action="store_true", default=None, help="wait for qs release")
+    add("--name")
+    add("--key", help="a second submission with the same key returns the first")
+    add("--no-check", dest="check", action="store_false", help="the program is only on the nodes")
+    add("--dry-run", action="store_true", help="show the jobs, and submit nothing")
+    add("--json", action="store_true")
+
+
+def needs(arguments: Namespace) -> Needs:
+    given = _named(arguments, Needs.__optional_keys__)
+    return cast(Needs, given | {"resources": dict(arguments.resource or ())})
+
+
+def job_options(arguments: Namespace) -> Options:
+    conditions = arguments.require or [None]
+    combined = " && ".join(f"({text})" for text in conditions) if conditions[1:] else conditions[0]
+    tables = {"attrs": dict(arguments.attr or ()), "env": dict(arguments.env or ())}
+    given = _named(arguments, Options.__optional_keys__)
+    return cast(Options, {**given, **needs(arguments), **tables, "require": combined})
+
+
+def command_options(arguments: Namespace) -> CommandOptions:
+    options = cast(CommandOptions, {**job_options(arguments), "array": arguments.array})
+    if arguments.each_line is not None or arguments.each_row is not None:
+        from qyard.formats import items
+
+        if arguments.each_line is not None:
+            options["items"] = items.read_lines(arguments.each_line)
+        if arguments.each_row is not None:
+            header, rows = items.read_rows(arguments.each_row)
+            options["rows"] = (dict(zip(header, row, strict=True)) for row in rows)
+    return options
+
+
+def refuse_items(arguments: Namespace) -> None:
+    for name in ("array", "each_line", "each_row"):
+        if getattr(arguments, name) is not None:
+            cause = f"--{name.replace('_', '-')} goes with a command, not with a submit file"
+            raise InputError(cause, fix="put -- before a command, or use the file's queue line")
+
+
+def _named(arguments: Namespace, names: frozenset[str]) -> dict[str, object]:
+    given: Mapping[str, object] = vars(arguments)
+    return {name: given[name] for name in names if name in given}
+
+
+def _amount(text: str) -> tuple[str, int]:
+    name, number = assignment(text)
+    return name, whole_number(number)

@@ -1,0 +1,96 @@
+"""qs pool, login and logout."""
+
+import json
+import os
+
+from qyard.cli import program
+from qyard.cli.program import Parser, checked, say, whole_number
+from qyard.client.connection import Connection
+from qyard.client.endpoints import LocalEndpoint, RemoteEndpoint, forget_login, remember_login
+from qyard.client.personal import PersonalPool, home_directory
+from qyard.client.queue import Queue
+from qyard.host import layout
+from qyard.host.files import read_if_present
+from qyard.model.errors import InputError
+from qyard.wire.addresses import format_address, parse_address
+from qyard.wire.tokens import read_token
+
+_SUMMARIES = {
+    "start": "Start whichever of the personal pool's daemons is down.",
+    "stop": "Wait for running jobs, then stop. Queued jobs stay for the next start.",
+    "status": "Say whether the personal pool is running.",
+}
+
+
+def pool(words: list[str]) -> int:
+    name = program.choose("qs pool", _SUMMARIES, words, "Look after the personal pool.")
+    parser = Parser(f"qs pool {name}", _SUMMARIES[name], example=f"qs pool {name}")
+    command = {"start": _start, "stop": _stop, "status": _status}[name]
+    command(PersonalPool(home_directory()), parser, words[1:])
+    return 0
+
+
+def login(words: list[str]) -> int:
+    summary = "Use a pool on another host from now on. Its admin makes the token with qm token."
+    parser = Parser("qs login", summary, example="qs login head.example.org --token ada.token")
+    parser.add_argument("address", nargs="?", help="HOST[:PORT]; by default the token's own")
+    parser.add_argument("--token", metavar="FILE", required=True, help="- reads stdin")
+    arguments = parser.read(words)
+    token = read_token(arguments.token, "user")
+    if arguments.address:
+        token.addresses = [parse_address(arguments.address, token.addresses[0][1])]
+    Queue(Connection(RemoteEndpoint(token))).nodes()
+    remember_login(token)
+    say(f"qs: now using the pool at {format_address(token.addresses[0])}; qs logout undoes that")
+    return 0
+
+
+def logout(words: list[str]) -> int:
+    Parser("qs logout", "Forget the last login, and go back to the personal pool.").read(words)
+    name = forget_login()
+    say(f"qs: forgot {name}" if name else "qs: you were not logged in")
+    return 0
+
+
+def _start(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
+    parser.add_argument("--cpus", type=whole_number, metavar="N", help="0 computes nothing here")
+    parser.add_argument("--listen", type=checked(parse_address), metavar="HOST:PORT")
+    arguments = parser.read(words)
+    if (arguments.cpus or 0) < 0:
+        raise InputError("--cpus cannot be below 0")
+    listen = arguments.listen and format_address(parse_address(arguments.listen))
+    started = personal.start(arguments.cpus, listen)
+    what = f"started {' and '.join(started)} of the" if started else "already running: the"
+    say(f"qs: {what} personal pool in {personal.home}")
+
+
+def _stop(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
+    parser.add_argument("--now", action="store_true", help="kill running jobs; they stay queued")
+    arguments = parser.read(words)
+    if not arguments.now and personal.pids()["qm"] and personal.qm.is_ready():
+        nodes = Queue(Connection(LocalEndpoint(personal.home))).nodes()
+        name = read_if_present(os.path.join(personal.qd.directory, layout.NODE_NAME)) or b""
+        if running := sum(node["RunningJobs"] for node in nodes if node["Name"] == name.decode()):
+            say(f"qs: waiting for {running} running jobs; qs pool stop --now kills them")
+    was_running = personal.stop(now=arguments.now)
+    say("qs: stopped the personal pool" if was_running else "qs: the personal pool is not running")
+
+
+def _status(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.read(words)
+    elsewhere = personal.qm.other_host()
+    pids = dict.fromkeys(("qm", "qd", "qe")) if elsewhere else personal.pids()
+    endpoint = json.loads(read_if_present(os.path.join(personal.home, layout.ENDPOINT)) or "{}")
+    listen = format_address((endpoint["host"], endpoint["port"])) if endpoint else None
+    state = "running" if all(pids.values()) else "partly down" if any(pids.values()) else "stopped"
+    state = "elsewhere" if elsewhere else state
+    if arguments.json:
+        place = {"directory": personal.home, "host": personal.qm.host(), "listen": listen}
+        print(json.dumps({"state": state, "running": state == "running", **place, "pids": pids}))
+        return
+    print(
+        f"{f'served by {elsewhere}' if elsewhere else state}: the personal pool in {personal.home}"
+    )
+    if any(pids.values()):
+        print(", ".join(f"{name} {pid or 'down'}" for name, pid in pids.items()) + f", on {listen}")

@@ -1,0 +1,130 @@
+"""What all four programs share: how they parse arguments, pick a command, and fail."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn, TypeVar
+
+from qyard import __version__
+from qyard.model.errors import InputError, QyardError, suggestion
+
+_T = TypeVar("_T")
+INTERRUPTED, BROKEN_PIPE = 130, 141
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(
+        self, name: str, summary: str, usage: str | None = None, example: str = ""
+    ) -> None:
+        super().__init__(
+            prog=name,
+            usage=usage and f"{name} {usage}",
+            description=summary,
+            epilog=f"example:\n  {example}" if example else None,
+            allow_abbrev=False,  # An abbreviation would break when a later option shares it.
+            # With a width given, argparse does not import shutil to find one.
+            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, 2, 30, 96),
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message.removeprefix("argument "), fix=f"see {self.prog} --help")
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        """Options may come anywhere, and a value may begin with a dash, as in --rank -Memory."""
+        options: list[str] = []
+        plain: list[str] = []
+        rest = iter(words)
+        for word in rest:
+            if word == "--":
+                plain += rest
+            elif word == "-" or not word.startswith("-"):
+                plain.append(word)
+            elif self.takes_value(word) and (value := next(rest, None)) is not None:
+                if value in self._option_string_actions:
+                    self.error(f"{word} needs a value")
+                options.append(f"{word}={value}")
+            else:
+                options.append(word)
+        return self.parse_args([*options, "--", *plain] if plain else options)
+
+    def takes_value(self, word: str) -> bool:
+        name, equals, _ = word.partition("=")
+        if (action := self._option_string_actions.get(name)) is None:
+            fix = suggestion(name, self._option_string_actions) or f"see {self.prog} --help"
+            raise InputError(f"{self.prog} has no option {name}", fix=fix)
+        return action.nargs != 0 and not equals
+
+
+def choose(name: str, summaries: Mapping[str, str], words: Sequence[str], about: str) -> str:
+    """The command that the first word names. Answers --help and --version itself."""
+    if words and words[0] in summaries:
+        return words[0]
+    if words and words[0] == "--version":
+        print(f"qyard {__version__}")
+        sys.exit(0)
+    if words and words[0] not in ("-h", "--help", "help"):
+        fix = suggestion(words[0], summaries) or f"see {name} --help"
+        raise InputError(f"{name} has no command {words[0]!r}", fix=fix)
+    lines = [f"  {command:<9} {summary}" for command, summary in summaries.items()]
+    text = "\n".join([f"usage: {name} COMMAND ...\n\n{about}\n", *lines])
+    print(f"{text}\n\n{name} COMMAND --help says more.", file=sys.stdout if words else sys.stderr)
+    sys.exit(0 if words else InputError.exit_status)
+
+
+def checked(parse: Callable[[str], _T]) -> Callable[[str], str]:
+    """An argument type that keeps the text, so that an error in it can name its option."""
+
+    def check(text: str) -> str:
+        try:
+            parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(f"{error.cause}; {error.fix}".rstrip("; ")) from None
+        return text
+
+    return check
+
+
+def whole_number(text: str) -> int:
+    digits = text.strip().removeprefix("-")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 19):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name.strip() and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), value
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
+    for number in range(3):  # A closed one would be taken by the first socket that we open.
+        try:
+            os.fstat(number)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")
+    sys.stdout, sys.stderr = (s or open(os.devnull, "w") for s in (sys.stdout, sys.stderr))  # noqa: SIM115
+    try:
+        status = command(sys.argv[1:])
+        sys.stdout.flush()
+    except QyardError as error:
+        say(f"{name}: {error}")
+        status = error.exit_status
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except OSError as error:
+        if not (is_broken_pipe := isinstance(error, BrokenPipeError)):
+            place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+            say(f"{name}: {place}{error.strerror or error}")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would try to flush it again.
+        status = BROKEN_PIPE if is_broken_pipe else 1
+    sys.exit(status)

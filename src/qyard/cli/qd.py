@@ -1,0 +1,59 @@
+"""qd: volunteer this machine to a pool."""
+
+import os
+from argparse import SUPPRESS, Namespace
+
+import msgspec
+
+from qyard import __version__
+from qyard.cli import program
+from qyard.cli.program import Parser, assignment, checked, whole_number
+from qyard.host import layout
+from qyard.host.config_file import read_config
+from qyard.model.units import parse_size
+from qyard.node.service import NodeOptions, serve
+from qyard.node.settings import NodeSettings
+
+
+def _run(words: list[str]) -> int:
+    parser = Parser(
+        "qd",
+        "Volunteer this machine to a pool. SIGHUP reloads the settings. SIGTERM hands the running\n"
+        "jobs back and stops; SIGUSR1 lets them finish first.",
+        example="qd --join lab.token --dir ~/qyard-node --attr 'Rack=\"b2\"'",
+    )
+    add = parser.add_argument
+    add("--join", metavar="TOKEN_FILE", required=True, help="from qm token DIR --node NAME")
+    add("--dir", metavar="DIR", required=True, help="this node's own; one for each qd")
+    add("--name", help="default: the host's")
+    add("--cpus", type=whole_number, metavar="N", help="default: all")
+    add("--memory", type=checked(lambda text: parse_size(text, unit=1)), metavar="SIZE")
+    add(
+        "--attr", type=assignment, action="append", metavar="NAME=EXPR", help="add to the node's ad"
+    )
+    add("--config", metavar="FILE", help=f"default: {layout.NODE_CONFIG} in DIR, if it is there")
+    add("--version", action="version", version=f"qyard {__version__}")
+    add("--personal", metavar="POOL_DIR", help=SUPPRESS)
+    arguments = parser.read(words)
+    directory = os.path.abspath(arguments.dir)
+    place = (arguments.join, directory, arguments.name)
+    serve(NodeOptions(*place, lambda: _read_settings(arguments), arguments.personal))
+    return 0
+
+
+def _read_settings(arguments: Namespace) -> NodeSettings:
+    """The file's settings, with the command line's on top."""
+    usual = os.path.join(arguments.personal or arguments.dir, layout.NODE_CONFIG)
+    path = arguments.config or (usual if os.path.exists(usual) else None)
+    table = msgspec.structs.asdict(read_config(path, NodeSettings) if path else NodeSettings())
+    given = {"cpus": arguments.cpus, "memory": arguments.memory}
+    table |= {name: value for name, value in given.items() if value is not None}
+    return NodeSettings(**table | {"attrs": table["attrs"] | dict(arguments.attr or ())})
+
+
+def main() -> None:
+    program.run("qd", _run)
+
+
+if __name__ == "__main__":
+    main()

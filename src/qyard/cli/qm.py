@@ -1,0 +1,131 @@
+"""qm: make and serve a pool."""
+
+import math
+import re
+import time
+from argparse import SUPPRESS
+
+from msgspec.structs import replace
+
+from qyard.cli import program
+from qyard.cli.program import Parser, checked, say
+from qyard.manager.credentials import Credentials, Grant
+from qyard.manager.directory import ALL_INTERFACES, PoolDirectory
+from qyard.model.errors import InputError, RefusedError, suggestion
+from qyard.model.units import parse_seconds
+from qyard.wire.addresses import parse_address
+from qyard.wire.packets import NAME_PATTERN
+
+_SUMMARIES = {
+    "init": "Make a pool: its settings, its keys and an empty store.",
+    "serve": "Run the manager. It reloads on SIGHUP and stops on SIGTERM.",
+    "token": "Print a token for nodes or for a user; or list or revoke tokens.",
+    "forget": "Free the name of a node that is gone for good.",
+}
+
+
+def _init(parser: Parser, words: list[str]) -> None:
+    parser.add_argument(
+        "--listen", type=checked(parse_address), default=ALL_INTERFACES, metavar="HOST:PORT"
+    )
+    arguments = parser.read(words)
+    directory = PoolDirectory(arguments.directory)
+    directory.make(arguments.listen)
+    say(f"qm: made a pool; its settings are in {directory.config_path}")
+
+
+def _serve(parser: Parser, words: list[str]) -> None:
+    parser.add_argument("--personal", action="store_true", help=SUPPRESS)
+    arguments = parser.read(words)
+    from qyard.manager.service import serve
+
+    serve(arguments.directory, personal=arguments.personal)
+
+
+def _token(parser: Parser, words: list[str]) -> None:
+    parser.usage = "qm token DIR (--node NAME | --user NAME | list | revoke NAME) [OPTIONS]"
+    parser.add_argument("verb", nargs="*", metavar="list | revoke NAME")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--node", metavar="NAME", help="any number of nodes can join with it")
+    kind.add_argument("--user", metavar="NAME")
+    kind.add_argument("--list", action="store_true", help=SUPPRESS)
+    kind.add_argument("--revoke", metavar="NAME", help=SUPPRESS)
+    parser.add_argument("--expires", type=checked(parse_seconds), metavar="TIME", help="such as 7d")
+    parser.add_argument("--owner", metavar="USER", help="its nodes get only this user's jobs")
+    parser.add_argument("--json", action="store_true", help="for list")
+    arguments = parser.read(words)
+    directory = PoolDirectory(arguments.directory)
+    directory.require_made()
+    credentials, name = Credentials(directory), arguments.node or arguments.user
+    if arguments.list or arguments.verb == ["list"]:
+        _list_tokens(credentials, as_json=arguments.json)
+    elif arguments.revoke or (len(arguments.verb) == 2 and arguments.verb[0] == "revoke"):
+        _revoke(credentials, arguments.revoke or arguments.verb[1])
+    elif arguments.verb or not name:
+        parser.error("give --node NAME, --user NAME, list, or revoke NAME")
+    elif not re.fullmatch(NAME_PATTERN, name):
+        raise InputError(f"{name!r} cannot name a token", fix="use letters, digits and _ . @ : + -")
+    else:
+        expires_at = arguments.expires and math.ceil(time.time() + parse_seconds(arguments.expires))
+        grant = Grant("node" if arguments.node else "user", name, expires_at)
+        print(credentials.issue(replace(grant, only_owner=arguments.owner or "")))
+
+
+def _list_tokens(credentials: Credentials, *, as_json: bool) -> None:
+    from qyard.cli import tables
+
+    listed = [
+        {
+            "id": token_id.hex(),
+            "kind": grant.kind,
+            "name": grant.name,
+            "state": "revoked" if grant.revoked else "expired" if grant.refusal() else "valid",
+            "expires": grant.expires_at
+            and time.strftime("%F %T", time.localtime(grant.expires_at)),
+            "owner": grant.only_owner or None,
+        }
+        for token_id, grant in credentials.issued().items()
+        if not grant.personal
+    ]
+    if as_json:
+        tables.print_json(listed)
+    else:
+        header = ["ID", "KIND", "NAME", "STATE", "EXPIRES", "OWNER"]
+        tables.print_table(header, ([*map(tables.cell, row.values())] for row in listed))
+
+
+def _revoke(credentials: Credentials, name: str) -> None:
+    issued = {i: grant for i, grant in credentials.issued().items() if not grant.personal}
+    chosen = {i: grant for i, grant in issued.items() if name in (grant.name, i.hex())}
+    if not chosen:
+        fix = suggestion(name, (grant.name for grant in issued.values()))
+        raise RefusedError(f"no token has the name or id {name}", fix=fix)
+    for token_id, grant in chosen.items():
+        credentials.record(token_id, replace(grant, revoked=True))
+    say(f"qm: revoked {len(chosen)} token{'s' * (len(chosen) != 1)}")
+
+
+def _forget(parser: Parser, words: list[str]) -> None:
+    from qyard.client.connection import Connection
+    from qyard.client.endpoints import LocalEndpoint
+
+    parser.add_argument("node", metavar="NODE")
+    arguments = parser.read(words)
+    PoolDirectory(arguments.directory).require_made()
+    Connection(LocalEndpoint(arguments.directory)).call("forget", {"name": arguments.node})
+
+
+def _dispatch(words: list[str]) -> int:
+    name = program.choose("qm", _SUMMARIES, words, "The manager of a qyard pool.")
+    parser = Parser(f"qm {name}", _SUMMARIES[name])
+    parser.add_argument("directory", metavar="DIR", help="the pool's directory")
+    {"init": _init, "serve": _serve, "token": _token, "forget": _forget}[name](parser, words[1:])
+    return 0
+
+
+def main() -> None:
+    program.run("qm", _dispatch)
+
+
+if __name__ == "__main__":
+    main()

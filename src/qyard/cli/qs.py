@@ -1,0 +1,40 @@
+"""qs: submit jobs and look after them."""
+
+from importlib import import_module
+
+from qyard.cli import program
+
+# By command: the module that has its function, which is loaded only when it is wanted.
+_COMMANDS = {
+    "run": ("running", "run a command on the pool, in the foreground"),
+    "submit": ("submitting", "queue a command or an HTCondor submit file"),
+    "wait": ("waiting", "wait until jobs end"),
+    "jobs": ("listing", "list jobs"),
+    "status": ("waiting", "say in one word how jobs stand"),
+    "logs": ("listing", "show a job's output"),
+    "cancel": ("acting", "end jobs for good"),
+    "hold": ("acting", "keep jobs from running"),
+    "release": ("acting", "let held jobs run"),
+    "retry": ("acting", "run failed jobs again"),
+    "nodes": ("listing", "list the pool's nodes"),
+    "pool": ("pools", "start, stop or inspect the personal pool"),
+    "login": ("pools", "use a pool on another host from now on"),
+    "logout": ("pools", "go back to the personal pool"),
+}
+
+
+def _dispatch(words: list[str]) -> int:
+    leading = 2 if words[:1] == ["--pool"] else 1 if words and words[0].startswith("--pool=") else 0
+    pool, words = words[:leading], words[leading:]
+    summaries = {name: summary for name, (_, summary) in _COMMANDS.items()}
+    name = program.choose("qs", summaries, words, "Submit jobs to a qyard pool.")
+    module = import_module(f"qyard.cli.{_COMMANDS[name][0]}")
+    return int(getattr(module, name)([*pool, *words[1:]]))
+
+
+def main() -> None:
+    program.run("qs", _dispatch)
+
+
+if __name__ == "__main__":
+    main()

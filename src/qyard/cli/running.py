@@ -1,0 +1,127 @@
+"""qs run."""
+
+import signal
+import sys
+from argparse import Namespace
+from types import FrameType
+
+from qyard.cli import options
+from qyard.cli.program import Parser, say
+from qyard.client import submission
+from qyard.client.connection import Json
+from qyard.client.foreground import Terminal
+from qyard.client.queue import Queue, job_id
+from qyard.model.errors import InputError, UnreachableError
+
+LINGER_S = 2
+SAY_WAITING_AFTER_S = 3
+_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_STATUS_BY_CAUSE = {"time": 124, "start": 127}  # As timeout(1) and shells have it.
+
+
+class _Interrupted(BaseException):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def run(words: list[str]) -> int:
+    parser = options.parser(
+        "run",
+        "Run a command on the pool as if it ran here, and exit with its status.\n"
+        "Ctrl-C goes to the job; a second one cancels it.",
+        "[OPTIONS] -- COMMAND...",
+        "sort data.txt | qs run --memory 8G -- ./fit > fit.txt",
+    )
+    options.add_job_options(parser)
+    arguments, command = _split(parser, words)
+    chosen = options.command_options(arguments)
+    chosen["rerun"] = False  # Its input has been read, and its output shown.
+    body = submission.for_command(command, chosen, options.warn)
+    if arguments.dry_run:
+        from qyard.cli.dry_run import show
+
+        return show(body, as_json=arguments.json)
+    if arguments.key or arguments.json:
+        raise InputError(
+            "--key and --json are for qs submit: a foreground job has no record to share"
+        )
+
+    queue = options.open_queue(arguments)
+    is_single = body["parts"][0].keys() == {"job"}
+    terminal = Terminal(queue.connection.endpoint, lend_stdin=is_single)
+    try:
+        return _attend(queue, terminal, body, arguments, is_single and not arguments.retries)
+    finally:
+        terminal.close(LINGER_S)
+
+
+def _split(parser: Parser, words: list[str]) -> tuple[Namespace, list[str]]:
+    """The command begins after --, or else at the first word that is not an option."""
+    place = 0
+    while place < len(words) and words[place].startswith("-") and words[place] != "--":
+        place += 1 + parser.takes_value(words[place])
+    return parser.read(words[:place]), words[place + (words[place : place + 1] == ["--"]) :]
+
+
+def _attend(
+    queue: Queue, terminal: Terminal, body: Json, arguments: Namespace, forward: bool
+) -> int:
+    body["callback"] = terminal.listen()
+    signals_seen: list[int] = []
+    cluster = None
+
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        signals_seen.append(number)
+        # The first is the job's to handle. With more jobs to come, that would not be the end.
+        if not (forward and len(signals_seen) == 1 and terminal.forward_signal(number)):
+            raise _Interrupted(number)
+
+    try:
+        for number in _FORWARDED:
+            if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:
+                signal.signal(number, on_signal)
+        signal.signal(
+            signal.SIGTTIN, signal.SIG_IGN
+        )  # In the background, stdin is simply at its end.
+        cluster = queue.submit(body, options.warn, check=arguments.check)["cluster"]
+        return _exit_status(queue, cluster, _follow(queue, terminal, cluster), terminal)
+    except _Interrupted as interrupted:
+        for number in _FORWARDED:
+            signal.signal(number, signal.SIG_DFL)
+        if cluster is not None:
+            try:
+                queue.act("cancel", [str(cluster)], patience_s=LINGER_S)
+            except UnreachableError as error:
+                say(f"qs: {error.cause}; the job will end when it finds us gone")
+        return 128 + interrupted.number
+
+
+def _follow(queue: Queue, terminal: Terminal, cluster: int) -> dict[str, int]:
+    said = None
+    for progress in queue.watch([str(cluster)], interval_s=SAY_WAITING_AFTER_S, until_relay=True):
+        counts: dict[str, int] = progress["counts"]
+        for _ in range(progress["relays"]):
+            terminal.meet_at_manager(cluster)
+        state = next((s for s in ("idle", "held") if counts[s] == sum(counts.values())), None)
+        if state and state != said and not progress["relays"] and sys.stderr.isatty():
+            say(f"qs: job {cluster} is {state}; Ctrl-C cancels it")
+            said = state
+    return counts
+
+
+def _exit_status(queue: Queue, cluster: int, counts: dict[str, int], terminal: Terminal) -> int:
+    if terminal.write_error:
+        say(f"qs: cannot write the job's output: {terminal.write_error.strerror}")
+        return 1
+    if counts["failed"]:
+        ad = next(queue.jobs([str(cluster)], ["failed"]))
+        if "ExitCode" in ad:
+            return int(ad["ExitCode"])
+        if ad.get("ExitSignal") not in (signal.SIGINT, signal.SIGPIPE):
+            say(f"qs: job {job_id(ad)} failed: {ad['FailureMessage']}")
+        if "ExitSignal" in ad:
+            return 128 + int(ad["ExitSignal"])
+        return _STATUS_BY_CAUSE.get(ad["FailureCause"], 1)
+    if counts["cancelled"]:
+        say(f"qs: job {cluster} was cancelled")
+    return int(counts["cancelled"] > 0)

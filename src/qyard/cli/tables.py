@@ -1,0 +1,69 @@
+"""Printing listings. They stream, and users' text cannot act on a terminal or a spreadsheet."""
+
+import json
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from qyard.client.connection import Json
+
+ROWS_MEASURED = 1_000
+_CONTROL = r"[\x00-\x1f\x7f-\x9f]"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    cells: Iterator[Sequence[str]] = ([visible(cell) for cell in row] for row in rows)
+    first = [header, *islice(cells, ROWS_MEASURED)]
+    widths = [max(map(len, column)) for column in zip(*first, strict=True)]
+    for row in chain(first, cells):
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_json(ads: Iterable[Json]) -> None:
+    opening = "[\n"
+    for ad in ads:
+        sys.stdout.write(opening + json.dumps(ad))
+        opening = ",\n"
+    print("[]" if opening == "[\n" else "\n]")
+
+
+def print_long(ads: Iterable[Json]) -> None:
+    from qyard.classad import from_json, to_long
+
+    for ad in ads:
+        print(to_long(from_json(ad)))
+
+
+def print_csv(header: Sequence[str], ads: Iterable[Json]) -> None:
+    import csv
+
+    writer = csv.writer(sys.stdout)
+    writer.writerow(map(_inert, header))
+    writer.writerows([_inert(value) for value in ad.values()] for ad in ads)
+
+
+def project(ad: Json, columns: Sequence[str]) -> Json:
+    by_lower = {name.lower(): value for name, value in ad.items()}
+    return {column: by_lower.get(column.lower()) for column in columns}
+
+
+def cell(value: object) -> str:
+    if isinstance(value, str):
+        return value[6:-2] if value.startswith("/Expr(") and value.endswith(")/") else value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def command_line(argv: Sequence[str]) -> str:
+    return shlex.join(argv)
+
+
+def visible(text: str) -> str:
+    return re.sub(_CONTROL, lambda match: repr(match[0])[1:-1], text)
+
+
+def _inert(value: object) -> str:
+    """A spreadsheet would run text that begins like a formula."""
+    text = cell(value)
+    return f"'{text}" if isinstance(value, str) and text.startswith(tuple("=+-@\t\r")) else text

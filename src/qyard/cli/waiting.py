@@ -1,0 +1,95 @@
+"""qs wait and status."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+
+from qyard.cli import options
+from qyard.cli.program import INTERRUPTED, say
+from qyard.client.connection import Json
+from qyard.client.queue import Queue, is_live, job_id
+
+BAR_INTERVAL_S = 0.1
+FAILURES_SHOWN = 3
+
+
+def wait(words: list[str]) -> int:
+    summary = "Wait until jobs end. The exit status is 0 if all of them succeeded."
+    parser = options.parser("wait", summary, "ID...", "qs wait last")
+    parser.add_argument("ids", nargs="+", metavar="ID")
+    arguments = parser.read(words)
+    return wait_for(options.open_queue(arguments), arguments.ids)
+
+
+def status(words: list[str]) -> int:
+    summary = "Print running, success or failed. Jobs that wait or are held count as running."
+    parser = options.parser("status", summary, "ID [--json]", "qs status 12")
+    parser.add_argument("id", metavar="ID")
+    parser.add_argument("--json", action="store_true", help="with the count in each state")
+    arguments = parser.read(words)
+    counts = options.open_queue(arguments).counts([arguments.id])
+    word = "running" if is_live(counts) else "success" if _all_done(counts) else "failed"
+    print(json.dumps({"status": word, "counts": counts}) if arguments.json else word)
+    return 0
+
+
+def wait_for(queue: Queue, ids: Sequence[str]) -> int:
+    try:
+        if sys.stderr.isatty():
+            last = _draw(queue.watch(ids, interval_s=BAR_INTERVAL_S, until_held=True))
+        else:
+            *_, last = queue.watch(ids, until_held=True)
+    except KeyboardInterrupt:
+        named = " ".join(ids)
+        say(f"\nqs: the jobs carry on; qs wait {named} resumes, and qs cancel {named} ends them")
+        return INTERRUPTED
+    if _all_done(last["counts"]):
+        return 0
+    _explain(queue, last["ids"], last["counts"])
+    return 1
+
+
+def _all_done(counts: dict[str, int]) -> bool:
+    return counts["done"] == sum(counts.values())
+
+
+def tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+
+
+def _draw(updates: Iterator[Json]) -> Json:
+    last = next(updates)
+    if not is_live(last["counts"]) and sum(last["counts"].values()) == 1:
+        return last
+    from rich import progress
+    from rich.console import Console
+
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
+    text = progress.TextColumn("{task.description}")
+    with progress.Progress(*columns, text, console=Console(stderr=True), auto_refresh=False) as bar:
+        task = bar.add_task("", total=sum(last["counts"].values()))
+        while True:
+            counts = last["counts"]
+            ended = counts["done"] + counts["failed"] + counts["cancelled"]
+            bar.update(task, completed=ended, description=tally(counts), refresh=True)
+            if (following := next(updates, None)) is None:
+                return last
+            last = following
+
+
+def _explain(queue: Queue, ids: Sequence[str], counts: dict[str, int]) -> None:
+    from itertools import islice
+
+    from qyard.cli.tables import visible
+
+    named = " ".join(ids) if len(ids) < 10 else "ID..."
+    say(f"qs: {tally(counts)}")
+    for ad in islice(queue.jobs(ids, ["held"]), bool(counts["held"])):
+        say(f"  {job_id(ad)} is held: {ad['HoldReason']}; qs release {named} lets it run")
+    failed = list(islice(queue.jobs(ids, ["failed"]), FAILURES_SHOWN)) if counts["failed"] else []
+    for ad in failed:
+        message = "\n  ".join(map(visible, ad["FailureMessage"].splitlines()))
+        say(f"  {job_id(ad)}: {message}")
+    if failed:
+        hints = [f"qs logs {job_id(failed[0])} --stderr", f"qs jobs {named} --failed"]
+        say(f"  next: {'; '.join(hints)}; qs retry {named}")

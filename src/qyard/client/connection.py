@@ -1,0 +1,97 @@
+"""Calls to a pool, which carry on across a restart of its manager."""
+
+import json
+import socket
+import sys
+import time
+from typing import Any
+
+from qyard.client.endpoints import Endpoint
+from qyard.client.http import Response, exchange
+from qyard.model.errors import InputError, RefusedError, UnreachableError
+from qyard.model.limits import MAX_BODY_BYTES
+from qyard.model.text import native, portable
+
+Json = dict[str, Any]
+
+FIRST_CONTACT_PATIENCE_S = 2
+PATIENCE_S = 300  # For a manager that has been reached before.
+ANSWER_TIMEOUT_S = 120
+SAY_SO_AFTER_S = 3
+LONG_POLL_S = 5
+
+
+def encode(request: Json) -> bytes:
+    try:
+        body = portable(json.dumps(request, ensure_ascii=False, allow_nan=False)).encode()
+    except (ValueError, TypeError) as error:
+        raise InputError(f"the request cannot be written down: {error}") from None
+    if len(body) > MAX_BODY_BYTES:
+        cause = f"the request has {len(body):,} bytes, and the limit is {MAX_BODY_BYTES:,}"
+        raise InputError(cause, fix="submit the jobs in several pieces")
+    return body
+
+
+def decode(body: bytes) -> Json:
+    answer: Json = json.loads(native(body.decode()).decode("utf-8", "surrogateescape"))
+    return answer
+
+
+class Connection:
+    """Safe to use from several threads: each call takes a socket of its own."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._idle: list[socket.socket] = []
+        self._has_reached = False
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def call(self, route: str, request: Json, patience_s: float = PATIENCE_S) -> Json:
+        return decode(self.fetch(route, request, patience_s).body)
+
+    def fetch(self, route: str, request: Json, patience_s: float = PATIENCE_S) -> Response:
+        """Repeats the request until it is answered, so it must be one that can be repeated."""
+        body, failing_since, has_said_so, pause_s = encode(request), None, False, 0.01
+        while True:
+            self.endpoint.prepare(first_use=not self._has_reached)
+            try:
+                return _checked(self._exchange(f"/v1/{route}", body))
+            except OSError as error:
+                failing_since = failing_since or time.monotonic()
+                waited_s = time.monotonic() - failing_since
+                trouble = f"the pool at {self.endpoint.name} does not answer"
+                if waited_s >= (patience_s if self._has_reached else FIRST_CONTACT_PATIENCE_S):
+                    cause = f"{trouble}: {error.strerror or error}"
+                    raise UnreachableError(cause, fix="see that its qm is running") from None
+                if waited_s > SAY_SO_AFTER_S and not has_said_so:
+                    print(f"qs: {trouble}; still trying", file=sys.stderr)
+                    has_said_so = True
+            time.sleep(pause_s := min(pause_s * 2, 1))
+
+    def _exchange(self, route: str, body: bytes) -> Response:
+        try:
+            sock = self._idle.pop()
+        except IndexError:
+            sock = self.endpoint.open()
+            sock.settimeout(ANSWER_TIMEOUT_S)
+            self._has_reached = True
+        try:
+            response = exchange(sock, route, body, self.endpoint.bearer)
+        except BaseException:
+            sock.close()
+            raise
+        self._idle.append(sock)
+        return response
+
+
+def _checked(response: Response) -> Response:
+    if response.status == 200:
+        return response
+    if not response.headers.get("content-type", "").startswith("application/json"):
+        raise RefusedError(f"qm failed with HTTP status {response.status}", fix="see its log")
+    error = decode(response.body)
+    kind = InputError if response.status == 400 else RefusedError
+    raise kind(error["cause"], fix=error.get("fix", ""))

@@ -1,0 +1,138 @@
+"""The ways to reach a pool, and which of them a user means."""
+
+import json
+import os
+import socket
+
+from qyard.client.personal import PersonalPool, home_directory
+from qyard.host import layout
+from qyard.host.files import read_if_present, remove_if_present, write_durably
+from qyard.host.state_dir import Post
+from qyard.model.errors import InputError
+from qyard.wire.addresses import Address, format_address, is_loopback, parse_address
+from qyard.wire.tokens import Token, read_token
+
+CONNECT_TIMEOUT_S = 10
+_DEFAULT_POOL = "default-pool"
+
+
+class LocalEndpoint:
+    """A manager on this host, which knows its callers by the credentials of their socket."""
+
+    bearer = ""
+
+    def __init__(self, directory: str, personal: PersonalPool | None = None) -> None:
+        self._post, self._personal = Post(directory, "qm"), personal
+        self.name = self._post.directory
+
+    def prepare(self, *, first_use: bool) -> None:
+        if self._personal:
+            self._personal.revive(even_if_stopped=first_use)
+
+    def open(self) -> socket.socket:
+        return self._post.connect()
+
+    open_plain = open
+
+    def callback_hosts(self) -> tuple[str, list[str]] | None:
+        """Where to listen for nodes on other hosts, and what to tell them."""
+        raw = read_if_present(os.path.join(self.name, layout.ENDPOINT))
+        endpoint = json.loads(raw or "{}")
+        if is_loopback(endpoint.get("host", "localhost")):
+            return None
+        return endpoint["host"], [host for host, _ in endpoint["addresses"]]
+
+
+class RemoteEndpoint:
+    def __init__(self, token: Token) -> None:
+        self._token, self.bearer = token, token.bearer
+        self._addresses = list(token.addresses)
+        self.name = format_address(token.addresses[0])
+        self._own_host: str | None = None
+
+    def prepare(self, *, first_use: bool) -> None:
+        """Nothing can be done for a manager on another host."""
+
+    def open(self) -> socket.socket:
+        from qyard.wire import tls
+
+        secured = tls.client_context(tls.HTTP).wrap_socket(self.open_plain())
+        try:
+            tls.check_pin(secured, self._token.fingerprint, format_address(self._addresses[0]))
+        except BaseException:
+            secured.close()
+            raise
+        return secured
+
+    def open_plain(self) -> socket.socket:
+        for address in self._addresses.copy():
+            try:
+                sock = socket.create_connection(address, CONNECT_TIMEOUT_S)
+            except OSError as error:
+                failure = error
+                continue
+            self._addresses.sort(key=lambda other: other != address)
+            self._own_host = sock.getsockname()[0]
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return sock
+        raise failure
+
+    def callback_hosts(self) -> tuple[str, list[str]] | None:
+        """The address by which the manager is reached is the likeliest to be reached by nodes."""
+        if self._own_host is None:
+            try:
+                self.open_plain().close()
+            except OSError:
+                return None
+        return (self._own_host, [self._own_host]) if self._own_host else None
+
+
+Endpoint = LocalEndpoint | RemoteEndpoint
+
+
+def find_endpoint(name: str | None) -> Endpoint:
+    home = home_directory()
+    name = name or os.environ.get("QYARD_POOL")
+    name = name or (read_if_present(os.path.join(home, _DEFAULT_POOL)) or b"").decode()
+    if not name or name == "personal":
+        return _in_directory(home, PersonalPool(home))
+    if os.path.exists(os.path.join(name, layout.MANAGER_CONFIG)):
+        return _in_directory(name, None)
+    if os.path.isfile(name):
+        return RemoteEndpoint(read_token(name, "user"))
+    if "/" in name:
+        raise InputError(f"{name} is neither a pool's directory that you can read, nor a token")
+    if not os.path.exists(path := _login_path(parse_address(name))):
+        raise InputError(f"you have not logged in to {name}", fix=f"qs login {name} --token FILE")
+    return RemoteEndpoint(read_token(path, "user"))
+
+
+def remember_login(token: Token) -> None:
+    path = _login_path(token.addresses[0])
+    os.makedirs(home_directory(), 0o700, exist_ok=True)
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    write_durably(path, f"{token}\n".encode())
+    name = format_address(token.addresses[0])
+    write_durably(os.path.join(home_directory(), _DEFAULT_POOL), name.encode())
+
+
+def forget_login() -> str | None:
+    default = os.path.join(home_directory(), _DEFAULT_POOL)
+    if name := (read_if_present(default) or b"").decode():
+        remove_if_present(default)
+        remove_if_present(_login_path(parse_address(name)))
+    return name or None
+
+
+def _login_path(address: Address) -> str:
+    return os.path.join(home_directory(), "logins", f"{format_address(address)}.token")
+
+
+def _in_directory(directory: str, personal: PersonalPool | None) -> Endpoint:
+    post, token_path = Post(directory, "qm"), os.path.join(directory, layout.OWNER_TOKEN)
+    if post.other_host() and os.path.exists(token_path):
+        token = read_token(token_path, "user")
+        if not is_loopback(token.addresses[0][0]):
+            return RemoteEndpoint(token)
+    post.refuse_other_host()
+    return LocalEndpoint(directory, personal)

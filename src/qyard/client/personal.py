@@ -1,0 +1,139 @@
+"""The pool that a user gets without asking: one qm and one qd, started when first needed."""
+
+import fcntl
+import os
+import signal
+import sys
+import time
+from io import BufferedWriter
+
+from qyard.host import layout
+from qyard.host.files import read_if_present, write_durably
+from qyard.host.state_dir import Post
+from qyard.model.errors import InputError, RefusedError
+
+START_WITHIN_S = 120
+POLL_S = 0.01
+
+
+def home_directory() -> str:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.abspath(os.environ.get("QYARD_HOME") or os.path.join(state, "qyard"))
+
+
+class PersonalPool:
+    def __init__(self, home: str) -> None:
+        self.home = home
+        node = os.path.join(home, layout.NODE_DIR)
+        self.qm, self.qd, self.qe = Post(home, "qm"), Post(node, "qd"), Post(node, "qe")
+
+    def pids(self) -> dict[str, int | None]:
+        self.qm.refuse_other_host()
+        return {post.program: post.pid() for post in (self.qm, self.qd, self.qe)}
+
+    def revive(self, *, even_if_stopped: bool) -> None:
+        """Starts what is down. One who merely waits does not undo a `qs pool stop`."""
+        if self.qm.is_ready() and self.qd.pid():
+            return
+        with self._lock():
+            if (even_if_stopped or self.qm.host()) and (started := self._start()):
+                what = (
+                    "a personal pool" if len(started) == 2 else f"the personal pool's {started[0]}"
+                )
+                print(f"qs: started {what} in {self.home}; qs pool stop ends it", file=sys.stderr)
+
+    def start(self, cpus: int | None = None, listen: str | None = None) -> list[str]:
+        """Starts what is down, and returns its names. The settings stay for later starts."""
+        with self._lock():
+            self.qm.refuse_other_host()
+            before = self._setting_file(layout.MANAGER_CONFIG)
+            if listen and self._set(layout.MANAGER_CONFIG, "listen", f'"{listen}"'):
+                self._end(self.qm, signal.SIGTERM)  # Running jobs do not mind.
+            if cpus is not None and self._set(layout.NODE_CONFIG, "cpus", str(cpus)):
+                self._signal(self.qd, signal.SIGHUP)
+            try:
+                return self._start()
+            except RefusedError:
+                if listen and not self.qm.pid():  # Or no later command could start it either.
+                    restored = before or 'listen = "127.0.0.1:0"\n'
+                    write_durably(os.path.join(self.home, layout.MANAGER_CONFIG), restored.encode())
+                raise
+
+    def stop(self, *, now: bool) -> bool:
+        """Returns once every process is gone, and says whether there were any."""
+        if not any(self.pids().values()):
+            return False
+        leave = signal.SIGTERM if now else signal.SIGUSR1
+        if now:  # Before the lock, which a patient stop may be holding.
+            self._signal(self.qd, leave)
+        with self._lock():
+            if self.qe.pid() and not (now and self.qm.pid()):
+                self._start()  # The jobs' results need both of the others.
+            self._end(self.qd, leave)
+            self._end(self.qe, signal.SIGTERM)
+            self._end(self.qm, signal.SIGTERM)
+        return True
+
+    def _lock(self) -> BufferedWriter:
+        try:
+            os.makedirs(self.home, 0o700, exist_ok=True)
+            file = open(os.path.join(self.home, "start.lock"), "ab")  # noqa: SIM115
+        except OSError as error:
+            fix = "set QYARD_HOME to a directory of your own"
+            raise InputError(f"cannot use {self.home}: {error.strerror}", fix=fix) from None
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return file
+
+    def _start(self) -> list[str]:
+        self.qm.refuse_other_host()
+        started = []
+        if not self.qm.pid():
+            self._launch(self.qm, ["serve", self.home, "--personal"])
+            started.append("qm")
+        if not self.qd.pid():
+            token = os.path.join(self.home, layout.NODE_TOKEN)
+            options = ["--join", token, "--dir", self.qd.directory, "--personal", self.home]
+            self._launch(self.qd, options)
+            started.append("qd")
+        return started
+
+    def _launch(self, post: Post, arguments: list[str]) -> None:
+        from qyard.host.launch import Launch
+
+        launch = Launch(post, f"qyard.cli.{post.program}", *arguments)
+        deadline = time.monotonic() + START_WITHIN_S
+        while not post.is_ready():
+            if words := launch.last_words():
+                raise RefusedError(f"the personal pool could not start: {words}")
+            if time.monotonic() > deadline:
+                raise RefusedError(f"{post.program} is not ready", fix=f"see {post.log_path}")
+            time.sleep(POLL_S)
+        launch.let_go()
+
+    def _signal(self, post: Post, number: int) -> int | None:
+        try:
+            if pid := post.pid():
+                os.kill(pid, number)
+        except ProcessLookupError:
+            return None
+        return pid
+
+    def _end(self, post: Post, number: int) -> None:
+        if pid := self._signal(post, number):
+            while post.pid() == pid:
+                time.sleep(POLL_S)
+
+    def _setting_file(self, name: str) -> str:
+        return os.fsdecode(read_if_present(os.path.join(self.home, name)) or b"")
+
+    def _set(self, name: str, key: str, value: str) -> bool:
+        """Sets a top-level key and leaves the rest of the file alone. Says whether it changed."""
+        lines = self._setting_file(name).removeprefix("\ufeff").splitlines()
+        tables = next((n for n, line in enumerate(lines) if line.lstrip().startswith("[")), None)
+        places = [n for n, line in enumerate(lines[:tables]) if line.split("=")[0].strip() == key]
+        if places and lines[places[0]] == f"{key} = {value}":
+            return False
+        place = places[0] if places else 0
+        lines[place : place + len(places)] = [f"{key} = {value}"]
+        write_durably(os.path.join(self.home, name), os.fsencode("\n".join(lines) + "\n"))
+        return True

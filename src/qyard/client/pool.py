@@ -1,0 +1,61 @@
+"""`qyard.connect()`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, Unpack
+
+from qyard.client import submission
+from qyard.client.batch import Batch, Job, warn
+from qyard.client.connection import Connection, Json
+from qyard.client.endpoints import find_endpoint
+from qyard.client.queue import ALL_STATES, Queue
+from qyard.client.submission import CommandOptions, Options, Word
+
+
+def connect(pool: Word | None = None) -> "Pool":
+    """The pool that `qs` would use, or the one named as for `qs --pool`."""
+    return Pool(Queue(Connection(find_endpoint(None if pool is None else os.fspath(pool)))))
+
+
+class Pool:
+    """Jobs outlive the connection. Threads may share it."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._queue.connection.close()
+
+    def submit(self, argv: Sequence[Word], **options: Unpack[CommandOptions]) -> Batch:
+        """Queues a command. It is durable when this returns."""
+        return self._submit(submission.for_command(argv, options, warn), options)
+
+    def submit_file(
+        self, path: Word, macros: Mapping[str, object] | None = None, **options: Unpack[Options]
+    ) -> Batch:
+        """Queues an HTCondor submit file."""
+        assignments = [f"{name}={value}" for name, value in (macros or {}).items()]
+        return self._submit(submission.for_file(path, assignments, options, warn), options)
+
+    def batch(self, cluster: int | str) -> Batch:
+        """An earlier submission, by its id or as "last"."""
+        number = next(self._queue.jobs([f"{cluster}.0"]))["ClusterId"]
+        return Batch(self._queue, number, sum(self._queue.counts([str(number)]).values()))
+
+    def jobs(self, *ids: int | str, where: str | None = None, ended: bool = False) -> list[Job]:
+        """The jobs named; or else the live ones, and with `ended` the others too."""
+        ads = self._queue.jobs([*map(str, ids)], ALL_STATES if ended else (), where)
+        return [Job(self._queue, ad) for ad in ads]
+
+    def nodes(self, where: str | None = None) -> list[dict[str, Any]]:
+        return self._queue.nodes(where)
+
+    def _submit(self, body: Json, options: Options) -> Batch:
+        answer = self._queue.submit(body, warn, check=options.get("check") is not False)
+        return Batch(self._queue, answer["cluster"], answer["count"])

@@ -1,0 +1,171 @@
+"""The pool's routes, as functions of job ids. `qs` and the public classes both stand on this."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+
+from qyard.client import preflight
+from qyard.client.connection import LONG_POLL_S, PATIENCE_S, Connection, Json
+from qyard.client.submission import Warn
+from qyard.model.errors import InputError, RefusedError, UnreachableError
+from qyard.model.ranges import RangeSet
+
+LIVE_STATES = ("idle", "running", "held")
+ALL_STATES = (*LIVE_STATES, "done", "failed", "cancelled")
+FOREVER_S = float("inf")
+FOLLOW_INTERVAL_S = 0.2
+
+
+def job_id(ad: Json) -> str:
+    return f"{ad['ClusterId']}.{ad['ProcId']}"
+
+
+def is_live(counts: dict[str, int]) -> bool:
+    return any(counts.get(state) for state in LIVE_STATES)
+
+
+class Queue:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def submit(self, submission: Json, warn: Warn, *, check: bool) -> Json:
+        if check:
+            preflight.check(submission)
+        try:
+            answer = self.connection.call("submit", submission)
+        except UnreachableError as error:
+            fix = f"{error.fix}; then repeat this with --key {submission['key']}, which is safe"
+            raise UnreachableError(error.cause, fix=fix) from None
+        for warning in answer["warnings"]:
+            warn(warning)
+        return answer
+
+    def jobs(
+        self, ids: Sequence[str] = (), states: Sequence[str] = (), where: str | None = None
+    ) -> Iterator[Json]:
+        return self._pages("jobs", {"ids": ids, "states": states, "where": where})
+
+    def submissions(self, states: Sequence[str] = ()) -> Iterator[Json]:
+        return self._pages("submissions", {"states": states})
+
+    def nodes(self, where: str | None = None) -> list[Json]:
+        nodes: list[Json] = self.connection.call("nodes", {"where": where})["nodes"]
+        return nodes
+
+    def act(
+        self,
+        action: str,
+        ids: Sequence[str],
+        where: str | None = None,
+        changes: Json | None = None,
+        patience_s: float = PATIENCE_S,
+    ) -> int:
+        request = {"action": action, "ids": ids, "where": where, "changes": changes}
+        if action == "retry":  # Repeated, it could run a job that fails fast once too often.
+            self.counts(ids)
+            patience_s = 0
+        return int(self.connection.call("act", request, patience_s)["count"])
+
+    def counts(self, ids: Sequence[str]) -> dict[str, int]:
+        counts: dict[str, int] = self.connection.call("wait", {"ids": ids})["counts"]
+        return counts
+
+    def watch(
+        self,
+        ids: Sequence[str],
+        *,
+        interval_s: float = LONG_POLL_S,
+        timeout_s: float | None = None,
+        until_held: bool = False,
+        until_relay: bool = False,
+    ) -> Iterator[Json]:
+        """The jobs' progress, at least every interval, until they have all ended."""
+        request = {"ids": ids, "until_held": until_held, "until_relay": until_relay}
+        for answer in self._poll("wait", request, interval_s, timeout_s):
+            request["ids"] = answer["ids"]
+            yield answer
+            if not is_live(answer["counts"]) or (until_held and answer["counts"]["held"]):
+                return
+
+    def as_completed(self, cluster: int, count: int, timeout_s: float | None) -> Iterator[Json]:
+        awaited = RangeSet.span(0, count)
+        request: Json = {"cluster": cluster, "awaited": [(0, count)]}
+        for answer in self._poll("harvest", request, LONG_POLL_S, timeout_s):
+            for ad in answer["jobs"]:
+                awaited.remove(ad["ProcId"], ad["ProcId"] + 1)
+                yield ad
+            if not awaited:
+                return
+            request["awaited"] = list(awaited.spans())
+
+    def output(self, job: str, *, stderr: bool, follow: bool) -> Iterator[bytes]:
+        """What the job's latest attempt has written; with `follow`, until the job ends."""
+        if (count := sum(self.counts([job]).values())) > 1:
+            raise InputError(f"{job} is {count:,} jobs", fix=f"name one of them, such as {job}.0")
+        ad = next(self.jobs([job]))
+        if (path := ad.get("Err" if stderr else "Out")) is not None:
+            return self._named_output(job_id(ad), os.path.join(ad["Iwd"], path), follow)
+        if ad.get("Foreground"):
+            raise RefusedError(f"{job_id(ad)} ran in the foreground, so qs run had its output")
+        return self._kept_output(job_id(ad), stderr, follow)
+
+    def _kept_output(self, job: str, stderr: bool, follow: bool) -> Iterator[bytes]:
+        attempt = offset = 0
+        while True:
+            request = {"id": job, "stderr": stderr, "attempt": attempt, "offset": offset}
+            piece = self.connection.fetch("output", request, FOREVER_S if follow else PATIENCE_S)
+            attempt, latest = (int(piece.headers[f"qyard-{n}"]) for n in ("attempt", "latest"))
+            status = piece.headers["qyard-status"]
+            if piece.body:
+                offset += len(piece.body)
+                yield piece.body
+                if follow or status == "ended" or len(piece.body) >= 64 << 10:
+                    continue  # Otherwise it has caught up with a job that may write for ever.
+            if status == "silent" and not follow:
+                raise RefusedError(f"the node that runs {job} does not answer")
+            if follow and latest != attempt:
+                attempt, offset = latest, 0
+            elif status == "ended" or not follow:
+                return
+            else:
+                self.connection.call("wait", {"ids": [job], "timeout_s": FOLLOW_INTERVAL_S})
+
+    def _named_output(self, job: str, path: str, follow: bool) -> Iterator[bytes]:
+        if path == os.devnull:
+            raise RefusedError(f"that output of {job} is discarded")
+        offset = 0
+        for progress in self.watch([job], interval_s=FOLLOW_INTERVAL_S * follow):
+            counts = progress["counts"]
+            # Until the job starts, the file is some earlier job's.
+            if not (counts["idle"] or (follow and counts["held"])):
+                try:
+                    with open(path, "rb") as file:
+                        file.seek(offset := offset * (offset <= os.path.getsize(path)))
+                        while data := file.read(1 << 20):
+                            offset += len(data)
+                            yield data
+                except OSError as error:
+                    if not (isinstance(error, FileNotFoundError) and is_live(counts)):
+                        raise RefusedError(f"cannot read {path}: {error.strerror}") from None
+            if not follow:
+                return
+
+    def _pages(self, route: str, request: Json) -> Iterator[Json]:
+        while True:
+            page = self.connection.call(route, request)
+            yield from page[route]
+            if page["next"] is None:
+                return
+            request["start"] = page["next"]
+
+    def _poll(
+        self, route: str, request: Json, interval_s: float, timeout_s: float | None
+    ) -> Iterator[Json]:
+        deadline = time.monotonic() + (FOREVER_S if timeout_s is None else timeout_s)
+        while True:
+            left_s = max(0, deadline - time.monotonic())
+            request["timeout_s"] = min(interval_s, left_s)
+            answer = self.connection.call(route, request, left_s)
+            yield answer
+            if time.monotonic() >= deadline and not answer.get("jobs"):
+                raise TimeoutError(f"the jobs have not ended after {timeout_s:g} s")

@@ -1,0 +1,241 @@
+"""From a command or a submit file, and options, to the body of a submission."""
+
+import os
+import re
+import socket
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypedDict
+
+from qyard.client.connection import Json
+from qyard.model.errors import InputError, suggestion
+from qyard.model.limits import MAX_JOBS
+from qyard.model.text import Text
+from qyard.model.units import KIB, MIB, parse_seconds, parse_size
+
+Word = str | os.PathLike[str]
+Warn = Callable[[str], None]
+SUSPICIOUS_MIB = 32
+
+
+class Needs(TypedDict, total=False):
+    cpus: int | None
+    memory: str | int | None  # A bare number is in MiB, as for `disk`.
+    disk: str | int | None
+    gpus: int | None
+    resources: Mapping[str, int] | None
+    time: str | float | None  # A bare number is in seconds.
+
+
+class Options(Needs, total=False):
+    require: str | None
+    rank: str | None
+    attrs: Mapping[str, str] | None
+    on: str | None
+    cwd: Word | None
+    stdout: Word | None
+    stderr: Word | None
+    env: Mapping[str, str] | None
+    retries: int | None
+    rerun: bool | None
+    priority: int | None
+    max_running: int | None
+    hold: bool | None
+    name: str | None
+    key: str | None
+    check: bool | None
+
+
+class Items(TypedDict, total=False):
+    array: str | Iterable[int] | None
+    items: Iterable[object] | None
+    rows: Iterable[Mapping[str, object]] | None
+
+
+class CommandOptions(Options, Items, total=False):
+    pass
+
+
+def for_command(argv: Sequence[Word], options: CommandOptions, warn: Warn) -> Json:
+    refuse_unknown(options, CommandOptions.__optional_keys__)
+    if isinstance(argv, str | bytes):
+        fix = "give a list, such as ['./fit', '{}']; for a shell, ['sh', '-c', '...']"
+        raise InputError("the command is one string, and no shell will split it", fix=fix)
+    if not argv:
+        raise InputError("there is no command", fix="write it after --, as in: -- echo hello")
+    part, names = _items(options)
+    template = _Templater(names, warn)
+    part["job"] = {"argv": [*map(template, argv)], "cwd": _cwd(), "inherit_env": True}
+    part["job"]["requests"] = {"cpus": 1}
+    _apply(part["job"], options, template, warn)
+    for stream in ("stdout", "stderr"):
+        if names and isinstance(path := part["job"].get(stream), str) and path != os.devnull:
+            warn(f"every job writes its {stream} to {path} afresh; put {{}} in the name")
+    return _submission([part], options)
+
+
+def for_file(path: Word, assignments: Sequence[str], options: Options, warn: Warn) -> Json:
+    import msgspec
+
+    from qyard.formats.submit_file import read_submit_file
+
+    refuse_unknown(options, Options.__optional_keys__)
+    read = read_submit_file(os.fspath(path), assignments, cwd=_cwd(), environ=os.environ)
+    for warning in read.warnings:
+        warn(warning)
+    parts = [
+        {**msgspec.structs.asdict(p), "job": msgspec.structs.asdict(p.job)} for p in read.parts
+    ]
+    for number, part in enumerate(parts):
+        _apply(part["job"], options, _Templater({}, warn), warn if number == 0 else lambda _: None)
+    return _submission(parts, options)
+
+
+def changes(needs: Needs, warn: Warn) -> Json:
+    """The requests and time limit among the options, in the pool's own units."""
+    requests = {name.lower(): amount for name, amount in (needs.get("resources") or {}).items()}
+    given = {"cpus": needs.get("cpus"), "gpus": needs.get("gpus")}
+    requests |= {name: amount for name, amount in given.items() if amount is not None}
+    for name, size, unit in (
+        ("memory", needs.get("memory"), MIB),
+        ("disk", needs.get("disk"), KIB),
+    ):
+        if size is not None:
+            is_bare = str(size).strip().replace(".", "", 1).isdigit()
+            requests[name] = parse_size(f"{size}M" if is_bare else str(size), unit=unit)
+            if is_bare and 0 < requests[name] * unit < SUSPICIOUS_MIB * MIB:
+                warn(f"{name} {size} means {size} MiB; for gigabytes write {size}G")
+    time = needs.get("time")
+    limit_s = time if time is None or isinstance(time, int | float) else parse_seconds(str(time))
+    return {"requests": requests} | ({} if limit_s is None else {"time_limit_s": limit_s})
+
+
+def refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
+    for name in options.keys() - known:
+        raise TypeError(f"there is no option {name!r}; {suggestion(name, known) or 'see the docs'}")
+
+
+class _Templater:
+    """Finds `{}`, `{stem}` and `{COLUMN}` in a word. Other braces stay as they are."""
+
+    def __init__(self, variables: dict[str, str], warn: Warn) -> None:
+        self._variables, self._warn = variables, warn
+
+    def __call__(self, word: object) -> Text:
+        text = os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word)
+        if not self._variables or "{" not in text:
+            return text
+        pieces = [""]
+        for place, piece in enumerate(re.split(r"(\{[^{}]*\})", text)):
+            if place % 2 and piece[1:-1] in self._variables:
+                pieces += (self._variables[piece[1:-1]], "")
+                continue
+            is_placeholder = place % 2 and not pieces[-1].endswith("$")
+            if is_placeholder and (close := suggestion(piece[1:-1], self._variables)):
+                self._warn(f"{piece} stays as it is; {close}")
+            pieces[-1] += piece
+        return tuple(pieces) if len(pieces) > 1 else text
+
+
+def _items(options: Items) -> tuple[Json, dict[str, str]]:
+    """The part's fields for its items, and the variable that each placeholder stands for."""
+    array, items, rows = options.get("array"), options.get("items"), options.get("rows")
+    if sum(given is not None for given in (array, items, rows)) > 1:
+        raise InputError("jobs can come from an array, from lines or from rows, but only from one")
+    names = {"": "item", "stem": "stem"}
+    part: Json
+    if isinstance(array, str):
+        from qyard.formats.items import parse_array
+
+        part = {"array": parse_array(array)}
+    elif isinstance(array, range):
+        part = {"array": [(array.start, array.stop, array.step)] if array else []}
+    elif (listed := items if array is None else array) is not None:
+        if isinstance(listed, str):
+            raise InputError("items is one string", fix="give a list of them")
+        part = {"items": [*map(_cell, _bounded(listed))]}
+    elif rows is not None:
+        table = _bounded(rows)
+        header = list(table[0]) if table else []
+        if any(row.keys() != set(header) for row in table):
+            raise InputError(f"every row needs the same columns as the first: {', '.join(header)}")
+        columns = [[_cell(row[name]) for row in table] for name in header]
+        part = {"items": columns[0] if columns else [], "columns": columns[1:]}
+        names |= {name: str(n - 1) if n else "item" for n, name in enumerate(header)}
+    else:
+        return {}, {}
+    if not (part.get("array") or part.get("items")):
+        raise InputError("there are no items, so there would be no jobs")
+    return part, names
+
+
+def _cell(value: object) -> str:
+    return os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
+
+
+def _bounded(entries: Iterable[Any]) -> list[Any]:
+    listed = list(islice(entries, MAX_JOBS + 1))
+    if len(listed) > MAX_JOBS:
+        raise InputError(f"there are more items than the limit of {MAX_JOBS:,}")
+    return listed
+
+
+def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> None:
+    asked = changes(options, warn)
+    job |= asked | {"requests": job["requests"] | asked["requests"]}
+    plain = {
+        "requirements": options.get("require"),
+        **{n: options.get(n) for n in ("rank", "retries", "rerun", "priority", "hold", "name")},
+    }
+    job |= {name: value for name, value in plain.items() if value is not None}
+    for stream, path in (("stdout", options.get("stdout")), ("stderr", options.get("stderr"))):
+        if path == "":
+            raise InputError(f"the path for {stream} is empty", fix="to discard it, write none")
+        if path is not None:
+            job[stream] = os.devnull if path == "none" else template(path)
+    if (cwd := options.get("cwd")) is not None:
+        job["cwd"] = template(os.path.join(_cwd(), cwd))
+    job["env"] = job.get("env", {}) | {
+        k: template(v) for k, v in (options.get("env") or {}).items()
+    }
+    job["attrs"] = job.get("attrs", {}) | {
+        k: str(v) for k, v in (options.get("attrs") or {}).items()
+    }
+    if (node := options.get("on")) is not None:
+        from qyard.classad import unparse
+
+        own = job.get("requirements", "true")
+        pieces = [own] if isinstance(own, str) else list(own)
+        pieces[0] = f"TARGET.Name == {unparse(node)} && ({pieces[0]}"
+        pieces[-1] += ")"
+        job["requirements"] = tuple(pieces) if len(pieces) > 1 else pieces[0]
+
+
+def _submission(parts: list[Json], options: Options) -> Json:
+    inherits = any(part["job"]["inherit_env"] for part in parts)
+    return {
+        "parts": parts,
+        "host": socket.gethostname(),
+        "environment": {k: v for k, v in os.environ.items() if k and inherits},
+        "umask": _umask(),
+        "max_running": options.get("max_running"),
+        # With a key, the request can be repeated if its answer is lost.
+        "key": options.get("key") or os.urandom(16).hex(),
+    }
+
+
+def _umask() -> int:
+    mask = os.umask(0o077)  # It can be read only by setting it; meanwhile, err on the safe side.
+    os.umask(mask)
+    return mask
+
+
+def _cwd() -> str:
+    try:
+        real = os.getcwd()
+    except OSError:
+        raise InputError("the current directory no longer exists") from None
+    # The name that the user went by, such as an automounted one, is the one other hosts know.
+    named = os.environ.get("PWD", "")
+    is_same = os.path.isabs(named) and os.path.exists(named) and os.path.samefile(named, real)
+    return named if is_same else real

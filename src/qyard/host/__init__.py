@@ -1,0 +1,1 @@
+"""The local machine: its clock, files, locks and state directories."""

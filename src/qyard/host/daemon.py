@@ -1,0 +1,29 @@
+"""What the long-running programs share: their name, their log, and their orphans."""
+
+import ctypes
+import logging
+import os
+import sys
+
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+
+
+def begin(program: str) -> None:
+    set_process_name(program)
+    logging.basicConfig(
+        stream=sys.stderr, level=logging.INFO, format=f"%(asctime)s {program}: %(message)s"
+    )
+
+
+def set_process_name(name: str) -> None:
+    _prctl(_PR_SET_NAME, name.encode())
+
+
+def adopt_orphans() -> None:
+    """Descendants whose parents end become our children, so none can slip away."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def _prctl(option: int, value: object) -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

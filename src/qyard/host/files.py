@@ -1,0 +1,42 @@
+"""Files that are whole or absent after a crash."""
+
+import os
+
+
+def write_durably(path: str, data: bytes) -> None:
+    """Replaces the file in one step. Only its owner can read it."""
+    scratch = f"{path}.{os.getpid()}.new"
+    with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(data)
+    move_durably(scratch, path)
+
+
+def move_durably(source: str, target: str) -> None:
+    sync(source)
+    os.replace(source, target)
+    sync(os.path.dirname(target) or ".")
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def read_if_present(path: str, offset: int = 0, limit: int = -1) -> bytes | None:
+    try:
+        with open(path, "rb") as file:
+            if offset:
+                file.seek(offset)
+            return file.read(limit)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def remove_if_present(path: str) -> None:
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        os.unlink(path)
+    except FileNotFoundError:
+        pass

@@ -1,0 +1,11 @@
+"""The names in a pool's directory that more than one program must know."""
+
+MANAGER_CONFIG, NODE_CONFIG = "qm.toml", "qd.toml"
+ENDPOINT = "endpoint.json"  # Where qm last listened, and under which addresses it is known.
+OUTPUT = "output"
+NODE_NAME = "node.name"  # In a node's directory, which has an OUTPUT too.
+
+# A personal pool has these as well.
+NODE_DIR = "node"
+NODE_TOKEN = "node.token"
+OWNER_TOKEN = "owner.token"  # For the owner's commands on other hosts that share the directory.

@@ -1,0 +1,129 @@
+"""Finding submissions and jobs, live or ended, and showing only what is already durable."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from qyard.classad import Ad
+from qyard.manager.engine import Engine
+from qyard.manager.store import Store
+from qyard.model.errors import InputError, RefusedError
+from qyard.model.ranges import RangeSet
+from qyard.model.records import JobRecord
+from qyard.model.states import ENDED
+from qyard.scheduling.cluster import Cluster
+
+ENDED_CLUSTERS_KEPT = 4
+
+_T = TypeVar("_T")
+Selection = dict[Cluster, RangeSet]
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    is_admin: bool
+
+    def may_see(self, cluster: Cluster) -> bool:
+        return self.is_admin or cluster.record.owner == self.name
+
+
+class Catalog:
+    def __init__(self, engine: Engine, store: Store) -> None:
+        self._engine, self._store = engine, store
+        self._reader = ThreadPoolExecutor(1, "store-reader")
+        # One object for each submission while anyone holds it, so that none is ever stale.
+        self._known: WeakValueDictionary[int, Cluster] = WeakValueDictionary(self.live)
+        self._recent: deque[Cluster] = deque(maxlen=ENDED_CLUSTERS_KEPT)
+
+    @property
+    def live(self) -> dict[int, Cluster]:
+        return self._engine.core.jobs.clusters
+
+    def note(self, cluster: Cluster) -> Cluster:
+        cluster = self._known.setdefault(cluster.id, cluster)
+        self._recent.append(cluster)
+        return cluster
+
+    async def read(self, query: Callable[[Store], _T]) -> _T:
+        """Runs a query that sees everything saved so far."""
+        await self._engine.journal.durable()
+        return await self.read_committed(query)
+
+    async def read_committed(self, query: Callable[[Store], _T]) -> _T:
+        return await asyncio.get_running_loop().run_in_executor(self._reader, query, self._store)
+
+    async def cluster(self, number: int, caller: Caller) -> Cluster:
+        cluster = self._known.get(number)
+        if cluster is None and (stored := await self.read(lambda store: store.cluster(number))):
+            cluster = self.note(Cluster.restore(stored))
+        if cluster is None or not caller.may_see(cluster):
+            raise RefusedError(f"there is no job {number}", fix="qs jobs --all lists yours")
+        return cluster
+
+    async def select(self, ids: Sequence[str], caller: Caller) -> Selection:
+        selection: Selection = {}
+        for text in ids:
+            match = re.fullmatch(r"(last|[0-9]{1,15})(?:\.([0-9]{1,15}))?", text.strip())
+            if not match:
+                raise InputError(f"{text!r} is not a job id", fix="write 12, 12.3 or last")
+            number = await self._last(caller) if match[1] == "last" else int(match[1])
+            cluster = await self.cluster(number, caller)
+            start, stop = (int(match[2]), int(match[2]) + 1) if match[2] else (0, cluster.size)
+            if stop > cluster.size:
+                fix = f"its jobs are {number}.0 to {number}.{cluster.size - 1}"
+                raise RefusedError(f"there is no job {number}.{start}", fix=fix)
+            selection.setdefault(cluster, RangeSet()).add(start, stop)
+        return selection
+
+    async def walk(
+        self, ids: Sequence[str], caller: Caller, *, history: bool, first: int = 0
+    ) -> AsyncIterator[tuple[Cluster, RangeSet]]:
+        """The jobs named, or else the caller's live submissions or all of them, in order."""
+        if ids:
+            selection = await self.select(ids, caller)
+            for cluster in sorted(selection, key=lambda cluster: cluster.id):
+                if cluster.id >= first:
+                    yield cluster, selection[cluster]
+        elif not history:
+            for number, cluster in sorted(self.live.items()):
+                if number >= first and caller.may_see(cluster):
+                    yield cluster, RangeSet.span(0, cluster.size)
+        else:
+            while numbers := await self._clusters_from(first, caller):
+                for number in numbers:
+                    cluster = await self.cluster(number, caller)
+                    yield cluster, RangeSet.span(0, cluster.size)
+                first = numbers[-1] + 1
+
+    async def records(self, cluster: Cluster, procs: RangeSet) -> dict[int, JobRecord]:
+        """Those of the jobs that were ever dispatched."""
+        found = {proc: cluster.jobs[proc] for proc in procs if proc in cluster.jobs}
+        ended = cluster.among(ENDED, procs) - RangeSet.of(found)
+        await self._engine.journal.durable()
+        if ended:
+            stored = await self.read_committed(lambda store: store.jobs(cluster.id, ended))
+            found |= {job.proc: job for job in stored}
+        return found
+
+    async def ads(self, cluster: Cluster, procs: RangeSet) -> Iterable[tuple[int, Ad]]:
+        states = {proc: state for state, held in cluster.states.items() for proc in held & procs}
+        jobs = await self.records(cluster, procs)
+        states |= {proc: job.state for proc, job in jobs.items()}
+        return (
+            (proc, Ad(cluster.attributes(proc, states[proc], jobs.get(proc)))) for proc in procs
+        )
+
+    async def _clusters_from(self, first: int, caller: Caller) -> list[int]:
+        owner = None if caller.is_admin else caller.name
+        return await self.read(lambda store: store.clusters_from(first, owner, 500))
+
+    async def _last(self, caller: Caller) -> int:
+        if number := await self.read(lambda store: store.last_cluster(caller.name)):
+            return number
+        raise RefusedError("you have not submitted anything yet")

@@ -1,0 +1,185 @@
+"""A pool's directory: its settings, its keys and where it can be reached."""
+
+import datetime
+import errno
+import hashlib
+import hmac
+import json
+import os
+import socket
+import ssl
+
+from msgspec import Struct
+
+from qyard.host import layout
+from qyard.host.config_file import read_config, seconds
+from qyard.host.files import read_if_present, write_durably
+from qyard.manager.store import Store
+from qyard.model.errors import InputError, RefusedError
+from qyard.scheduling.manager import Rules
+from qyard.wire.addresses import DEFAULT_PORT, Address, format_address, is_loopback, parse_address
+
+ALL_INTERFACES = f"0.0.0.0:{DEFAULT_PORT}"
+RECEIVE_BUFFER_BYTES = 4 << 20
+
+_CONFIG = """\
+# UDP and TCP. Port 0 takes a free port and keeps to it.
+listen = "{listen}"
+
+# The addresses that tokens give out. By default they follow from `listen`.
+# advertise = ["head.example.org:{port}"]
+
+# How long a silent node keeps its jobs.
+# lease = "10m"
+
+# True if every node sees every submit directory under the same path.
+# shared_file_system = false
+"""
+
+
+class ManagerSettings(Struct, frozen=True):
+    listen: str = ALL_INTERFACES
+    advertise: tuple[str, ...] = ()
+    lease: str | float = "10m"
+    shared_file_system: bool = False
+
+    def __post_init__(self) -> None:
+        _ = self.rules, [parse_address(text) for text in (self.listen, *self.advertise)]
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(int(seconds(self.lease, at_least=1) * 1000), self.shared_file_system)
+
+
+class PoolDirectory:
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+        self.config_path = self.file(layout.MANAGER_CONFIG)
+        self.store_path, self.tls_path = self.file("store.sqlite"), self.file("tls.pem")
+        self._pool_key = b""
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    @property
+    def is_made(self) -> bool:
+        return os.path.exists(self.file("pool.key"))
+
+    def make(self, listen: str) -> None:
+        if self.is_made:
+            raise RefusedError(f"{self.path} holds a pool already", fix=f"qm serve {self.path}")
+        os.makedirs(self.path, 0o700, exist_ok=True)
+        for folder in (layout.OUTPUT, "tokens"):
+            os.makedirs(self.file(folder), 0o700, exist_ok=True)
+        if not os.path.exists(self.config_path):
+            config = _CONFIG.format(listen=format_address(parse_address(listen)), port=DEFAULT_PORT)
+            write_durably(self.config_path, config.encode())
+        write_durably(self.tls_path, _self_signed_certificate())
+        Store.create(self.store_path)
+        write_durably(self.file("pool.key"), os.urandom(32))  # Last: it marks the pool as whole.
+
+    def require_made(self) -> None:
+        if not self.is_made:
+            raise InputError(f"{self.path} holds no pool", fix=f"qm init {self.path}")
+
+    def settings(self) -> ManagerSettings:
+        self.require_made()
+        return read_config(self.config_path, ManagerSettings)
+
+    def derive(self, purpose: bytes) -> bytes:
+        self._pool_key = self._pool_key or read_if_present(self.file("pool.key")) or b""
+        if len(self._pool_key) != 32:
+            raise RefusedError(
+                f"{self.file('pool.key')} is damaged", fix="restore it from a backup"
+            )
+        return hmac.digest(self._pool_key, purpose, "sha256")
+
+    def fingerprint(self) -> bytes:
+        pem = (read_if_present(self.tls_path) or b"").decode()
+        return hashlib.sha256(ssl.PEM_cert_to_DER_cert(pem[pem.index(ssl.PEM_HEADER) :])).digest()
+
+    def bind(self) -> tuple[socket.socket, socket.socket]:
+        """The TCP listener and the UDP socket, on one port number."""
+        listen = self.settings().listen
+        host, port = parse_address(listen)
+        for attempt in [port] if port else [self._last_port(), *[0] * 20]:
+            try:
+                listener, datagrams = _bind(host, attempt)
+                break
+            except OSError as error:
+                failure = error
+        else:
+            fix = f"change listen in {self.config_path}"
+            if failure.errno == errno.EADDRINUSE:
+                fix = f"stop what uses that port, or {fix}"
+            raise RefusedError(f"cannot listen on {listen}: {failure.strerror}", fix=fix)
+        port = listener.getsockname()[1]
+        endpoint = {"host": host, "port": port, "addresses": self._addresses_at(port)}
+        write_durably(self.file(layout.ENDPOINT), json.dumps(endpoint).encode())
+        return listener, datagrams
+
+    def addresses(self) -> list[Address]:
+        port = parse_address(self.settings().listen)[1] or self._last_port()
+        if not port:
+            for sock in self.bind():
+                sock.close()
+        return self._addresses_at(port or self._last_port())
+
+    def _last_port(self) -> int:
+        return int(json.loads(read_if_present(self.file(layout.ENDPOINT)) or "{}").get("port", 0))
+
+    def _addresses_at(self, port: int) -> list[Address]:
+        settings = self.settings()
+        host, _ = parse_address(settings.listen)
+        if settings.advertise:
+            return [parse_address(text) for text in settings.advertise]
+        if host not in ("0.0.0.0", "::"):
+            return [(host, port)]
+        import psutil
+
+        entries = (entry for found in psutil.net_if_addrs().values() for entry in found)
+        own = [entry.address for entry in entries if entry.family == socket.AF_INET]
+        hosts = [
+            *[address for address in own if not is_loopback(address)][:6],
+            socket.gethostname(),
+        ]
+        return [(name, port) for name in hosts]
+
+
+def _bind(host: str, port: int) -> tuple[socket.socket, socket.socket]:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener, datagrams = socket.socket(family), socket.socket(family, socket.SOCK_DGRAM)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+        datagrams.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
+        datagrams.bind(listener.getsockname())
+        listener.listen(4096)
+    except OSError:
+        listener.close()
+        datagrams.close()
+        raise
+    return listener, datagrams
+
+
+def _self_signed_certificate() -> bytes:
+    """The key and its certificate. Clients pin it, so its name and dates mean nothing."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "qyard")])
+    certificate = x509.CertificateBuilder(
+        issuer_name=name,
+        subject_name=name,
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=datetime.datetime(2000, 1, 1),
+        not_valid_after=datetime.datetime(9999, 12, 31),
+    ).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return private + certificate.public_bytes(pem)

@@ -1,0 +1,85 @@
+"""The scheduling core on the event loop: it is stepped here, and its effects go to the journal."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from random import Random
+
+from qyard.host.clock import boot_ms
+from qyard.host.pacer import Pacer, crash
+from qyard.manager.journal import Journal
+from qyard.manager.store import Store
+from qyard.model.records import JobRecord, Record, StatesRecord
+from qyard.scheduling.effects import Admit, Close, Log, Send
+from qyard.scheduling.manager import Event, Manager, Rules, Ticked
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    """Which of some submissions have changed since the watcher last looked."""
+
+    def __init__(self) -> None:
+        self.touched: set[int] = set()
+        self.stirred = asyncio.Event()
+
+    async def next(self) -> set[int]:
+        await self.stirred.wait()
+        self.stirred.clear()
+        touched, self.touched = self.touched, set()
+        return touched
+
+
+class Engine:
+    def __init__(self, store: Store, rules: Rules) -> None:
+        self.core = Manager(rules, store.recover(), Random(), boot_ms())
+        self.journal = Journal(store, self._committed)
+        self.to_nodes: Callable[[Send | Admit | Close], None] = lambda effect: None
+        self._watches: dict[int, set[Watch]] = {}
+        self._pacer = Pacer(self._tick)
+        self._pacer.soon()
+
+    def step(self, event: Event) -> None:
+        try:
+            effects = self.core.step(event, boot_ms())
+        except Exception as error:  # A route's handler would swallow it and carry on.
+            crash(error)
+        for effect in effects:
+            if isinstance(effect, Send | Admit | Close):
+                self.journal.then(partial(self.to_nodes, effect))
+            elif isinstance(effect, Log):
+                log.info("%s", effect.text)
+            else:
+                self.journal.save(effect)
+        self._pacer.soon()
+
+    @contextlib.contextmanager
+    def watching(self, clusters: Iterable[int]) -> Iterator[Watch]:
+        watch, watched = Watch(), set(clusters)
+        for cluster in watched:
+            self._watches.setdefault(cluster, set()).add(watch)
+        try:
+            yield watch
+        finally:
+            for cluster in watched:
+                self._watches[cluster].remove(watch)
+                if not self._watches[cluster]:
+                    del self._watches[cluster]
+
+    def stir(self, cluster: int) -> None:
+        for watch in self._watches.get(cluster, ()):
+            watch.touched.add(cluster)
+            watch.stirred.set()
+
+    def _tick(self) -> int | None:
+        self.step(Ticked(time.time()))
+        self.journal.flush()
+        return self.core.wake_at_ms()
+
+    def _committed(self, records: list[Record]) -> None:
+        if self._watches:
+            for cluster in {r.cluster for r in records if isinstance(r, JobRecord | StatesRecord)}:
+                self.stir(cluster)

@@ -1,0 +1,158 @@
+"""The manager's end of the nodes' sessions: handshakes, seals, and the route to each node."""
+
+import asyncio
+import contextlib
+import secrets
+import socket
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from qyard.manager.credentials import Credentials
+from qyard.manager.engine import Engine
+from qyard.model import messages
+from qyard.scheduling.effects import Admit, Close, Send
+from qyard.scheduling.manager import Expelled, Heard
+from qyard.scheduling.roster import Hello
+from qyard.wire import packets
+from qyard.wire.addresses import Address
+from qyard.wire.framed_protocol import Framed
+from qyard.wire.frames import MAX_FRAME_BYTES
+from qyard.wire.noise import ForgeryError
+
+MAX_QUEUED_PACKETS = 16  # For one node, while it opens a tunnel.
+DATAGRAMS_PER_TURN = 256
+
+Route = Address | Framed
+_decode = msgspec.msgpack.Decoder(messages.Upstream).decode
+
+
+class _Link:
+    __slots__ = ("address", "queued", "session", "token_id", "tunnel")
+
+    def __init__(self, session: packets.Session, token_id: bytes) -> None:
+        self.session, self.token_id = session, token_id
+        self.address: Address | None = None  # None while the node sends everything by tunnel.
+        self.tunnel: Framed | None = None
+        self.queued: deque[bytes] | None = None
+
+
+class Gateway:
+    def __init__(self, sock: socket.socket, credentials: Credentials, engine: Engine) -> None:
+        self.on_output: Callable[[int, messages.OutputChunk | messages.Tail], None]
+        self._sock, self._credentials, self._engine = sock, credentials, engine
+        self._links: dict[int, _Link] = {}
+        self._receptions: dict[int, tuple[packets.Reception, Route]] = {}
+        engine.to_nodes = self._perform
+        sock.setblocking(False)
+        asyncio.get_running_loop().add_reader(sock, self._read_datagrams)
+
+    def announce_restart(self) -> None:
+        """Saves idle nodes the wait for their next heartbeat."""
+        for node in self._engine.core.roster.nodes.values():
+            if node.record.address:
+                self._transmit(packets.unknown(packets.NO_SESSION), node.record.address)
+
+    def new_tunnel(self) -> Framed:
+        """Until it has carried something genuine, it takes only what would fit a datagram."""
+        return Framed(self._receive, packets.MAX_DATAGRAM_BYTES)
+
+    def send(self, session: int, message: messages.Downstream) -> None:
+        if (link := self._links.get(session)) is None:
+            return
+        packet = link.session.seal(message)
+        if link.address and len(packet) <= packets.MAX_DATAGRAM_BYTES:
+            self._transmit(packet, link.address)
+        elif link.tunnel and link.tunnel.is_open:
+            link.tunnel.offer(packet)
+        elif link.address:
+            link.queued = link.queued or deque(maxlen=MAX_QUEUED_PACKETS)
+            link.queued.append(packet)
+            self._transmit(link.session.seal(messages.Dial()), link.address)
+
+    def _perform(self, effect: Send | Admit | Close) -> None:
+        match effect:
+            case Send(session, message):
+                self.send(session, message)
+            case Admit(number, refusal):
+                reception, route = self._receptions.pop(number)
+                packet, opened = reception.welcome(number, refusal)
+                if not refusal:
+                    self._links[number] = _Link(opened, reception.token_id)
+                self._transmit(packet, route)
+            case Close(session):
+                self._links.pop(session, None)
+
+    def _transmit(self, packet: bytes, route: Route) -> None:
+        if isinstance(route, Framed):
+            route.offer(packet)
+        else:
+            with contextlib.suppress(OSError):  # To the protocol, one more lost datagram.
+                self._sock.sendto(packet, route)
+
+    def _read_datagrams(self) -> None:
+        for _ in range(DATAGRAMS_PER_TURN):
+            try:
+                packet, address = self._sock.recvfrom(packets.MAX_DATAGRAM_BYTES)
+            except OSError:
+                return
+            self._receive(packet, address[:2])
+
+    def _receive(self, packet: bytes, route: Route) -> None:
+        kind = packets.kind_of(packet)
+        if kind == packets.HELLO:
+            with contextlib.suppress(ForgeryError):
+                self._greet(packet, route)
+        elif kind == packets.SEALED:
+            session = packets.session_of(packet)
+            if (link := self._links.get(session)) is None:
+                self._transmit(packets.unknown(session), route)
+            elif plain := link.session.open(packet):
+                try:
+                    message = _decode(plain)
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    return  # A later version's.
+                is_small = len(packet) <= packets.MAX_DATAGRAM_BYTES
+                self._note_route(link, route, is_small and not isinstance(message, messages.Attach))
+                self._hear(link, message)
+
+    def _greet(self, packet: bytes, route: Route) -> None:
+        credentials = self._credentials
+        reception = packets.Reception(packet, credentials.manager_private_key, credentials.key)
+        grant = credentials.find(reception.token_id)
+        if grant is None or grant.kind != "node" or grant.refusal():
+            refusal = (grant and grant.refusal()) or "its token is not one for nodes"
+            self._transmit(reception.welcome(packets.NO_SESSION, refusal)[0], route)
+            return
+        session, identity = 1 + secrets.randbits(62), reception.identity
+        self._receptions[session] = reception, route
+        address = None if isinstance(route, Framed) else route
+        terms = (grant.only_owner, grant.personal)
+        self._engine.step(Hello(session, identity.name, identity.key, address, *terms))
+
+    def _note_route(self, link: _Link, route: Route, would_fit_datagram: bool) -> None:
+        if not isinstance(route, Framed):
+            link.address = route
+            return
+        route.reader.limit = MAX_FRAME_BYTES
+        if link.tunnel not in (None, route) and link.tunnel:
+            link.tunnel.abort()
+        link.tunnel = route
+        if would_fit_datagram:
+            link.address = None
+        while link.queued:
+            route.offer(link.queued.popleft())
+
+    def _hear(self, link: _Link, message: messages.Upstream) -> None:
+        session = link.session.id
+        if isinstance(message, messages.OutputChunk | messages.Tail):
+            self.on_output(session, message)
+        elif isinstance(message, messages.Heartbeat) and self._is_revoked(link):
+            self._engine.step(Expelled(session))
+        elif not isinstance(message, messages.Attach):
+            self._engine.step(Heard(session, message))
+
+    def _is_revoked(self, link: _Link) -> bool:
+        grant = self._credentials.find(link.token_id)
+        return grant is None or grant.revoked

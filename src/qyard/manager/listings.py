@@ -1,0 +1,117 @@
+"""The routes that show jobs, submissions and nodes, a page at a time."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable
+
+from qyard.classad import Ad, Expr, holds, to_json
+from qyard.host.clock import boot_ms
+from qyard.manager.catalog import Caller, Catalog
+from qyard.manager.engine import Engine
+from qyard.manager.requests import NodeQuery, Query
+from qyard.model.ranges import RangeSet
+from qyard.model.resources import attribute_name
+from qyard.model.states import LIVE, State
+from qyard.model.validation import checked_expression
+from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.node_view import NodeView
+
+JOBS_PER_PAGE = 1_000
+SUBMISSIONS_PER_PAGE = 500
+LONGEST_TURN_S = 0.01  # Then the nodes get theirs.
+SILENT_AFTER_HEARTBEATS = 3
+
+Json = dict[str, object]
+
+
+def constraint(where: str | None) -> Expr | None:
+    return None if where is None else checked_expression(where, "--where")
+
+
+async def matching(
+    ads: Iterable[tuple[int, Ad]], condition: Expr | None
+) -> AsyncIterator[tuple[int, Ad]]:
+    turn_ends = time.monotonic() + LONGEST_TURN_S
+    for number, ad in ads:
+        if condition is None or holds(condition, ad):
+            yield number, ad
+        if time.monotonic() > turn_ends:
+            await asyncio.sleep(0)
+            turn_ends = time.monotonic() + LONGEST_TURN_S
+
+
+def count_states(cluster: Cluster, procs: RangeSet) -> Counter[str]:
+    whole = len(procs) == cluster.size
+    return Counter(
+        {s.value: len(held if whole else held & procs) for s, held in cluster.states.items()}
+    )
+
+
+class Listings:
+    def __init__(self, engine: Engine, catalog: Catalog) -> None:
+        self._engine, self._catalog = engine, catalog
+
+    async def jobs(self, query: Query, caller: Caller) -> Json:
+        condition = constraint(query.where)
+        found: list[Json] = []
+        room = JOBS_PER_PAGE
+        async for cluster, procs in self._walk(query, caller):
+            page = procs.head(room)
+            ads = await self._catalog.ads(cluster, page)
+            found += [to_json(ad) async for _, ad in matching(ads, condition)]
+            if not (room := room - len(page)):
+                return {"jobs": found, "next": (cluster.id, page.bounds[-1])}
+        return {"jobs": found, "next": None}
+
+    async def submissions(self, query: Query, caller: Caller) -> Json:
+        found: list[Json] = []
+        after = None
+        async for cluster, _ in self._walk(query, caller):
+            first = cluster.submitted(0, None)
+            shown = ("ClusterId", "Owner", "QDate", "JobBatchName", "Argv")
+            counts = count_states(cluster, RangeSet.span(0, cluster.size))
+            found.append({**{name: first.get(name) for name in shown}, "Counts": dict(counts)})
+            if len(found) == SUBMISSIONS_PER_PAGE:
+                after = (cluster.id + 1, 0)
+                break
+        await self._engine.journal.durable()
+        return {"submissions": found, "next": after}
+
+    async def nodes(self, query: NodeQuery, caller: Caller) -> Json:
+        nodes = sorted(self._engine.core.roster.nodes.items())
+        ads = (self._node_ad(node) for _, node in nodes if node.session or node.attempts)
+        chosen = matching(enumerate(ads), constraint(query.where))
+        found = [to_json(ad) async for _, ad in chosen]
+        await self._engine.journal.durable()
+        return {"nodes": found}
+
+    async def _walk(self, query: Query, caller: Caller) -> AsyncIterator[tuple[Cluster, RangeSet]]:
+        states = query.states or (tuple(State) if query.ids else LIVE)
+        history, (first, start) = not set(states) <= set(LIVE), query.start
+        async for cluster, named in self._catalog.walk(
+            query.ids, caller, history=history, first=first
+        ):
+            procs = named.within(start, cluster.size) if cluster.id == first else named
+            if set(states) != set(State):
+                procs = cluster.among(states, procs)
+            if procs:
+                yield cluster, procs
+
+    def _node_ad(self, node: NodeView) -> Ad:
+        running = [one for s, one in node.attempts.items() if s not in node.unstarted]
+        used: Counter[str] = Counter()
+        for opened in running:
+            used.update({} if opened.vacated else opened.lane.shape.requests)
+        silence_ms = SILENT_AFTER_HEARTBEATS * self._engine.core.rules.heartbeat_ms
+        if node.session is None or boot_ms() - node.heard_ms > silence_ms:
+            state = "silent"
+        else:
+            state = ("busy" if running else "idle") if node.profile.accepting else "leaving"
+        free = {
+            f"Free{attribute_name(name)}": max(0, amount - used[name])
+            for name, amount in node.profile.resources.items()
+        }
+        return Ad(
+            {**node.ad, "Name": node.name, "State": state, "RunningJobs": len(running), **free}
+        )

@@ -1,0 +1,80 @@
+"""Joins a runner to the `qs run` that it cannot reach. What passes is sealed between those two."""
+
+import asyncio
+import contextlib
+import hmac
+import socket
+
+from qyard.manager.engine import Engine
+from qyard.wire import line
+
+REQUEST_TIMEOUT_S = 10
+CHUNK_BYTES = 256 << 10
+
+_Meeting = asyncio.Future[tuple[socket.socket, asyncio.Event]]
+
+
+class Relay:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._loop = engine, asyncio.get_running_loop()
+        self._runners: dict[int, list[_Meeting]] = {}
+
+    def waiting(self, cluster: int) -> int:
+        return len(self._runners.get(cluster, ()))
+
+    async def serve(self, sock: socket.socket) -> None:
+        request = b""
+        async with asyncio.timeout(REQUEST_TIMEOUT_S):
+            while missing := line.RELAY_REQUEST_BYTES - len(request):
+                if not (data := await self._loop.sock_recv(sock, missing)):
+                    return
+                request += data
+        side, number = request[1:2], int.from_bytes(request[2:10])
+        cluster = self._engine.core.jobs.clusters.get(number)
+        callback = cluster.record.submission.callback if cluster else None
+        proof = line.relay_request(side, number, callback.secret) if callback else b""
+        host = self._host_runner if side == line.RUNNER else self._host_client
+        if not (hmac.compare_digest(request, proof) and await host(sock, number)):
+            await self._loop.sock_sendall(sock, line.RELAY_ALONE)
+
+    async def _host_runner(self, runner: socket.socket, cluster: int) -> bool:
+        meeting: _Meeting = self._loop.create_future()
+        self._runners.setdefault(cluster, []).append(meeting)
+        self._engine.stir(cluster)
+        await asyncio.wait([meeting], timeout=line.RELAY_PATIENCE_S)
+        if not meeting.done():
+            self._take(cluster, meeting)
+            return False
+        client, over = meeting.result()
+        copies = [
+            asyncio.create_task(self._copy(*ends)) for ends in ((runner, client), (client, runner))
+        ]
+        try:
+            await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for copy in copies:
+                copy.cancel()
+            await asyncio.wait(copies)
+            over.set()
+        return True
+
+    async def _host_client(self, client: socket.socket, cluster: int) -> bool:
+        if cluster not in self._runners:
+            return False
+        over = asyncio.Event()
+        self._take(cluster, self._runners[cluster][0]).set_result((client, over))
+        await over.wait()
+        return True
+
+    def _take(self, cluster: int, meeting: _Meeting) -> _Meeting:
+        self._runners[cluster].remove(meeting)
+        if not self._runners[cluster]:
+            del self._runners[cluster]
+        return meeting
+
+    async def _copy(self, source: socket.socket, target: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            data = line.RELAY_PAIRED
+            while data:
+                await self._loop.sock_sendall(target, data)
+                data = await self._loop.sock_recv(source, CHUNK_BYTES)

@@ -1,0 +1,187 @@
+"""The pool's durable state, in SQLite. Each `Store` is one connection, for one thread at a time."""
+
+import os
+import secrets
+import sqlite3
+from collections.abc import Iterable, Sequence
+from urllib.parse import quote
+
+from msgspec.msgpack import Decoder, encode
+
+from qyard.model import records
+from qyard.model.attempts import Result
+from qyard.model.errors import RefusedError
+from qyard.model.ranges import RangeSet
+from qyard.model.states import LIVE, State
+
+# Entry n leads from format n to format n + 1. Never edit one that has been released.
+MIGRATIONS = (
+    """
+    CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
+    CREATE TABLE submissions (
+        cluster INTEGER PRIMARY KEY, owner TEXT NOT NULL, key TEXT, record BLOB NOT NULL);
+    CREATE UNIQUE INDEX submissions_by_key ON submissions (owner, key);
+    CREATE INDEX submissions_by_owner ON submissions (owner, cluster);
+    CREATE TABLE states (cluster INTEGER PRIMARY KEY, live INTEGER NOT NULL, record BLOB NOT NULL);
+    CREATE INDEX live_states ON states (cluster) WHERE live = 1;
+    CREATE TABLE jobs (
+        cluster INTEGER, proc INTEGER, state TEXT NOT NULL, live INTEGER NOT NULL,
+        record BLOB NOT NULL, PRIMARY KEY (cluster, proc)) WITHOUT ROWID;
+    CREATE TABLE results (
+        serial INTEGER PRIMARY KEY, cluster INTEGER NOT NULL, proc INTEGER NOT NULL,
+        node TEXT NOT NULL, record BLOB NOT NULL);
+    CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    """,
+)
+FORMAT_VERSION = len(MIGRATIONS)
+
+# Every statement gives up the interpreter's lock, and a busy loop is slow to hand it back.
+ROWS_PER_STATEMENT = 64
+
+# By table: what a later row for the same key replaces.
+_UPSERTS = {
+    "counters": "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+    "submissions": "",
+    "states": "ON CONFLICT (cluster) DO UPDATE SET live = excluded.live, record = excluded.record",
+    "jobs": "ON CONFLICT (cluster, proc) DO UPDATE"
+    " SET state = excluded.state, live = excluded.live, record = excluded.record",
+    "results": "",  # A second result for one attempt is an error.
+    "nodes": "ON CONFLICT (name) DO UPDATE SET record = excluded.record",
+}
+
+_submission = Decoder(records.SubmissionRecord).decode
+_states = Decoder(records.StatesRecord).decode
+_job = Decoder(records.JobRecord).decode
+_node = Decoder(records.NodeRecord).decode
+_result = Decoder(Result).decode
+
+
+class Store:
+    def __init__(self, path: str) -> None:
+        try:
+            address = f"file:{quote(os.fsencode(path))}?mode=rw"
+            self._db = sqlite3.connect(
+                address, uri=True, isolation_level=None, check_same_thread=False, timeout=60
+            )
+            self._db.execute("PRAGMA synchronous = FULL")
+            self._migrate(path)
+        except sqlite3.Error as error:
+            fix = "it was left as it is; restore it from a backup"
+            raise RefusedError(f"cannot open the store {path}: {error}", fix=fix) from None
+
+    @classmethod
+    def create(cls, path: str) -> None:
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+        store = cls(path)
+        # A node that once served another pool must not confuse that one's attempts with ours.
+        first = (1 + secrets.randbelow(1 << 20)) << 40
+        store._db.execute("INSERT OR IGNORE INTO counters VALUES ('serial', ?)", (first,))
+        store.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _migrate(self, path: str) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            cause = f"{path} has format {version}, and this qyard knows up to {FORMAT_VERSION}"
+            raise RefusedError(cause, fix="upgrade qyard")
+        self._db.execute("PRAGMA journal_mode = WAL")
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            self._db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+
+    def commit(self, batch: Iterable[records.Record]) -> None:
+        """Writes all of the batch or none of it, and returns when it is on the disk."""
+        latest: dict[str, dict[object, tuple[object, ...]]] = {table: {} for table in _UPSERTS}
+        for record in batch:
+            table, key, row = _row(record)
+            latest[table][key] = row
+        self._db.execute("BEGIN IMMEDIATE")
+        try:
+            for table, rows in latest.items():
+                self._insert(table, list(rows.values()))
+            self._db.execute("COMMIT")
+        finally:
+            if self._db.in_transaction:
+                self._db.execute("ROLLBACK")
+
+    def _insert(self, table: str, rows: Sequence[tuple[object, ...]]) -> None:
+        start = 0
+        while start < len(rows):
+            # Powers of two, so that few statements need to be compiled and kept.
+            count = min(ROWS_PER_STATEMENT, 1 << ((len(rows) - start).bit_length() - 1))
+            places = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
+            values = [value for row in rows[start : start + count] for value in row]
+            self._db.execute(f"INSERT INTO {table} VALUES {places} {_UPSERTS[table]}", values)
+            start += count
+
+    def recover(self) -> records.Recovered:
+        serial = self._db.execute("SELECT value FROM counters WHERE name = 'serial'").fetchone()
+        if serial is None:
+            raise sqlite3.DatabaseError("it has been emptied")
+        live = self._db.execute("SELECT cluster FROM states WHERE live = 1").fetchall()
+        clusters = filter(None, (self.cluster(cluster) for (cluster,) in live))
+        nodes = (_node(blob) for (blob,) in self._db.execute("SELECT record FROM nodes"))
+        return records.Recovered(serial[0], tuple(clusters), tuple(n for n in nodes if n.key))
+
+    def cluster(self, cluster: int) -> records.StoredCluster | None:
+        query = (
+            "SELECT submissions.record, states.record FROM submissions JOIN states USING (cluster)"
+        )
+        if not (row := self._db.execute(f"{query} WHERE cluster = ?", (cluster,)).fetchone()):
+            return None
+        submission, states = _submission(row[0]), _states(row[1])
+        if not states.live:
+            return records.StoredCluster(submission, states)
+        newer = {state.value: RangeSet() for state in State}
+        query = "SELECT proc, state FROM jobs WHERE cluster = ? ORDER BY proc"
+        for proc, state in self._db.execute(query, (cluster,)):
+            newer[state].add(proc, proc + 1)
+        query = "SELECT record FROM jobs WHERE cluster = ? AND live = 1"
+        jobs = tuple(_job(blob) for (blob,) in self._db.execute(query, (cluster,)))
+        bounds = {State(state): tuple(procs.bounds) for state, procs in newer.items()}
+        return records.StoredCluster(submission, states, bounds, jobs)
+
+    def jobs(self, cluster: int, procs: RangeSet) -> list[records.JobRecord]:
+        query = "SELECT record FROM jobs WHERE cluster = ? AND proc >= ? AND proc < ?"
+        found = (self._db.execute(query, (cluster, *span)).fetchall() for span in procs.spans())
+        return [_job(blob) for rows in found for (blob,) in rows]
+
+    def result(self, cluster: int, proc: int, serial: int) -> Result | None:
+        query = "SELECT record FROM results WHERE serial = ? AND cluster = ? AND proc = ?"
+        row = self._db.execute(query, (serial, cluster, proc)).fetchone()
+        return _result(row[0]) if row else None
+
+    def cluster_with_key(self, owner: str, key: str) -> int | None:
+        query = "SELECT cluster FROM submissions WHERE owner = ? AND key = ?"
+        row = self._db.execute(query, (owner, key)).fetchone()
+        return int(row[0]) if row else None
+
+    def last_cluster(self, owner: str | None = None) -> int:
+        condition, values = ("", ()) if owner is None else ("WHERE owner = ?", (owner,))
+        query = f"SELECT max(cluster) FROM submissions {condition}"
+        return int(self._db.execute(query, values).fetchone()[0] or 0)
+
+    def clusters_from(self, first: int, owner: str | None, limit: int) -> list[int]:
+        condition, values = ("", ()) if owner is None else ("AND owner = ?", (owner,))
+        query = f"SELECT cluster FROM submissions WHERE cluster >= ? {condition} ORDER BY cluster"
+        rows = self._db.execute(f"{query} LIMIT ?", (first, *values, limit)).fetchall()
+        return [cluster for (cluster,) in rows]
+
+
+def _row(record: records.Record) -> tuple[str, object, tuple[object, ...]]:
+    """The record's table, what tells it from others in a batch, and its columns."""
+    match record:
+        case records.JobRecord(cluster, proc, state, placement):
+            live = int(placement is not None or state in LIVE)
+            return "jobs", (cluster, proc), (cluster, proc, state.value, live, encode(record))
+        case records.ResultRecord(cluster, proc, node, result):
+            return "results", id(record), (result.serial, cluster, proc, node, encode(result))
+        case records.SerialRecord(next_serial):
+            return "counters", "serial", ("serial", next_serial)
+        case records.StatesRecord(cluster, is_live):
+            return "states", cluster, (cluster, int(is_live), encode(record))
+        case records.SubmissionRecord(cluster, owner, _, submission):
+            return "submissions", cluster, (cluster, owner, submission.key or None, encode(record))
+        case records.NodeRecord(name):
+            return "nodes", name, (name, encode(record))

@@ -1,0 +1,82 @@
+"""The routes that answer when something has happened."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from qyard.classad import to_json
+from qyard.manager.catalog import Caller, Catalog, Selection
+from qyard.manager.engine import Engine
+from qyard.manager.listings import JOBS_PER_PAGE, Json, count_states, matching
+from qyard.manager.relay import Relay
+from qyard.manager.requests import Harvest, Wait
+from qyard.model.ranges import RangeSet
+from qyard.model.states import ENDED, LIVE, State
+
+
+async def until(
+    engine: Engine, clusters: Iterable[int], timeout_s: float, ready: Callable[[set[int]], bool]
+) -> None:
+    """Waits until `ready`, which is told the submissions that have changed: at first, all."""
+    touched = set(clusters)
+    with engine.watching(touched) as watch, contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            while not ready(touched):
+                touched = await watch.next()
+
+
+class Waiting:
+    def __init__(self, engine: Engine, catalog: Catalog, relay: Relay) -> None:
+        self._engine, self._catalog, self._relay = engine, catalog, relay
+
+    async def wait(self, request: Wait, caller: Caller) -> Json:
+        selection = await self._catalog.select(request.ids, caller)
+        by_id = {cluster.id: cluster for cluster in selection}
+        unfinished = set(by_id)
+
+        def ready(touched: set[int]) -> bool:
+            for number in touched:
+                counts = count_states(by_id[number], selection[by_id[number]])
+                if request.until_held and counts[State.HELD]:
+                    return True
+                if request.until_relay and self._relay.waiting(number):
+                    return True
+                is_live = any(counts[state] for state in LIVE)
+                (unfinished.add if is_live else unfinished.discard)(number)
+            return not unfinished
+
+        await until(self._engine, by_id, request.timeout_s, ready)
+        counts: Counter[str] = Counter()
+        for cluster, procs in selection.items():
+            counts.update(count_states(cluster, procs))
+        answer: Json = {"ids": _pinned(request.ids, selection), "counts": dict(counts)}
+        if request.until_relay:
+            answer["relays"] = sum(map(self._relay.waiting, by_id))
+        await self._engine.journal.durable()
+        return answer
+
+    async def harvest(self, request: Harvest, caller: Caller) -> Json:
+        """Some of the awaited jobs that have ended, as soon as there are any."""
+        cluster = await self._catalog.cluster(request.cluster, caller)
+        awaited = RangeSet()
+        for span in request.awaited:
+            awaited.add(*span)
+
+        def ended() -> RangeSet:
+            return cluster.among(ENDED, awaited)
+
+        await until(self._engine, [cluster.id], request.timeout_s, lambda _: bool(ended()))
+        ads = await self._catalog.ads(cluster, ended().head(JOBS_PER_PAGE))
+        return {"jobs": [to_json(ad) async for _, ad in matching(ads, None)]}
+
+
+def _pinned(ids: tuple[str, ...], selection: Selection) -> list[str]:
+    """The ids without `last`, whose meaning can change while the caller waits."""
+    if not any("last" in text for text in ids):
+        return list(ids)
+    pinned = []
+    for cluster, procs in selection.items():
+        whole = len(procs) == cluster.size
+        pinned += [str(cluster.id)] if whole else [f"{cluster.id}.{proc}" for proc in procs]
+    return pinned

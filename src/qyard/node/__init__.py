@@ -1,0 +1,1 @@
+"""qd: it describes its node, volunteers it, and stands between the manager and qe."""

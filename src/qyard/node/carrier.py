@@ -1,0 +1,206 @@
+"""How a node's packets travel: in datagrams where they fit and get through, else in a tunnel.
+
+The tunnel is one TLS connection. It is opened when needed and closed when idle.
+"""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections import deque
+from collections.abc import Callable, Coroutine
+
+import msgspec
+
+from qyard.host.clock import boot_ms
+from qyard.model import messages
+from qyard.model.errors import RefusedError
+from qyard.node.identity import Identity
+from qyard.volunteering.node import Disowned, Welcomed
+from qyard.wire import packets, tls
+from qyard.wire.addresses import Address, format_address
+from qyard.wire.framed_protocol import Framed
+from qyard.wire.noise import ForgeryError
+from qyard.wire.tokens import Token
+
+DATAGRAM_ROUNDS = 3  # Of the manager's addresses, before each round of trying a tunnel.
+TUNNEL_IDLE_S = 5
+CONNECT_TIMEOUT_S = 15
+MAX_QUEUED_PACKETS = 64
+RECEIVE_BUFFER_BYTES = 1 << 20
+
+
+class Refused(msgspec.Struct, frozen=True):
+    reason: str
+
+
+Arrival = messages.Downstream | Welcomed | Disowned | Refused
+_decode = msgspec.msgpack.Decoder(messages.Downstream).decode
+log = logging.getLogger(__name__)
+
+
+class Carrier:
+    def __init__(
+        self, token: Token, identity: Identity, deliver: Callable[[Arrival], None]
+    ) -> None:
+        self.token = token
+        self.address = token.addresses[0]
+        self._identity, self._deliver = identity, deliver
+        self._loop = asyncio.get_running_loop()
+        self._greeting: packets.Greeting | None = None
+        self._session: packets.Session | None = None
+        self._first_address = 0
+        self._udp: tuple[socket.socket, Address] | None = None
+        self._tunnel: Framed | None = None
+        self._tunnel_task: asyncio.Task[None] | None = None
+        self._tunnel_address = self.address
+        self._tunnel_only = False
+        self._queued: deque[bytes] = deque(maxlen=MAX_QUEUED_PACKETS)
+        self._hinted_ms = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def register(self, tries: int) -> None:
+        """Drops the session and says hello, by another route on each further try."""
+        addresses = self.token.addresses
+        turn, place = divmod(tries - 1, len(addresses))
+        self.address = addresses[(self._first_address + place) % len(addresses)]
+        self._tunnel_only = turn % (DATAGRAM_ROUNDS + 1) == DATAGRAM_ROUNDS
+        self._session = None
+        self._queued.clear()
+        if self._tunnel:
+            self._tunnel.abort()  # The manager may have gone without closing it.
+        self._greeting = packets.Greeting(self.token, self._identity.name, self._identity.key)
+        self._spawn(self._greet(self._greeting))
+
+    def send(self, message: messages.Upstream) -> None:
+        if self._session:
+            self._transmit(self._session.seal(message))
+            if self._tunnel_only and isinstance(message, messages.Heartbeat):
+                self._send_datagram(packets.probe())
+
+    async def _greet(self, greeting: packets.Greeting) -> None:
+        try:
+            found = await self._loop.getaddrinfo(*self.address, type=socket.SOCK_DGRAM)
+            if greeting is self._greeting:
+                family, *_, target = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+                self._open_udp(family, (str(target[0]), int(target[1])))
+                self._transmit(greeting.packet)
+        except OSError as error:
+            log.warning("cannot reach %s: %s", format_address(self.address), error)
+
+    def _open_udp(self, family: int, target: Address) -> None:
+        if self._udp:
+            self._loop.remove_reader(self._udp[0])
+            self._udp[0].close()
+            self._udp = None
+        with socket.socket(family, socket.SOCK_DGRAM) as router:
+            router.connect(target)
+            local = router.getsockname()[0]
+        # Not connected: a manager with several addresses may answer from another.
+        sock = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
+        sock.bind((local, 0))
+        self._udp = sock, target
+        self._loop.add_reader(sock, self._read_datagrams, sock)
+
+    def _read_datagrams(self, sock: socket.socket) -> None:
+        for _ in range(256):
+            try:
+                packet = sock.recv(packets.MAX_DATAGRAM_BYTES)
+            except OSError:
+                return
+            if (
+                self._tunnel_only
+                and self._session
+                and packet == packets.unknown(packets.NO_SESSION)
+            ):
+                log.info("UDP gets through again")
+                self._tunnel_only = False
+            self._receive(packet)
+
+    def _transmit(self, packet: bytes) -> None:
+        if len(packet) <= packets.MAX_DATAGRAM_BYTES and not self._tunnel_only:
+            self._send_datagram(packet)
+        elif self._tunnel and self._tunnel.is_open:
+            self._tunnel.offer(packet)
+        else:
+            self._queued.append(packet)
+            self._dial()
+
+    def _send_datagram(self, packet: bytes) -> None:
+        if self._udp:
+            with contextlib.suppress(OSError):  # To the protocol, one more lost datagram.
+                self._udp[0].sendto(packet, self._udp[1])
+
+    def _dial(self) -> None:
+        if self._tunnel and self._tunnel.is_open:
+            self._attach()
+            return
+        task = self._tunnel_task
+        if task and not self._tunnel and self._tunnel_address != self.address:
+            task.cancel()
+        elif task and not task.done() and not self._tunnel:
+            return
+        self._tunnel, self._tunnel_address = None, self.address
+        self._tunnel_task = self._spawn(self._run_tunnel(self.address))
+
+    async def _run_tunnel(self, address: Address) -> None:
+        tunnel = Framed(lambda packet, _: self._receive(packet))
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                context = tls.client_context(tls.TUNNEL)
+                opened = await self._loop.create_connection(lambda: tunnel, *address, ssl=context)
+            peer = opened[0].get_extra_info("ssl_object")
+            tls.check_pin(peer, self.token.fingerprint, format_address(address))
+        except (OSError, RefusedError) as error:
+            tunnel.abort()
+            log.warning("cannot reach %s: %s", format_address(address), str(error) or "no answer")
+            return
+        self._tunnel = tunnel
+        self._attach()
+        while self._queued:
+            tunnel.offer(self._queued.popleft())
+        await tunnel.close_when_idle(TUNNEL_IDLE_S, keep=lambda: self._tunnel_only)
+
+    def _attach(self) -> None:
+        if self._session and self._tunnel:
+            self._tunnel.offer(self._session.seal(messages.Attach()))
+
+    def _receive(self, packet: bytes) -> None:
+        kind, session = packets.kind_of(packet), self._session
+        if kind == packets.SEALED and session and (plain := session.open(packet)):
+            try:
+                message = _decode(plain)
+            except msgspec.DecodeError:
+                return  # A later version's.
+            if isinstance(message, messages.Dial):
+                self._dial()
+            else:
+                self._deliver(message)
+        elif kind == packets.WELCOME and self._greeting:
+            with contextlib.suppress(ForgeryError):
+                self._begin(*self._greeting.read_welcome(packet))
+        elif kind == packets.UNKNOWN and session:
+            names_session = packets.session_of(packet) == session.id
+            if names_session or boot_ms() - self._hinted_ms > 1_000:
+                self._hinted_ms = boot_ms()
+                self._deliver(Disowned(names_session))
+
+    def _begin(self, session: packets.Session, refusal: str) -> None:
+        self._greeting = None
+        if refusal:
+            self._deliver(Refused(refusal))
+            return
+        self._session = session
+        if self.address in self.token.addresses:
+            self._first_address = self.token.addresses.index(self.address)
+        how = " through a TLS tunnel, since UDP had no answer" * self._tunnel_only
+        log.info("joined %s as %s%s", format_address(self.address), self._identity.name, how)
+        self._attach()
+        self._deliver(Welcomed())
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

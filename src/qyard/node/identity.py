@@ -1,0 +1,39 @@
+"""A node's own key, and the name that the pool has bound to it."""
+
+import os
+import re
+import socket
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from qyard.host.files import read_if_present, write_durably
+from qyard.host.layout import NODE_NAME
+from qyard.model.errors import InputError
+from qyard.wire.packets import NAME_PATTERN
+
+
+class Identity:
+    def __init__(self, directory: str, chosen_name: str | None) -> None:
+        if chosen_name is not None and not re.fullmatch(NAME_PATTERN, chosen_name):
+            fix = "use up to 128 letters, digits and _ . @ : + -"
+            raise InputError(f"{chosen_name!r} cannot name a node", fix=fix, where="--name")
+        key_path, self._name_path = (os.path.join(directory, n) for n in ("node.key", NODE_NAME))
+        if (secret := read_if_present(key_path)) is None:
+            write_durably(key_path, secret := os.urandom(32))
+        self.key = Ed25519PrivateKey.from_private_bytes(secret)
+        self._remembered = (read_if_present(self._name_path) or b"").decode()
+        self._may_rename = not (chosen_name or self._remembered)
+        host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII).lstrip(".-")
+        self.name = chosen_name or self._remembered or host or "node"
+
+    def remember(self) -> None:
+        if self.name != self._remembered:
+            write_durably(self._name_path, self.name.encode())
+            self._remembered, self._may_rename = self.name, False
+
+    def rename(self) -> bool:
+        """Steps aside for another qd on this host, unless somebody chose the name."""
+        if renamed := self._may_rename:
+            self.name += "-" + self.key.public_key().public_bytes_raw()[:3].hex()
+            self._may_rename = False
+        return renamed
