@@ -61,8 +61,7 @@ class Faults:
     def stop_qe(self, host, duration_ms):
         if host.qe:
             host.kill_qd()
-            host.qe.stop()
-            host.after(duration_ms + 4_000, host.start)
+            host.qe.stop(back_after_ms=duration_ms)
 
     def drain(self, host, _):
         if host.qd:

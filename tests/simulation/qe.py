@@ -51,14 +51,15 @@ class Qe:
         if (at_ms := self.core.wake_at_ms()) is not None:
             self._alarm.set(host.clock.ms_until(at_ms))
 
-    def stop(self):
+    def stop(self, back_after_ms):
         """Exits cleanly without waiting for the manager, as when the machine shuts down."""
         if self._host.qe is self:
             self.step(orders.Vacate(now=True))
             if self._host.processes:
-                self._host.after(50, self.stop)
+                self._host.after(50, self.stop, back_after_ms)
             else:
                 self._host.kill_qe(clean=True)
+                self._host.after(back_after_ms, self._host.start)
 
     def _spawn(self, attempt, template):
         host, world = self._host, self._world
