@@ -128,6 +128,15 @@ def test_a_submission_at_its_limit_does_not_hold_up_its_shape(pool):
     assert len(pool.done()) == 9
 
 
+def test_room_under_a_limit_goes_to_another_node_when_the_first_is_leaving(pool):
+    first = pool.join("first")
+    pool.users.submit(part(3_000, 2), max_running=1)
+    pool.join("second")
+    first.qd.leave(now=False)
+    pool.wait(1_600)
+    assert pool.ran_on() == {(1, 0): "first", (1, 1): "second"}
+
+
 @pytest.mark.parametrize("joins", ["before", "after"])
 def test_a_policy_sees_attributes_that_differ_by_job(pool, joins):
     def join():
