@@ -76,7 +76,8 @@ class Crew:
         results: list[Result] = [_decode(payload) for payload in hand.peer.serve()]
         for result in results:
             del self._busy[result.serial]
-            hand.serial, hand.due_ms = FOREVER_MS, now_ms + RETIRE_IDLE_AFTER_MS
+            hand.serial = None
+            self._set_due(hand, now_ms + RETIRE_IDLE_AFTER_MS)
             self._idle.append(hand)
         if not hand.peer.is_open:
             self._dismiss(hand)

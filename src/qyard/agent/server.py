@@ -57,6 +57,7 @@ class Agent:
         self._qd: Peer | None = None
         self._needed_at_ms = self._tended_at_ms = boot_ms()
         self._exiting = False
+        post.announce_ready()
 
     def run(self) -> None:
         while self._ledger.running or not self._exiting:
@@ -69,12 +70,12 @@ class Agent:
             if (now_ms := boot_ms()) >= wake_at_ms:
                 self._tend(now_ms)
         self._listener.close()
-        self._crew.disband()
         if self._ledger.results:
             results = list(self._ledger.results.values())
             write_durably(self._saved_path, msgspec.msgpack.encode(results))
         else:
             remove_if_present(self._saved_path)
+        self._crew.disband()
 
     def _serve(self, descriptor: int) -> None:
         if self._qd and descriptor == self._qd.descriptor:

@@ -7,7 +7,7 @@ from random import Random
 from msgspec import Struct
 from msgspec.structs import replace
 
-from qyard.model.messages import ToNode
+from qyard.model.messages import NAME_TAKEN, ToNode
 from qyard.model.orders import FOREVER_MS
 from qyard.model.records import NodeRecord
 from qyard.scheduling.effects import Admit, Close, Effect, Send
@@ -15,7 +15,6 @@ from qyard.scheduling.node_view import NodeView
 
 MAX_PENDING_PER_NAME = 8
 MAX_PENDING_NAMES = 20_000
-NAME_TAKEN = "that name belongs to another node"
 
 
 class Hello(Struct, frozen=True):

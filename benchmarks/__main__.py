@@ -1,0 +1,54 @@
+"""python -m benchmarks [NAME...]"""
+
+import argparse
+import contextlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import dispatch
+from benchmarks.rig import Pool
+
+BENCHMARKS = {
+    "array": dispatch.array_of_1000,
+    "sustained": dispatch.array_of_100_000,
+    "run": dispatch.foreground_job,
+    "million": dispatch.held_million,
+}
+
+
+def isolate() -> None:
+    """Starts again without a network, where that is allowed: HyperQueue listens on all addresses."""
+    own_network = ["unshare", "-rn", "sh", "-ec"]
+    set_up = 'ip link set lo up; ip address add 127.0.0.2/8 dev lo; exec "$@"'
+    if "BENCHMARK_ISOLATED" in os.environ:
+        return
+    if shutil.which("unshare") and subprocess.call([*own_network, set_up, "-", "true"]) == 0:
+        os.environ["BENCHMARK_ISOLATED"] = "1"
+        os.execvp("unshare", [*own_network, set_up, "-", *sys.orig_argv])
+
+
+def main() -> None:
+    isolate()
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--dir", default=".", help="where the store goes; not a RAM disk")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    cores = len(os.sched_getaffinity(0))
+    print(f"{cores} cores, {platform.machine()}, Python {platform.python_version()}")
+    for name in arguments.names or BENCHMARKS:
+        print(f"\n{name}: {BENCHMARKS[name].__doc__}")
+        with (
+            tempfile.TemporaryDirectory(prefix=".bench-", dir=arguments.dir) as scratch,
+            contextlib.closing(Pool(Path(scratch).resolve())) as pool,
+        ):
+            BENCHMARKS[name](pool)
+
+
+main()

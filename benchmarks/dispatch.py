@@ -1,0 +1,98 @@
+"""How fast jobs get through a pool whose store is on full sync."""
+
+import contextlib
+import os
+import sys
+import time
+from functools import partial
+
+import qyard
+from benchmarks.hyperqueue_peer import HyperQueue
+from benchmarks.rig import SLOTS, Pool, race, report, timed
+
+MB = 1e6
+QUIET = ("--stdout", "none", "--stderr", "none")
+
+
+def array_of_1000(pool: Pool) -> None:
+    """1,000 x /bin/true, the whole command, on a warm pool"""
+    array = ("submit", "--wait", "--array", "1-1000")
+    loop = "for i in {1..1000}; do /bin/true; done"
+    contenders = {
+        "qyard": timed(lambda: pool.qs(*array, *QUIET, "--", "/bin/true")),
+        "qyard, output kept": timed(lambda: pool.qs(*array, "--", "/bin/true")),
+        "bash loop": timed(lambda: pool.run("bash", "-c", loop)),
+        "xargs -P2": timed(lambda: pool.run("sh", "-c", "seq 1000 | xargs -P2 -n1 /bin/true")),
+    }
+    with contextlib.ExitStack() as stack:
+        for cores in ([SLOTS], [1] * SLOTS):
+            peer = HyperQueue(pool.directory / f"hq{len(cores)}", cores)
+            stack.callback(peer.close)
+            contenders[f"HyperQueue, {len(cores)} x {cores[0]} cores"] = partial(
+                peer.run_no_ops, 1000
+            )
+        seconds = race(contenders, rounds=9)
+    best_peer = min(value for name, value in seconds.items() if name.startswith("HyperQueue"))
+    report("qyard / bash loop", seconds["qyard"] / seconds["bash loop"], 1.0)
+    report("qyard / HyperQueue at its best", seconds["qyard"] / best_peer, 1.0)
+
+
+def array_of_100_000(pool: Pool) -> None:
+    """100,000 x /bin/true, in windows of 10,000"""
+    total, window = 100_000, 10_000
+    pool.qs("submit", "--wait", "--array", "1-1000", *QUIET, "--", "/bin/true")
+    windows = []
+    print("  jobs     jobs/s   MB: qm    qd    qe   descriptors   TCP sockets of the pool's port")
+    with qyard.connect(pool.directory / "home") as client:
+        began, before = time.perf_counter(), 0
+        batch = client.submit(["/bin/true"], array=range(total), stdout="none", stderr="none")
+        while before < total:
+            time.sleep(0.1)
+            counts, now = batch.counts(), time.perf_counter()
+            if counts["failed"]:
+                raise RuntimeError("jobs have failed")
+            if (done := counts["done"]) // window > before // window:
+                memory = [daemon.memory_info().rss / MB for daemon in pool.daemons.values()]
+                descriptors = sum(daemon.num_fds() for daemon in pool.daemons.values())
+                rate, sockets = (done - before) / (now - began), _tcp_sockets(pool)
+                sizes = "".join(f"{size:6.1f}" for size in memory)
+                print(f"  {done:<8} {rate:6.0f}    {sizes}   {descriptors:<13} {sockets}")
+                windows.append((rate, sum(memory), descriptors + sockets))
+                began, before = now, done
+    first, last = windows[0], windows[-1]
+    report("loss of rate, first window to last, %", 100 * (1 - last[0] / first[0]), 10)
+    print(f"  growth in memory, first window to last: {last[1] - first[1]:.1f} MB")
+    print(f"  growth in descriptors and sockets: {last[2] - first[2]}")
+
+
+def foreground_job(pool: Pool) -> None:
+    """qs run -- true, on a warm pool"""
+    contenders = {
+        "qs run": timed(lambda: pool.qs("run", "--", "true")),
+        "python -c pass": timed(lambda: pool.run(sys.executable, "-c", "pass")),
+    }
+    seconds = race(contenders, rounds=50)
+    report("qs run / python -c pass", seconds["qs run"] / seconds["python -c pass"], 7)
+
+
+def held_million(pool: Pool) -> None:
+    """submitting a held array of 1,000,000"""
+    qm, growth = pool.daemons["qm"], []
+
+    def submit(size: int) -> float:
+        before = qm.memory_info().rss
+        seconds = timed(lambda: pool.qs("submit", "--hold", "--array", f"1-{size}", "--", "true"))()
+        growth.append((qm.memory_info().rss - before) / MB)
+        return seconds
+
+    contenders = {"1,000,000 jobs": partial(submit, 1_000_000), "1 job": partial(submit, 1)}
+    report("seconds", race(contenders, rounds=9)["1,000,000 jobs"], 1)
+    report("most that one added to qm, MB", max(growth), 10)
+
+
+def _tcp_sockets(pool: Pool) -> int:
+    """In any state, TIME_WAIT included."""
+    listening = (c for c in pool.daemons["qm"].net_connections("tcp") if c.status == "LISTEN")
+    port = next(listening).laddr.port
+    with open(f"/proc/{os.getpid()}/net/tcp") as table:
+        return sum(f":{port:04X} " in line for line in table)

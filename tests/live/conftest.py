@@ -1,0 +1,54 @@
+import contextlib
+
+import pytest
+
+from tests.live.network import Network, need_namespaces
+from tests.live.rig import Gate, Lab, User
+
+
+@pytest.fixture(scope="session")
+def _shared_user(tmp_path_factory):
+    with contextlib.closing(User(tmp_path_factory.mktemp("shared"))) as user:
+        user.qs("pool", "start", "--cpus", "2")
+        yield user
+
+
+@pytest.fixture
+def user(_shared_user, tmp_path):
+    """A personal pool of two slots that many tests share, with nothing live in it."""
+    _shared_user.cwd = tmp_path
+    yield _shared_user
+    _shared_user.end_started()
+    _shared_user.qs("cancel", "--where", "true")
+
+
+@pytest.fixture
+def newcomer(tmp_path):
+    """A user who has no pool yet."""
+    with contextlib.closing(User(tmp_path)) as user:
+        yield user
+
+
+@pytest.fixture
+def make_lab(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(contextlib.closing(Lab(tmp_path, **options)))
+
+
+@pytest.fixture
+def lab(make_lab):
+    return make_lab()
+
+
+@pytest.fixture
+def gate(tmp_path):
+    made = Gate(tmp_path)
+    yield made
+    made.open()
+
+
+@pytest.fixture
+def network():
+    need_namespaces()
+    with contextlib.closing(Network()) as made:
+        yield made
