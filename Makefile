@@ -34,6 +34,8 @@ $(VENV)/has-pip:
 
 $(VENV)/has-product: $(VENV)/has-pip pyproject.toml constraints.txt
 	$(PIP) -e .
+	@# An editable install is not compiled, and Python may have been told not to cache.
+	"$(BIN)/python" -m compileall -q src
 	@touch $@
 
 $(VENV)/has-test $(VENV)/has-lint $(VENV)/has-bench: $(VENV)/has-%: $(VENV)/has-product

@@ -1,6 +1,7 @@
 """python -m benchmarks [NAME...]"""
 
 import argparse
+import compileall
 import contextlib
 import os
 import platform
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import qyard
 from benchmarks import dispatch
 from benchmarks.rig import Pool
 
@@ -22,7 +24,7 @@ BENCHMARKS = {
 
 
 def isolate() -> None:
-    """Starts again without a network, where that is allowed: HyperQueue listens on all addresses."""
+    """Starts again without a network, if it may: HyperQueue listens on all addresses."""
     own_network = ["unshare", "-rn", "sh", "-ec"]
     set_up = 'ip link set lo up; ip address add 127.0.0.2/8 dev lo; exec "$@"'
     if "BENCHMARK_ISOLATED" in os.environ:
@@ -40,6 +42,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - BENCHMARKS.keys():
         parser.error(f"there is no benchmark {unknown.pop()}")
+    compileall.compile_dir(Path(qyard.__file__).parent, quiet=1)  # As an installed copy is.
     cores = len(os.sched_getaffinity(0))
     print(f"{cores} cores, {platform.machine()}, Python {platform.python_version()}")
     for name in arguments.names or BENCHMARKS:

@@ -42,9 +42,11 @@ def array_of_100_000(pool: Pool) -> None:
     total, window = 100_000, 10_000
     pool.qs("submit", "--wait", "--array", "1-1000", *QUIET, "--", "/bin/true")
     windows = []
-    print("  jobs     jobs/s   MB: qm    qd    qe   descriptors   TCP sockets of the pool's port")
+    print(
+        "  jobs     jobs/s   MB: qm    qd    qe   descriptors   TCP sockets   CPU per job in the 3"
+    )
     with qyard.connect(pool.directory / "home") as client:
-        began, before = time.perf_counter(), 0
+        began, before, used_before = time.perf_counter(), 0, _cpu_seconds(pool)
         batch = client.submit(["/bin/true"], array=range(total), stdout="none", stderr="none")
         while before < total:
             time.sleep(0.1)
@@ -56,9 +58,14 @@ def array_of_100_000(pool: Pool) -> None:
                 descriptors = sum(daemon.num_fds() for daemon in pool.daemons.values())
                 rate, sockets = (done - before) / (now - began), _tcp_sockets(pool)
                 sizes = "".join(f"{size:6.1f}" for size in memory)
-                print(f"  {done:<8} {rate:6.0f}    {sizes}   {descriptors:<13} {sockets}")
+                cost = (
+                    f"{1e6 * ((used := _cpu_seconds(pool)) - used_before) / (done - before):.0f} µs"
+                )
+                print(
+                    f"  {done:<8} {rate:6.0f}    {sizes}   {descriptors:<13} {sockets:<13} {cost}"
+                )
                 windows.append((rate, sum(memory), descriptors + sockets))
-                began, before = now, done
+                began, before, used_before = now, done, used
     first, last = windows[0], windows[-1]
     report("loss of rate, first window to last, %", 100 * (1 - last[0] / first[0]), 10)
     print(f"  growth in memory, first window to last: {last[1] - first[1]:.1f} MB")
@@ -88,6 +95,10 @@ def held_million(pool: Pool) -> None:
     contenders = {"1,000,000 jobs": partial(submit, 1_000_000), "1 job": partial(submit, 1)}
     report("seconds", race(contenders, rounds=9)["1,000,000 jobs"], 1)
     report("most that one added to qm, MB", max(growth), 10)
+
+
+def _cpu_seconds(pool: Pool) -> float:
+    return sum(sum(daemon.cpu_times()[:2]) for daemon in pool.daemons.values())
 
 
 def _tcp_sockets(pool: Pool) -> int:

@@ -24,9 +24,8 @@ class Pool:
         self.daemons = {name: psutil.Process(pid) for name, pid in pids.items()}
 
     def run(self, *command: str) -> str:
-        done = subprocess.run(
-            command, cwd=self.directory, env=self.env, stdin=subprocess.DEVNULL, capture_output=True
-        )
+        place = {"cwd": self.directory, "env": self.env, "stdin": subprocess.DEVNULL}
+        done = subprocess.run(command, capture_output=True, check=False, **place)
         if done.returncode:
             raise RuntimeError(f"{command} failed: {done.stderr.decode()}")
         return done.stdout.decode()

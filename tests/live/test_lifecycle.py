@@ -94,7 +94,8 @@ def test_a_job_that_ignores_the_warning_is_killed(user):
     "stray",
     [
         "setsid sleep 300 >/dev/null 2>&1 & echo $! > pid",
-        "(env -i setsid sh -c 'trap \"\" TERM; sleep 300 & echo $! > pid' &); until [ -s pid ]; do :; done",
+        "(env -i setsid sh -c 'trap \"\" TERM; sleep 300 & echo $! > pid' &);"
+        " until [ -s pid ]; do :; done",
     ],
 )
 def test_no_process_outlives_its_job(user, stray):

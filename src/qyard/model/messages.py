@@ -141,5 +141,5 @@ Downstream = ToNode | OutputStored | TailRequest | Dial
 
 # Sizes at which a message of everyday entries still fits a datagram.
 SERIALS_PER_MESSAGE = 100
-ATTEMPTS_PER_MESSAGE = 48
+ATTEMPTS_PER_MESSAGE = 36
 RESULTS_PER_MESSAGE = 24

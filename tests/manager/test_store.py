@@ -1,0 +1,104 @@
+import asyncio
+import contextlib
+import sqlite3
+import threading
+
+import pytest
+
+from qyard.manager.journal import Journal
+from qyard.manager.store import FORMAT_VERSION, Store
+from qyard.model import records
+from qyard.model.attempts import Result
+from qyard.model.errors import RefusedError
+from qyard.model.ranges import RangeSet
+from qyard.model.spec import JobSpec, Part, Submission
+from qyard.model.states import Outcome, State
+
+SUBMISSION = records.SubmissionRecord(
+    1, "ada", 5, Submission((Part(JobSpec(("true",), "/"), repeat=300),), key="k")
+)
+ALL_IDLE = records.StatesRecord(1, True, {State.IDLE: (0, 300)})
+
+
+@pytest.fixture
+def path(tmp_path):
+    Store.create(made := str(tmp_path / "store.sqlite"))
+    return made
+
+
+@pytest.fixture
+def store(path):
+    with contextlib.closing(Store(path)) as opened:
+        yield opened
+
+
+def test_it_is_in_wal_mode_with_full_sync(store):
+    assert store._db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+    assert store._db.execute("PRAGMA synchronous").fetchone() == (2,)
+
+
+def test_recovery_loads_the_live_jobs_and_only_ranges_of_the_others(store, path):
+    placed = [
+        records.JobRecord(1, p, State.IDLE, records.Placement(p, "n", "i")) for p in range(201)
+    ]
+    done = [records.JobRecord(1, proc, State.DONE) for proc in range(200)]
+    nodes = [records.NodeRecord("n", b"key", 5), records.NodeRecord("forgotten", b"", 0)]
+    store.commit([SUBMISSION, ALL_IDLE, *placed, *done[:77], *nodes, records.SerialRecord(9)])
+    store.commit(done[77:])
+    with contextlib.closing(Store(path)) as reopened:
+        recovered = reopened.recover()
+        assert reopened.jobs(1, RangeSet.of([3, 199, 250])) == [done[3], done[199]]
+        assert [reopened.cluster_with_key(owner, "k") for owner in ("ada", "bob")] == [1, None]
+    (cluster,) = recovered.clusters
+    assert (cluster.record, cluster.jobs) == (SUBMISSION, (placed[200],))
+    assert (cluster.newer[State.DONE], cluster.newer[State.IDLE]) == ((0, 200), (200, 201))
+    assert (recovered.next_serial, recovered.nodes) == (9, (nodes[0],))
+
+
+def test_a_second_result_for_an_attempt_undoes_its_whole_batch(store):
+    result = records.ResultRecord(1, 0, "n", Result(7, Outcome.EXITED, kept=(b"out", 99_999)))
+    store.commit([result])
+    with pytest.raises(sqlite3.IntegrityError):
+        store.commit([SUBMISSION, ALL_IDLE, result])
+    assert store.last_cluster() == 0
+    assert (store.result(1, 0, 7), store.result(2, 0, 7)) == (result.result, None)
+
+
+def test_a_newer_missing_or_damaged_store_is_refused_and_kept(path, tmp_path):
+    with contextlib.closing(sqlite3.connect(path)) as raw:
+        raw.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    with pytest.raises(RefusedError, match="upgrade"):
+        Store(path)
+    (damaged := tmp_path / "damaged").write_bytes(b"x" * 5000)
+    for bad in (damaged, tmp_path / "missing"):
+        with pytest.raises(RefusedError, match="cannot open the store"):
+            Store(str(bad))
+    assert damaged.read_bytes() == b"x" * 5000 and not (tmp_path / "missing").exists()
+
+
+def test_nothing_queued_behind_a_record_happens_before_its_commit(store):
+    disk, batches, happened = threading.Semaphore(0), [], []
+
+    class SlowStore:
+        def commit(self, batch):
+            disk.acquire()
+            store.commit(batch)
+
+    async def scenario():
+        journal = Journal(SlowStore(), batches.append)
+        journal.save(SUBMISSION)
+        journal.then(lambda: happened.append(store.last_cluster()))
+        journal.flush()
+        journal.then(lambda: happened.append("needs no record of its own"))
+        for record in (ALL_IDLE, records.SerialRecord(1)):
+            journal.save(record)
+            journal.flush()
+        waiting = asyncio.ensure_future(journal.durable())
+        await asyncio.sleep(0)
+        assert happened == [] and not waiting.done()
+        disk.release(2)
+        await waiting
+
+    asyncio.run(scenario())
+    assert happened == [1, "needs no record of its own"]
+    assert [len(batch) for batch in batches] == [1, 2]
