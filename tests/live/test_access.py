@@ -12,7 +12,7 @@ from qyard.client.http import exchange
 from qyard.model import messages
 from qyard.wire import packets, tls
 from qyard.wire.tokens import read_token
-from tests.live.rig import User, until
+from tests.live.rig import User, kill_and_wait, until
 
 ROUTES = ["submit", "act", "jobs", "submissions", "wait", "harvest", "output", "nodes", "forget"]
 
@@ -26,8 +26,10 @@ def post(token, route, body, bearer):
 def test_every_route_needs_a_users_token(lab):
     node, user = read_token(str(lab.node_token), "node"), lab.token("--user", "ada")
     ada = read_token(str(user), "user")
-    assert post(ada, "jobs", {}, ada.bearer).status == 200
-    for bearer in ("", node.bearer, ada.bearer[:16] + "0" * 64, "zz"):
+    assert post(ada, "jobs", {}, str(ada)).status == 200
+    forged = read_token(str(user), "user")
+    forged.key = bytes(32)
+    for bearer in ("", str(node), str(forged), "zz"):
         assert {post(ada, route, {}, bearer).status for route in ROUTES} == {401}
     lab.run("qm", "token", lab.pool, "revoke", "ada")
     assert "revoked" in lab.qs("jobs", "--pool", user, status=1).err
@@ -53,11 +55,12 @@ def test_a_user_sees_and_touches_only_their_own_jobs(lab, tmp_path):
         ("output", {"id": cluster}),
         ("forget", {"name": "node"}),
     ):
-        assert post(bearer, route, body, bearer.bearer).status == 409
+        assert post(bearer, route, body, str(bearer)).status == 409
 
 
 def test_a_name_is_bound_to_its_first_key_until_it_is_forgotten(lab):
     first = lab.join("node")
+    assert "may still be running" in lab.run("qm", "forget", lab.pool, "node", status=1).err
     first.terminate()
     first.wait()
     impostor = ("qd", "--join", lab.node_token, "--dir", lab.root / "other", "--name", "node")
@@ -75,6 +78,24 @@ def test_expired_and_revoked_tokens_are_refused_by_name(make_lab):
     qd = lab.join("node")
     lab.run("qm", "token", lab.pool, "revoke", "lab")
     assert qd.wait(30) == 1 and "revoked" in lab.log("node")
+
+
+def test_a_node_whose_token_has_expired_keeps_its_jobs_through_a_restart(lab, gate):
+    lab.join("node", token=lab.token("--node", "brief", "--expires", "5s"))
+    cluster = lab.sh(f"touch began; {gate.wait}")
+    until((lab.cwd / "began").exists)
+    until(lambda: "expired" in lab.run("qm", "token", lab.pool, "list").out)
+    kill_and_wait(lab.qm.pid)
+    lab.serve()
+    until(lambda: lab.nodes()["node"]["State"] == "busy")
+    gate.open()
+    lab.qs("wait", cluster)
+    assert lab.job(cluster)["NumJobStarts"] == 1
+
+
+def test_a_token_file_is_private_whatever_the_umask(lab):
+    lab.run("sh", "-c", f"umask 022; qm token {lab.pool} --user ada > t")
+    assert (lab.cwd / "t").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_token_is_good_for_its_own_pool_only(lab):
@@ -138,7 +159,7 @@ def test_connections_beyond_the_cap_wait_their_turn(make_lab):
     assert lab.jobs() == []
     for sock in crowd:
         sock.close()
-    assert post(token, "jobs", {}, token.bearer).status == 200
+    assert post(token, "jobs", {}, str(token)).status == 200
     assert "Too many open files" not in lab.log("qm")
 
 
@@ -153,9 +174,18 @@ def test_malformed_requests_are_refused_and_qm_lives(lab):
         {"parts": [{"job": job, "array": [[0, 5, 0]]}]},
         {"parts": [{"job": job, "items": ["a"], "columns": [[]]}]},
         {"parts": [{"job": job | {"env": {"A=B": ""}}}]},
+        {"parts": [{"job": job, "array": [[0, 5, 10**30]]}]},
+        {
+            "parts": [{"job": job}],
+            "callback": {"secret": "", "host": "", "addresses": [["", 10**30]]},
+        },
+        {"parts": [{"job": job | {"memory": "1G"}}]},
+        {"parts": [{"job": job | {"attrs": {"HoldReason": "1"}}}]},
         [],
     ]
-    assert {post(token, "submit", body, token.bearer).status for body in bad} == {400}
+    misspelt = post(token, "act", {"action": "cancel", "ids": ["1"], "wher": "false"}, str(token))
+    assert misspelt.status == 400 and b"did you mean where" in misspelt.body
+    assert {post(token, "submit", body, str(token)).status for body in bad} == {400}
     with socket.create_connection(token.addresses[0]) as plain:
         plain.sendall(b"GET / HTTP/1.1\r\n\r\n")
         with contextlib.suppress(ConnectionResetError, ssl.SSLError):

@@ -75,6 +75,21 @@ def test_errors_are_qyards_own(pool):
         pool.batch(10**9)
     with pytest.raises(TypeError, match="did you mean memory"):
         pool.submit(["true"], memroy="1G")
+    for wrong in ({"array": 3}, {"env": ["A=1"]}, {"cpus": "2"}):
+        with pytest.raises(TypeError, match=f"{next(iter(wrong))} must be"):
+            pool.submit(["true"], **wrong)
+
+
+def test_forks_of_one_connection_get_their_own_answers(user):
+    script = """
+import multiprocessing, qyard
+pool = qyard.connect()
+pool.nodes()
+def size(n): return len(pool.submit(["true"], array=range(n), hold=True))
+with multiprocessing.get_context("fork").Pool(4) as workers:
+    print(workers.map(size, range(1, 41), 1))
+"""
+    assert user.run(sys.executable, "-c", script).out.strip() == str(list(range(1, 41)))
 
 
 def test_a_local_call_loads_nothing_heavy(user):

@@ -15,7 +15,7 @@ import msgspec
 from qyard.agent import kept_output, processes
 from qyard.agent.peer import Peer
 from qyard.agent.runner import End, Prepare, Run, Runner
-from qyard.model.attempts import STDERR, STDOUT, Attempt, Result, Template
+from qyard.model.attempts import Attempt, Result, Template
 from qyard.model.orders import FOREVER_MS, Terms
 from qyard.model.states import Outcome
 
@@ -102,12 +102,9 @@ class Crew:
             return
         proven, self._unproven = self._unproven, []
         for result in proven:
-            paths = (
-                kept_output.output_path(self._output_dir, result.serial, stream)
-                for stream in (STDOUT, STDERR)
-            )
-            out, err = (kept_output.collect(path, self.terms.max_output_bytes) for path in paths)
-            yield msgspec.structs.replace(result, kept=(out, err))
+            limit = self.terms.max_output_bytes
+            kept = kept_output.collect_both(self._output_dir, result.serial, limit)
+            yield msgspec.structs.replace(result, kept=kept)
 
     def disband(self) -> None:
         for hand in list(self._by_descriptor.values()):

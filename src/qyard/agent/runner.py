@@ -158,7 +158,9 @@ class Runner:
 
         if job:
             self._watch(job, template.job.time_limit_s, list(kept.values()), foreground)
-        delivered = self._orphaned or not foreground or foreground.finish()
+        if self._orphaned:
+            return Result(serial, Outcome.LOST)  # The files stay for the next qe.
+        delivered = not foreground or foreground.finish()
         limit = self._terms.max_output_bytes
         out, err = (kept_output.collect(kept[s], limit) if s in kept else b"" for s in paths)
         if job is None:

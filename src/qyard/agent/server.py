@@ -7,7 +7,7 @@ import signal
 
 import msgspec
 
-from qyard.agent import processes
+from qyard.agent import kept_output, processes
 from qyard.agent.crew import Crew
 from qyard.agent.peer import Peer
 from qyard.host import daemon
@@ -38,6 +38,7 @@ def serve(directory: str) -> None:
 class Agent:
     def __init__(self, post: Post) -> None:
         daemon.adopt_orphans()
+        self._post = post
         self._saved_path = os.path.join(post.directory, "results.msgpack")
         mark = _end_leftovers(os.path.join(post.directory, "qe.mark"))
         output_dir = os.path.join(post.directory, "output")
@@ -45,6 +46,7 @@ class Agent:
         # The file stays until the next exit: to report a result twice is harmless.
         saved = read_if_present(self._saved_path)
         results = msgspec.msgpack.decode(saved, type=list[Result]) if saved else []
+        results += kept_output.salvage(output_dir, {result.serial for result in results})
         self._ledger = ledger.Ledger(f"{mark:x}", results)
 
         self._poller = select.epoll()
@@ -70,7 +72,7 @@ class Agent:
             if (now_ms := boot_ms()) >= wake_at_ms:
                 self._tend(now_ms)
         self._listener.close()
-        if self._ledger.results:
+        if self._ledger.results and not self._post.is_abolished():
             results = list(self._ledger.results.values())
             write_durably(self._saved_path, msgspec.msgpack.encode(results))
         else:

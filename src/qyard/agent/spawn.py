@@ -1,7 +1,11 @@
 """Turning a template and an attempt into a process."""
 
+import contextlib
 import errno
 import os
+import signal
+from collections.abc import Iterator
+from types import FrameType
 
 from qyard.formats.program import find_program, why_cannot_start
 from qyard.model.attempts import Attempt, Template
@@ -49,7 +53,8 @@ class Spawner:
         for number, path in enumerate((job.stdin, job.stdout, job.stderr)):
             # The runner's own three are /dev/null already.
             if path is not None and path != DISCARD and number not in streams:
-                streams[number] = _open_stream(native(fill(path, values)), writing=number > 0)
+                with _within(job.time_limit_s):
+                    streams[number] = _open_stream(native(fill(path, values)), writing=number > 0)
 
         environment = self._environment | {
             b"PWD": cwd,
@@ -73,6 +78,23 @@ class Spawner:
                 raise CannotStartError(str(known)) from None
             reason = error.strerror if isinstance(error, OSError) else error
             raise CannotStartError(f"cannot start {place[0]}: {reason}") from None
+
+
+@contextlib.contextmanager
+def _within(limit_s: float | None) -> Iterator[None]:
+    """Opening a FIFO, or a file on a dead mount, can take for ever."""
+
+    def give_up(number: int, frame: FrameType | None) -> None:
+        raise TimeoutError(errno.ETIMEDOUT, "it was not open within the job's time limit")
+
+    if limit_s:
+        signal.signal(signal.SIGALRM, give_up)
+        signal.setitimer(signal.ITIMER_REAL, max(limit_s, 1))
+    try:
+        yield
+    finally:
+        if limit_s:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _open_stream(path: bytes, *, writing: bool) -> int:

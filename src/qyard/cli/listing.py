@@ -37,7 +37,9 @@ def jobs(words: list[str]) -> int:
     if any(getattr(arguments, name) for name in per_job):
         ads = queue.jobs(arguments.ids, states, arguments.where)
         header = ["ID", "STATE", "NODE", "TIME", "CPU", "MEMORY", "RESULT", "COMMAND"]
-        return _show(ads, arguments, _JOB_COLUMNS, (header, _job_row), "no jobs match")
+        is_live_only = not (states or arguments.ids)
+        nothing = "no live jobs match; --all adds ended ones" if is_live_only else "no jobs match"
+        return _show(ads, arguments, _JOB_COLUMNS, (header, _job_row), nothing)
     header = ["ID", "OWNER", "JOBS", *map(str.upper, ALL_STATES), "NAME"]
     nothing = "no jobs yet" if arguments.all else "no live jobs; qs jobs --all shows ended ones"
     return _show(queue.submissions(states), arguments, [], (header, _submission_row), nothing)
@@ -123,7 +125,7 @@ def _warn_if_misspelt(name: str, known: list[str]) -> None:
 def _submission_row(summary: Json) -> list[str]:
     counts = summary["Counts"]
     numbers = [sum(counts.values()), *(counts[state] for state in ALL_STATES)]
-    name = summary["JobBatchName"] or _shortened(tables.command_line(summary["Argv"]))
+    name = tables.cell(summary["JobBatchName"]) or _shortened(tables.command_line(summary["Argv"]))
     return [str(summary["ClusterId"]), summary["Owner"], *(str(n or "-") for n in numbers), name]
 
 

@@ -6,7 +6,13 @@ import os
 from qyard.cli import program
 from qyard.cli.program import Parser, checked, say, whole_number
 from qyard.client.connection import Connection
-from qyard.client.endpoints import LocalEndpoint, RemoteEndpoint, forget_login, remember_login
+from qyard.client.endpoints import (
+    LocalEndpoint,
+    RemoteEndpoint,
+    default_pool,
+    forget_login,
+    remember_login,
+)
 from qyard.client.personal import PersonalPool, home_directory
 from qyard.client.queue import Queue
 from qyard.host import layout
@@ -56,12 +62,13 @@ def _start(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
     parser.add_argument("--cpus", type=whole_number, metavar="N", help="0 computes nothing here")
     parser.add_argument("--listen", type=checked(parse_address), metavar="HOST:PORT")
     arguments = parser.read(words)
-    if (arguments.cpus or 0) < 0:
-        raise InputError("--cpus cannot be below 0")
+    if not 0 <= (arguments.cpus or 0) <= 1_000_000:
+        raise InputError("--cpus must be from 0 to 1,000,000")
     listen = arguments.listen and format_address(parse_address(arguments.listen))
     started = personal.start(arguments.cpus, listen)
     what = f"started {' and '.join(started)} of the" if started else "already running: the"
-    say(f"qs: {what} personal pool in {personal.home}")
+    is_changed = not started and (listen or arguments.cpus is not None)
+    say(f"qs: {what} personal pool in {personal.home}" + ", now as set" * bool(is_changed))
 
 
 def _stop(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
@@ -71,7 +78,7 @@ def _stop(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
         nodes = Queue(Connection(LocalEndpoint(personal.home))).nodes()
         name = read_if_present(os.path.join(personal.qd.directory, layout.NODE_NAME)) or b""
         if running := sum(node["RunningJobs"] for node in nodes if node["Name"] == name.decode()):
-            say(f"qs: waiting for {running} running jobs; qs pool stop --now kills them")
+            say(f"qs: waiting for running jobs ({running}); qs pool stop --now kills them")
     was_running = personal.stop(now=arguments.now)
     say("qs: stopped the personal pool" if was_running else "qs: the personal pool is not running")
 
@@ -92,5 +99,7 @@ def _status(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
     print(
         f"{f'served by {elsewhere}' if elsewhere else state}: the personal pool in {personal.home}"
     )
+    if (name := default_pool()) != "personal":
+        say(f"qs: other commands use the pool {name}")
     if any(pids.values()):
         print(", ".join(f"{name} {pid or 'down'}" for name, pid in pids.items()) + f", on {listen}")

@@ -1,6 +1,7 @@
 """What all four programs share: how they parse arguments, pick a command, and fail."""
 
 import argparse
+import contextlib
 import io
 import os
 import sys
@@ -42,9 +43,11 @@ class Parser(argparse.ArgumentParser):
             elif word == "-" or not word.startswith("-"):
                 plain.append(word)
             elif self.takes_value(word) and (value := next(rest, None)) is not None:
-                if value in self._option_string_actions:
+                if value == "--" or value in self._option_string_actions:
                     self.error(f"{word} needs a value")
                 options.append(f"{word}={value}")
+            elif word.partition("=")[2] == "--":  # argparse would make an empty list of it.
+                self.error(f"{word.partition('=')[0]} needs a value")
             else:
                 options.append(word)
         return self.parse_args([*options, "--", *plain] if plain else options)
@@ -127,4 +130,17 @@ def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
             say(f"{name}: {place}{error.strerror or error}")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would try to flush it again.
         status = BROKEN_PIPE if is_broken_pipe else 1
+    if status == INTERRUPTED:
+        _die_of_ctrl_c()
     sys.exit(status)
+
+
+def _die_of_ctrl_c() -> None:
+    """On a terminal the calling script got the Ctrl-C too, and stops only if we died of it."""
+    import signal
+
+    for number in filter(os.isatty, range(3)):
+        with contextlib.suppress(OSError):
+            if os.tcgetpgrp(number) == os.getpgrp():
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+                signal.raise_signal(signal.SIGINT)

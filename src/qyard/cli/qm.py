@@ -1,7 +1,10 @@
 """qm: make and serve a pool."""
 
+import contextlib
 import math
+import os
 import re
+import stat
 import time
 from argparse import SUPPRESS
 
@@ -68,7 +71,15 @@ def _token(parser: Parser, words: list[str]) -> None:
     else:
         expires_at = arguments.expires and math.ceil(time.time() + parse_seconds(arguments.expires))
         grant = Grant("node" if arguments.node else "user", name, expires_at)
+        _keep_stdout_private()
         print(credentials.issue(replace(grant, only_owner=arguments.owner or "")))
+
+
+def _keep_stdout_private() -> None:
+    """The shell made the file under the user's umask, and a token is a secret."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG(mode := os.fstat(1).st_mode):
+            os.fchmod(1, stat.S_IMODE(mode) & 0o700)
 
 
 def _list_tokens(credentials: Credentials, *, as_json: bool) -> None:
@@ -113,6 +124,7 @@ def _forget(parser: Parser, words: list[str]) -> None:
     arguments = parser.read(words)
     PoolDirectory(arguments.directory).require_made()
     Connection(LocalEndpoint(arguments.directory)).call("forget", {"name": arguments.node})
+    say(f"qm: the name {arguments.node} is free")
 
 
 def _dispatch(words: list[str]) -> int:

@@ -92,4 +92,5 @@ def _explain(queue: Queue, ids: Sequence[str], counts: dict[str, int]) -> None:
         say(f"  {job_id(ad)}: {message}")
     if failed:
         hints = [f"qs logs {job_id(failed[0])} --stderr", f"qs jobs {named} --failed"]
+        hints = hints[failed[0]["FailureCause"] == "start" :]  # Then it has written nothing.
         say(f"  next: {'; '.join(hints)}; qs retry {named}")

@@ -1,5 +1,6 @@
 """Submissions and jobs, as Python programs see them."""
 
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
@@ -9,7 +10,11 @@ from qyard.client.queue import Queue, job_id
 
 
 def warn(text: str) -> None:
-    warnings.warn(text, stacklevel=2)
+    """Blames the first caller outside qyard."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("qyard."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, stacklevel=level)
 
 
 class Job:

@@ -1,6 +1,7 @@
 """Calls to a pool, which carry on across a restart of its manager."""
 
 import json
+import os
 import socket
 import sys
 import time
@@ -43,6 +44,7 @@ class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._idle: list[socket.socket] = []
+        self._process = os.getpid()
         self._has_reached = False
 
     def close(self) -> None:
@@ -72,6 +74,8 @@ class Connection:
             time.sleep(pause_s := min(pause_s * 2, 1))
 
     def _exchange(self, route: str, body: bytes) -> Response:
+        if self._process != os.getpid():  # On a socket shared by a fork, answers would cross.
+            self._idle, self._process = [], os.getpid()
         try:
             sock = self._idle.pop()
         except IndexError:

@@ -45,7 +45,7 @@ class LocalEndpoint:
 
 class RemoteEndpoint:
     def __init__(self, token: Token) -> None:
-        self._token, self.bearer = token, token.bearer
+        self._token, self.bearer = token, str(token)
         self._addresses = list(token.addresses)
         self.name = format_address(token.addresses[0])
         self._own_host: str | None = None
@@ -90,11 +90,15 @@ class RemoteEndpoint:
 Endpoint = LocalEndpoint | RemoteEndpoint
 
 
+def default_pool() -> str:
+    name = os.environ.get("QYARD_POOL")
+    name = name or (read_if_present(os.path.join(home_directory(), _DEFAULT_POOL)) or b"").decode()
+    return name or "personal"
+
+
 def find_endpoint(name: str | None) -> Endpoint:
-    home = home_directory()
-    name = name or os.environ.get("QYARD_POOL")
-    name = name or (read_if_present(os.path.join(home, _DEFAULT_POOL)) or b"").decode()
-    if not name or name == "personal":
+    home, name = home_directory(), name or default_pool()
+    if name == "personal":
         return _in_directory(home, PersonalPool(home))
     if os.path.exists(os.path.join(name, layout.MANAGER_CONFIG)):
         return _in_directory(name, None)
@@ -103,7 +107,8 @@ def find_endpoint(name: str | None) -> Endpoint:
     if "/" in name:
         raise InputError(f"{name} is neither a pool's directory that you can read, nor a token")
     if not os.path.exists(path := _login_path(parse_address(name))):
-        raise InputError(f"you have not logged in to {name}", fix=f"qs login {name} --token FILE")
+        cause = f"{name} is no pool's directory, no token's file, and no address you logged in to"
+        raise InputError(cause, fix=f"for an address: qs login {name} --token FILE")
     return RemoteEndpoint(read_token(path, "user"))
 
 

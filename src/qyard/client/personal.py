@@ -1,5 +1,6 @@
 """The pool that a user gets without asking: one qm and one qd, started when first needed."""
 
+import contextlib
 import fcntl
 import os
 import signal
@@ -26,6 +27,7 @@ class PersonalPool:
         self.home = home
         node = os.path.join(home, layout.NODE_DIR)
         self.qm, self.qd, self.qe = Post(home, "qm"), Post(node, "qd"), Post(node, "qe")
+        self._lacks_node = False
 
     def pids(self) -> dict[str, int | None]:
         self.qm.refuse_other_host()
@@ -35,12 +37,20 @@ class PersonalPool:
         """Starts what is down. One who merely waits does not undo a `qs pool stop`."""
         if self.qm.is_ready() and self.qd.pid():
             return
+        if self._lacks_node and self.qm.is_ready():
+            return
         with self._lock():
-            if (even_if_stopped or self.qm.host()) and (started := self._start()):
-                what = (
-                    "a personal pool" if len(started) == 2 else f"the personal pool's {started[0]}"
-                )
-                print(f"qs: started {what} in {self.home}; qs pool stop ends it", file=sys.stderr)
+            try:
+                started = self._start() if even_if_stopped or self.qm.host() else []
+            except RefusedError as error:
+                if not self.qm.is_ready():
+                    raise
+                self._lacks_node = True  # The queue can still be seen and changed.
+                print(f"qs: warning: {error}", file=sys.stderr)
+                return
+        if started:
+            what = "a personal pool" if len(started) == 2 else f"the personal pool's {started[0]}"
+            print(f"qs: started {what} in {self.home}; qs pool stop ends it", file=sys.stderr)
 
     def start(self, cpus: int | None = None, listen: str | None = None) -> list[str]:
         """Starts what is down, and returns its names. The settings stay for later starts."""
@@ -68,7 +78,8 @@ class PersonalPool:
             self._signal(self.qd, leave)
         with self._lock():
             if self.qe.pid() and not (now and self.qm.pid()):
-                self._start()  # The jobs' results need both of the others.
+                with contextlib.suppress(RefusedError):
+                    self._start()  # The jobs' results need both of the others.
             self._end(self.qd, leave)
             self._end(self.qe, signal.SIGTERM)
             self._end(self.qm, signal.SIGTERM)

@@ -137,7 +137,8 @@ class Queue:
         for progress in self.watch([job], interval_s=FOLLOW_INTERVAL_S * follow):
             counts = progress["counts"]
             # Until the job starts, the file is some earlier job's.
-            if not (counts["idle"] or (follow and counts["held"])):
+            never_ran = not counts["running"] and not next(self.jobs([job]))["NumJobStarts"]
+            if not (never_ran or counts["idle"] or (follow and counts["held"])):
                 try:
                     with open(path, "rb") as file:
                         file.seek(offset := offset * (offset <= os.path.getsize(path)))

@@ -16,6 +16,13 @@ from qyard.model.units import KIB, MIB, parse_seconds, parse_size
 Word = str | os.PathLike[str]
 Warn = Callable[[str], None]
 SUSPICIOUS_MIB = 32
+_LITERAL_WORDS = ("true", "false", "undefined", "error")
+_KINDS: tuple[tuple[type, str, tuple[str, ...]], ...] = (
+    (int, "a whole number", ("cpus", "gpus", "retries", "priority", "max_running")),
+    (Mapping, "a dict", ("resources", "attrs", "env")),
+    (Iterable, "a list or a range", ("array", "items", "rows")),
+    (str, "text", ("require", "rank", "on", "name", "key")),
+)
 
 
 class Needs(TypedDict, total=False):
@@ -111,8 +118,15 @@ def changes(needs: Needs, warn: Warn) -> Json:
 
 
 def refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
-    for name in options.keys() - known:
-        raise TypeError(f"there is no option {name!r}; {suggestion(name, known) or 'see the docs'}")
+    """Checks the names and the kinds of value, as Python would for a function's own arguments."""
+    for name, value in options.items():
+        if name not in known:
+            longer = [other for other in sorted(known) if other.startswith(name)]
+            hint = suggestion(name, known) or f"try {', '.join(longer or sorted(known))}"
+            raise TypeError(f"there is no option {name!r}; {hint}")
+        for kind, words, names in _KINDS:
+            if name in names and value is not None and not isinstance(value, kind):
+                raise TypeError(f"{name} must be {words}, not {value!r}")
 
 
 class _Templater:
@@ -147,7 +161,10 @@ def _items(options: Items) -> tuple[Json, dict[str, str]]:
     if isinstance(array, str):
         from qyard.formats.items import parse_array
 
-        part = {"array": parse_array(array)}
+        try:
+            part = {"array": parse_array(array)}
+        except InputError as error:
+            raise error.at("--array") from None
     elif isinstance(array, range):
         part = {"array": [(array.start, array.stop, array.step)] if array else []}
     elif (listed := items if array is None else array) is not None:
@@ -193,6 +210,11 @@ def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> Non
             raise InputError(f"the path for {stream} is empty", fix="to discard it, write none")
         if path is not None:
             job[stream] = os.devnull if path == "none" else template(path)
+        if (path := job.get(stream)) == f"/dev/{stream}":
+            job[stream] = None
+        elif isinstance(path, str) and path.startswith(("/dev/std", "/dev/fd/")):
+            fix = "name a file, or leave it out and the pool keeps the stream"
+            raise InputError(f"{path} means nothing on the job's node", fix=fix)
     if (cwd := options.get("cwd")) is not None:
         job["cwd"] = template(os.path.join(_cwd(), cwd))
     job["env"] = job.get("env", {}) | {
@@ -201,6 +223,9 @@ def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> Non
     job["attrs"] = job.get("attrs", {}) | {
         k: str(v) for k, v in (options.get("attrs") or {}).items()
     }
+    for name, value in (options.get("attrs") or {}).items():
+        if re.fullmatch(r"[a-z][a-z0-9_]*", text := str(value)) and text not in _LITERAL_WORDS:
+            warn(f"{name}={text} refers to an attribute; for text, write {name}='\"{text}\"'")
     if (node := options.get("on")) is not None:
         from qyard.classad import unparse
 
@@ -216,7 +241,7 @@ def _submission(parts: list[Json], options: Options) -> Json:
     return {
         "parts": parts,
         "host": socket.gethostname(),
-        "environment": {k: v for k, v in os.environ.items() if k and inherits},
+        "environment": _environment() if inherits else {},
         "umask": _umask(),
         "max_running": options.get("max_running"),
         # With a key, the request can be repeated if its answer is lost.
@@ -224,8 +249,28 @@ def _submission(parts: list[Json], options: Options) -> Json:
     }
 
 
+def _about_us(name: str) -> bytes:
+    try:
+        with open(f"/proc/self/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _environment() -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if name}
+    # In the C locale, Python has added this for its own sake.
+    if environment.get("LC_CTYPE") == "C.UTF-8" and (raw := _about_us("environ")):
+        del environment["LC_CTYPE"]
+        if given := re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", raw):
+            environment["LC_CTYPE"] = os.fsdecode(given[1])
+    return environment
+
+
 def _umask() -> int:
-    mask = os.umask(0o077)  # It can be read only by setting it; meanwhile, err on the safe side.
+    if shown := re.search(rb"\nUmask:\s*(\d+)", _about_us("status")):
+        return int(shown[1], 8)
+    mask = os.umask(0o077)  # Elsewhere it can be read only by setting it, for all threads.
     os.umask(mask)
     return mask
 

@@ -20,7 +20,7 @@ def read_config(path: str, kind: type[_Settings]) -> _Settings:
         if len(raw) > MAX_CONFIG_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_CONFIG_BYTES:,} bytes")
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        table = tomllib.loads(re.sub(r"\r\n?", "\n", text))
+        table = _parse(text := re.sub(r"\r\n?", "\n", text))
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}", where=path) from None
     except (ValueError, RecursionError) as error:
@@ -36,12 +36,20 @@ def read_config(path: str, kind: type[_Settings]) -> _Settings:
             fix = suggestion(key, known) or f"the keys are {', '.join(known)}"
             raise InputError(f"{key} is not a setting", fix=fix, where=where)
         try:
-            msgspec.convert({key: value}, kind)  # One at a time, to know whose line is at fault.
+            # One at a time, to know whose line is at fault.
+            msgspec.convert({key: value}, kind, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(f"{key}: {str(error).split(' - at')[0]}", where=where) from None
         except InputError as error:
             raise InputError(f"{key}: {error.cause}", fix=error.fix, where=where) from None
-    return msgspec.convert(table, kind)
+    return msgspec.convert(table, kind, strict=False)  # So "8" will do for 8.
+
+
+def _parse(text: str) -> dict[str, object]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return tomllib.loads(text.replace("\xa0", " "))  # As copied from a web page.
 
 
 def seconds(value: str | float, *, at_least: float) -> float:

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from qyard.host.clock import boot_ms
+from qyard.host.state_dir import Post
 
+LOOK_AT_POST_S = 5
 LONGEST_SLEEP_MS = 10_000  # The loop's own clock stands still while the host is suspended.
 
 
@@ -52,3 +54,9 @@ def crash_on_internal_errors(loop: asyncio.AbstractEventLoop, context: dict[str,
         logging.getLogger(__name__).warning("%s: %s", context["message"], error)
     else:
         crash(error)
+
+
+async def until_abolished(post: Post) -> None:
+    while not await asyncio.to_thread(post.is_abolished):
+        await asyncio.sleep(LOOK_AT_POST_S)
+    logging.getLogger(__name__).error("stopping, because %s has been removed", post.directory)

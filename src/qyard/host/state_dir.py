@@ -45,8 +45,17 @@ class Post:
         pid = self.pid()
         return pid is not None and read_if_present(self._lock_path) == b"%d\n" % pid
 
+    def is_abolished(self) -> bool:
+        """Whether the holder's directory was deleted, so that no command can find it any more."""
+        try:
+            return not os.path.samestat(os.stat(self._lock_path), os.fstat(self._lock))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+
     def vacate(self) -> None:
         """Marks a clean end, after which any host may serve the directory."""
+        if self.is_abolished():
+            return  # These may be a successor's.
         remove_if_present(self.socket_path)
         remove_if_present(self._host_path)
 

@@ -7,7 +7,7 @@ from collections import Counter
 from qyard.classad import Expr
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
-from qyard.manager.listings import JOBS_PER_PAGE, Json, constraint, matching
+from qyard.manager.listings import JOBS_PER_PAGE, Json, constraint, is_silent, matching
 from qyard.manager.requests import Command, NodeName
 from qyard.manager.waiting import until
 from qyard.model.errors import InputError, RefusedError
@@ -73,7 +73,7 @@ class Commands:
             raise RefusedError("only the pool's admin can forget a node")
         if node is None:
             raise RefusedError(f"no node is called {name}")
-        if node.attempts:
+        if node.attempts or (node.session and not is_silent(node, self._engine)):
             fix = "stop it, or wait until its lease has run out"
             raise RefusedError(f"{name} may still be running jobs", fix=fix)
         self._engine.step(Forgotten(name))

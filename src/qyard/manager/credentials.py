@@ -11,8 +11,11 @@ import msgspec
 
 from qyard.host.files import read_if_present, write_durably
 from qyard.manager.directory import PoolDirectory
+from qyard.model.errors import InputError
 from qyard.wire.noise import public_key
-from qyard.wire.tokens import ID_BYTES, Token
+from qyard.wire.tokens import ID_BYTES, Token, parse_token
+
+EXPIRED = "its token has expired"
 
 
 class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -27,7 +30,7 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.revoked:
             return "its token was revoked"
         if self.expires_at is not None and time.time() >= self.expires_at:
-            return "its token has expired"
+            return EXPIRED
         return ""
 
 
@@ -65,11 +68,10 @@ class Credentials:
 
     def check_bearer(self, bearer: str) -> Grant | None:
         try:
-            raw = bytes.fromhex(bearer)
-        except ValueError:
+            token = parse_token(bearer)
+        except InputError:
             return None
-        token_id, key = raw[:ID_BYTES], raw[ID_BYTES:]
-        grant = self.find(token_id) if hmac.compare_digest(key, self.key(token_id)) else None
+        grant = self.find(token.id) if hmac.compare_digest(token.key, self.key(token.id)) else None
         return grant if grant and grant.kind == "user" else None
 
     def _path(self, token_id: bytes) -> str:

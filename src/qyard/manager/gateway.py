@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from qyard.manager.credentials import Credentials
+from qyard.manager.credentials import EXPIRED, Credentials
 from qyard.manager.engine import Engine
 from qyard.model import messages
 from qyard.scheduling.effects import Admit, Close, Send
@@ -23,6 +23,7 @@ from qyard.wire.noise import ForgeryError
 
 MAX_QUEUED_PACKETS = 16  # For one node, while it opens a tunnel.
 DATAGRAMS_PER_TURN = 256
+_NOT_FOR_NODES = "its token is not one for nodes"
 
 Route = Address | Framed
 _decode = msgspec.msgpack.Decoder(messages.Upstream).decode
@@ -121,8 +122,11 @@ class Gateway:
         credentials = self._credentials
         reception = packets.Reception(packet, credentials.manager_private_key, credentials.key)
         grant = credentials.find(reception.token_id)
-        if grant is None or grant.kind != "node" or grant.refusal():
-            refusal = (grant and grant.refusal()) or "its token is not one for nodes"
+        refusal = grant.refusal() if grant and grant.kind == "node" else _NOT_FOR_NODES
+        # Or a restart of qm would end the jobs of every node whose token has since expired.
+        known = self._engine.core.roster.nodes.get(reception.identity.name)
+        is_busy = known and known.attempts and known.record.key == reception.identity.key
+        if grant is None or (refusal and not (refusal == EXPIRED and is_busy)):
             self._transmit(reception.welcome(packets.NO_SESSION, refusal)[0], route)
             return
         session, identity = 1 + secrets.randbits(62), reception.identity

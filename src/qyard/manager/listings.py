@@ -13,6 +13,7 @@ from qyard.manager.requests import NodeQuery, Query
 from qyard.model.ranges import RangeSet
 from qyard.model.resources import attribute_name
 from qyard.model.states import LIVE, State
+from qyard.model.text import outline
 from qyard.model.validation import checked_expression
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.node_view import NodeView
@@ -48,6 +49,11 @@ def count_states(cluster: Cluster, procs: RangeSet) -> Counter[str]:
     )
 
 
+def is_silent(node: NodeView, engine: Engine) -> bool:
+    silence_ms = SILENT_AFTER_HEARTBEATS * engine.core.rules.heartbeat_ms
+    return node.session is None or boot_ms() - node.heard_ms > silence_ms
+
+
 class Listings:
     def __init__(self, engine: Engine, catalog: Catalog) -> None:
         self._engine, self._catalog = engine, catalog
@@ -69,9 +75,11 @@ class Listings:
         after = None
         async for cluster, _ in self._walk(query, caller):
             first = cluster.submitted(0, None)
+            first["Argv"] = [*map(outline, cluster.parts[0].job.argv)]
             shown = ("ClusterId", "Owner", "QDate", "JobBatchName", "Argv")
             counts = count_states(cluster, RangeSet.span(0, cluster.size))
-            found.append({**{name: first.get(name) for name in shown}, "Counts": dict(counts)})
+            summary = to_json(Ad({name: first[name] for name in shown if name in first}))
+            found.append(dict.fromkeys(shown) | summary | {"Counts": dict(counts)})
             if len(found) == SUBMISSIONS_PER_PAGE:
                 after = (cluster.id + 1, 0)
                 break
@@ -103,8 +111,7 @@ class Listings:
         used: Counter[str] = Counter()
         for opened in running:
             used.update({} if opened.vacated else opened.lane.shape.requests)
-        silence_ms = SILENT_AFTER_HEARTBEATS * self._engine.core.rules.heartbeat_ms
-        if node.session is None or boot_ms() - node.heard_ms > silence_ms:
+        if is_silent(node, self._engine):
             state = "silent"
         else:
             state = ("busy" if running else "idle") if node.profile.accepting else "leaving"

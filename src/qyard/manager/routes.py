@@ -18,6 +18,7 @@ from qyard.manager.credentials import Credentials
 from qyard.manager.listings import Json, Listings
 from qyard.manager.outputs import Outputs
 from qyard.manager.waiting import Waiting
+from qyard.model.bodies import decode_body
 from qyard.model.errors import InputError, QyardError
 from qyard.model.limits import MAX_BODY_BYTES
 from qyard.model.validation import decode_submission
@@ -25,7 +26,7 @@ from qyard.model.validation import decode_submission
 MAX_QUERY_BYTES = 16 << 20
 CHECK_IN_THREAD_BYTES = 256 << 10
 
-_Body = TypeVar("_Body")
+_Body = TypeVar("_Body", bound=msgspec.Struct)
 _Handler = Callable[[web.BaseRequest, Caller], Awaitable[web.Response]]
 
 
@@ -122,10 +123,7 @@ def _json(kind: type[_Body], answer: Callable[[_Body, Caller], Awaitable[Json]])
 
 
 async def _decode(request: web.BaseRequest, kind: type[_Body]) -> _Body:
-    try:
-        return msgspec.json.decode(await _read(request, MAX_QUERY_BYTES) or b"{}", type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"the request is malformed: {error}") from None
+    return decode_body(await _read(request, MAX_QUERY_BYTES) or b"{}", kind)
 
 
 async def _read(request: web.BaseRequest, limit: int) -> bytes:

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from qyard.host import daemon, layout
 from qyard.host.files import write_durably
-from qyard.host.pacer import crash_on_internal_errors
+from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
 from qyard.manager.catalog import Catalog
 from qyard.manager.commands import Commands
@@ -106,6 +106,8 @@ async def _run(
             group.create_task(doorway.serve(listener, tls.server_context(directory.tls_path), cap)),
             group.create_task(doorway.serve(post.listen(), None, cap)),
         ]
+        doors.append(abolished := group.create_task(until_abolished(post)))
+        abolished.add_done_callback(lambda _: stop.set())
         gateway.announce_restart()
         post.announce_ready()
         log.info("serving %s on %s", directory.path, format_address(listener.getsockname()[:2]))

@@ -28,6 +28,8 @@ RESERVED = frozenset(
     {"clusterid", "procid", "owner", "qdate", "jobstate", "jobstatus", "argv", "cmd", "arguments"}
     | {"iwd", "in", "out", "err", "item", "foreground"}
     | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
+    | {"holdreason", "remotehost", "lastremotehost", "jobcurrentstartdate", "completiondate"}
+    | {"remotewallclocktime", "remoteusercpu", "remotesyscpu", "residentsetsize", "memoryusage"}
 )
 
 

@@ -43,6 +43,11 @@ def fill(text: Text, values: Mapping[str, str]) -> str:
     return "".join(pieces)
 
 
+def outline(text: Text) -> str:
+    """For people: the text with `{}` wherever it differs from job to job."""
+    return text if isinstance(text, str) else "{}".join(text[::2])
+
+
 def _stem(item: str) -> str:
     return posixpath.splitext(posixpath.basename(item.rstrip("/")))[0]
 

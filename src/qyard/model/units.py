@@ -3,6 +3,7 @@
 import re
 
 from qyard.model.errors import InputError
+from qyard.model.limits import MAX_TIME_S
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -27,11 +28,21 @@ def parse_size(text: str, *, unit: int) -> int:
     fraction = match[2] or ""
     scale: int = 1024 ** ("kmgtp".index(match[3]) + 1) if match[3] else 1 if match[4] else unit
     divisor: int = unit * 10 ** len(fraction)
-    return -(-int(match[1] + fraction) * scale // divisor)
+    size = -(-int(match[1] + fraction) * scale // divisor)
+    if size * unit >= 1 << 60:
+        raise InputError(f"{text!r} is past the limit of 1,024P")
+    return size
 
 
 def parse_seconds(text: str) -> float:
     """A time such as 90s, 2h, 1h30m, 1:30:00 or 2-00:00:00. A bare number is seconds."""
+    seconds = _read_seconds(text)
+    if seconds > MAX_TIME_S:
+        raise InputError(f"{text!r} is past the limit of 10 years")
+    return seconds
+
+
+def _read_seconds(text: str) -> float:
     clean = text.strip().lower()
     if match := re.fullmatch(_CLOCK, clean, re.ASCII):
         days, hours, minutes, seconds = (int(group or 0) for group in match.groups())

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 
-import msgspec
-
 from qyard.classad import Expr, ParseError, parse_expr
 from qyard.model import limits
+from qyard.model.bodies import decode_body
 from qyard.model.errors import InputError
 from qyard.model.job_ad import RESERVED
 from qyard.model.resources import attribute_name
@@ -17,10 +16,7 @@ _NAME = r"[A-Za-z_][A-Za-z0-9_]{0,199}"
 
 
 def decode_submission(body: bytes) -> Submission:
-    try:
-        submission = msgspec.json.decode(body, type=Submission)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"the submission is malformed: {error}") from None
+    submission = decode_body(body, Submission)
     _require(bool(submission.parts), "the submission has no jobs")
     _within(len(submission.parts), 1, limits.MAX_PARTS, "the number of unlike runs of jobs")
     _within(len(submission.key), 0, limits.MAX_NAME_CHARS, "the key's length")
@@ -28,6 +24,8 @@ def decode_submission(body: bytes) -> Submission:
     _within(submission.umask, 0, 0o777, "the umask")
     if submission.max_running is not None:
         _within(submission.max_running, 1, limits.MAX_JOBS, "max_running")
+    for _, port in submission.callback.addresses if submission.callback else ():
+        _within(port, 1, 65_535, "a callback's port")
     _check_environment(submission.environment)
     _require("\0" not in "".join(submission.environment.values()), "a variable holds a NUL byte")
     inherited_bytes = sum(len(k) + len(v) for k, v in submission.environment.items())
@@ -43,7 +41,8 @@ def checked_expression(text: str, what: str) -> Expr:
         expression = parse_expr(text)
     except ParseError as error:
         fix = "text needs double quotes inside the shell's own, as in 'OpSys == \"LINUX\"'"
-        raise InputError(f"{what} is not a ClassAd expression: {error}", fix=fix) from None
+        cause = f"{what} is not a ClassAd expression: {error}"
+        raise InputError(cause, fix=fix * text.rstrip()[-1:].isalnum()) from None
     if unknown := sorted(expression.unknown_functions):
         raise InputError(f"{what} calls {unknown[0]}(), which qyard does not have")
     return expression
@@ -69,7 +68,9 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
     _within(part.repeat, 1, limits.MAX_JOBS, "the number of jobs in one submission")
     _within(len(part.array), 0, limits.MAX_ARRAY_RANGES, "the number of ranges in an array")
     for start, stop, step in part.array:
-        _require(max(abs(start), abs(stop)) < 1 << 60, "an array's numbers are too large")
+        _require(
+            max(abs(start), abs(stop), abs(step)) < 1 << 60, "an array's numbers are too large"
+        )
         _require(bool(step and range(start, stop, step)), "a range of the array is empty")
     _require(not (part.array and part.items), "a part has both an array and items")
     same_length = all(len(column) == len(part.items) > 0 for column in part.columns)

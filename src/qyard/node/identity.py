@@ -20,6 +20,9 @@ class Identity:
         key_path, self._name_path = (os.path.join(directory, n) for n in ("node.key", NODE_NAME))
         if (secret := read_if_present(key_path)) is None:
             write_durably(key_path, secret := os.urandom(32))
+        if len(secret) != 32:
+            fix = "remove it, and free the node's name with qm forget"
+            raise InputError("the node's key is damaged", fix=fix, where=key_path)
         self.key = Ed25519PrivateKey.from_private_bytes(secret)
         self._remembered = (read_if_present(self._name_path) or b"").decode()
         self._may_rename = not (chosen_name or self._remembered)

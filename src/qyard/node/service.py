@@ -14,7 +14,7 @@ import uvloop
 
 from qyard.host import daemon, layout
 from qyard.host.clock import boot_ms
-from qyard.host.pacer import Pacer, crash_on_internal_errors
+from qyard.host.pacer import Pacer, crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
 from qyard.model import messages, orders
 from qyard.model.attempts import Result
@@ -81,6 +81,8 @@ class _Service:
         self._agent.listen(self._step)
         self._pacer.soon()
 
+        abolished = loop.create_task(until_abolished(self._post))
+        abolished.add_done_callback(lambda _: self._left.set())
         waits = (self._obey(signals), self._left.wait(), self._agent.connection.closed.wait())
         await asyncio.wait(map(loop.create_task, waits), return_when=asyncio.FIRST_COMPLETED)
         if not self._left.is_set():

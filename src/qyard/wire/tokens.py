@@ -32,10 +32,6 @@ class Token:
         raw += binascii.crc32(raw).to_bytes(4)  # So that a slip in copying is named as one.
         return _PREFIX + binascii.b2a_base64(raw, newline=False).decode()
 
-    @property
-    def bearer(self) -> str:
-        return (self.id + self.key).hex()
-
 
 def parse_token(text: str) -> Token:
     compact = "".join(text.split())  # Mail and terminals fold long lines.
@@ -50,7 +46,7 @@ def parse_token(text: str) -> Token:
             raw = raw[size:]
         fields = json.loads(raw)
         return Token(fields["kind"], [*map(parse_address, fields["addresses"])], *keys)
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         fix = "copy the whole line that `qm token` printed"
         raise InputError("this is not a qyard token, or part of it is missing", fix=fix) from None
 
