@@ -33,6 +33,7 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     step: int = 0
     item: str | None = None
     cells: tuple[str, ...] = ()
+    claim: dict[str, int] | None = None  # What it takes from the node, if not its job's requests.
 
 
 class Result(Struct, frozen=True, array_like=True, gc=False):

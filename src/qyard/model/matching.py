@@ -6,6 +6,11 @@ from qyard.classad import Ad, Expr, parse_expr, unparse
 
 # How often a verdict that depends on the clock is asked for again.
 CLOCK_RECHECK_MS = 5_000
+# In a shape: the lower-case names of attributes that its jobs have and that it leaves out, since
+# they differ by job. A verdict that read one is void, and the manager then splits the shape.
+WITHHELD = "WithheldAttributes"
+# In a node's ad: what it evaluates against each running job. Nothing that they mention is withheld.
+RUNNING_POLICY = ("suspend", "continue", "evict")
 ANY_NAME = "*"  # Stands for every attribute, where a name is computed as in TARGET[key].
 
 

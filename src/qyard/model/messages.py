@@ -30,11 +30,21 @@ class Holdings(Struct, frozen=True, array_like=True):
     started: tuple[int, ...]
 
 
+class Pause(Struct, frozen=True, array_like=True):
+    """How a running attempt stands that has ever been suspended, or asked to be."""
+
+    serial: int
+    turn: int  # The last `Suspend` that was obeyed, or 0.
+    suspended: bool  # By that, or by the node's own policy.
+
+
 class Heartbeat(_Message, frozen=True, tag=1):
     sent_ms: int
     version: int  # Of the node's profile.
     profile: Profile | None = None  # Until the manager shows that it has this version.
     holdings: Holdings | None = None  # Until the session's first answer.
+    readings: str = ""  # An ad of what changes all the time, such as the load. It needs no version.
+    pauses: tuple[Pause, ...] = ()  # All of them. The heartbeat that was sent last is right.
 
 
 class Renewal(_Message, frozen=True, tag=2):
@@ -49,6 +59,9 @@ class Offer(_Message, frozen=True, tag=3):
     ad: str
     requests: dict[str, int]
     waiting: int
+    displacing: bool = (
+        False  # Room would be made by preemption, so its lack is no reason to decline.
+    )
 
 
 class Volunteer(_Message, frozen=True, tag=4):
@@ -133,8 +146,14 @@ class Attach(_Message, frozen=True, tag=18):
     """Tells the manager whose tunnel this is."""
 
 
+class Suspend(_Message, frozen=True, tag=19):
+    """Pairs of serial and turn. An odd turn suspends, an even one resumes, and the highest wins."""
+
+    turns: tuple[tuple[int, int], ...]
+
+
 ToManager = Heartbeat | Volunteer | Decline | Report | Goodbye
-ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Farewell
+ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Suspend | Farewell
 # These concern the daemons' shells alone.
 Upstream = ToManager | OutputChunk | Tail | Attach
 Downstream = ToNode | OutputStored | TailRequest | Dial

@@ -1,10 +1,19 @@
-"""Counting what jobs ask for against what a node has."""
+"""Counting what jobs ask for against what a node has.
+
+A job asks for whole GPUs or for a share of one. A node has each of its GPUs as a resource of its
+own, and an attempt's *claim* names the ones that it was given.
+"""
 
 from collections.abc import Mapping
 
 Amounts = Mapping[str, int]
 
-_SPELLING = {"cpus": "Cpus", "memory": "Memory", "disk": "Disk", "gpus": "GPUs"}
+GPUS, GPU_SHARE = "gpus", "milligpus"
+GPU_REQUESTS = (GPUS, GPU_SHARE)
+GPU_PREFIX = "gpu:"  # Then its UUID. The amount is WHOLE_GPU, or 0 while it cannot be used.
+WHOLE_GPU = 1_000
+
+_SPELLING = {"cpus": "Cpus", "memory": "Memory", "disk": "Disk", GPUS: "GPUs", GPU_SHARE: "GPUs"}
 
 
 def attribute_name(resource: str) -> str:
@@ -12,9 +21,55 @@ def attribute_name(resource: str) -> str:
     return _SPELLING.get(resource) or resource.capitalize()
 
 
+def as_attributes(amounts: Amounts) -> dict[str, float]:
+    """Requests, claims or a node's resources as ads show them, with all GPUs as one number."""
+    shown: dict[str, float] = {}
+    thousandths = []
+    for name, amount in amounts.items():
+        if name in GPU_REQUESTS or name.startswith(GPU_PREFIX):
+            thousandths.append(amount * WHOLE_GPU if name == GPUS else amount)
+        else:
+            shown[attribute_name(name)] = amount
+    if thousandths:
+        whole, rest = divmod(total := sum(thousandths), WHOLE_GPU)
+        shown["GPUs"] = total / WHOLE_GPU if rest else whole
+    return shown
+
+
+def gpus_in(amounts: Amounts) -> dict[str, int]:
+    """The amounts of single GPUs, by UUID."""
+    named = ((name.removeprefix(GPU_PREFIX), name) for name in amounts)
+    return {gpu: amounts[name] for gpu, name in named if gpu != name}
+
+
 def times_it_fits(requests: Amounts, free: Amounts) -> int:
     """How many such jobs fit. Every job asks for a CPU, so the number is finite."""
-    return max(0, min([free.get(name, 0) // amount for name, amount in requests.items() if amount]))
+    times = [
+        _times_on_gpus(name, amount, free) if name in GPU_REQUESTS else free.get(name, 0) // amount
+        for name, amount in requests.items()
+        if amount
+    ]
+    return max(0, min(times))
+
+
+def _times_on_gpus(name: str, amount: int, free: Amounts) -> int:
+    rooms = gpus_in(free).values()
+    if name == GPUS:
+        return sum(room == WHOLE_GPU for room in rooms) // amount
+    return sum(max(0, room) // amount for room in rooms)
+
+
+def claim(requests: dict[str, int], free: Amounts) -> dict[str, int]:
+    """The requests, which must fit, with particular GPUs in place of a number of them."""
+    if GPUS not in requests and GPU_SHARE not in requests:
+        return requests
+    share = requests.get(GPU_SHARE) or WHOLE_GPU
+    count = requests.get(GPUS) or int(share < WHOLE_GPU)
+    rooms = gpus_in(free)
+    # The fullest first, which leaves whole ones for the jobs that need them.
+    chosen = sorted((gpu for gpu in rooms if rooms[gpu] >= share), key=rooms.__getitem__)[:count]
+    others = {name: amount for name, amount in requests.items() if name not in GPU_REQUESTS}
+    return others | {GPU_PREFIX + gpu: share for gpu in chosen}
 
 
 def take(free: dict[str, int], requests: Amounts) -> None:
@@ -29,5 +84,5 @@ def give_back(free: dict[str, int], requests: Amounts) -> None:
 
 def resize(free: dict[str, int], old_total: Amounts, new_total: Amounts) -> None:
     """Keeps what is in use while the node grows or shrinks, so `free` may go below zero."""
-    for name in {*old_total, *new_total}:
+    for name in {**new_total, **old_total}:
         free[name] = free.get(name, 0) + new_total.get(name, 0) - old_total.get(name, 0)

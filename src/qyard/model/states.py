@@ -55,6 +55,7 @@ class Outcome(IntEnum):
     LOST = 6  # Its node, lease or runner went away.
     REFUSED = 7  # The node would not take it.
     RETURNED = 8  # Taken, and given back unstarted.
+    EVICTED = 9  # Ended early by the node's own policy.
 
 
 NEVER_STARTED = (Outcome.REFUSED, Outcome.RETURNED)
@@ -67,4 +68,5 @@ FAILURE_CAUSES = {
     Outcome.OUTPUT_FAILED: "transfer",
     Outcome.STOPPED: "lost",
     Outcome.LOST: "lost",
+    Outcome.EVICTED: "lost",
 }
