@@ -99,6 +99,14 @@ class Ad(Mapping[str, Any]):
         if self._depth > MAX_NESTING + 1:
             raise ValueError(f"the ad is nested more than {MAX_NESTING} deep")
 
+    def overlay(self, mapping: Mapping[str, object]) -> Ad:
+        """This ad with these attributes added or replaced."""
+        changes, ad = Ad(mapping), Ad()
+        ad._names = self._names | changes._names
+        ad._values = self._values | changes._values
+        ad._depth = max(self._depth, changes._depth)
+        return ad
+
     def __getitem__(self, name: str) -> Any:
         if name not in self:
             raise KeyError(name)
@@ -128,6 +136,10 @@ class Ad(Mapping[str, Any]):
 
 # What an ad holds. An Expr here is never a plain literal, list or ad: those are stored as values.
 Stored = Scalar | Ad | Expr | tuple["Stored", ...]
+
+
+def attribute(ad: Ad, key: str) -> Stored | None:
+    return ad._values.get(key)
 
 
 def entries(ad: Ad) -> Iterator[tuple[str, Stored]]:

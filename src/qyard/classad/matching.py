@@ -26,17 +26,20 @@ def evaluate(
 
 def holds(expr: Expr, my: Ad, *, now: float | None = None) -> bool:
     """Whether a constraint is true, or a number other than zero, in one ad."""
-    return _is_true(_run(expr, my, None, now))
+    return is_true(_run(expr, my, None, now))
 
 
 def accepts(my: Ad, target: Ad, *, now: float | None = None) -> bool:
     """Whether my Requirements hold against the target. An ad without any accepts nothing."""
-    return _is_true(_run(my._values.get("requirements", UNDEFINED), my, target, now))
+    return is_true(_run(my._values.get("requirements", UNDEFINED), my, target, now))
 
 
 def rank(my: Ad, target: Ad, *, now: float | None = None) -> float:
     """How much I prefer the target: my Rank, or 0.0 if that is not a number."""
-    value = _run(my._values.get("rank", UNDEFINED), my, target, now)
+    return as_rank(_run(my._values.get("rank", UNDEFINED), my, target, now))
+
+
+def as_rank(value: object) -> float:
     return float(value) if isinstance(value, int | float) and not math.isnan(value) else 0.0
 
 
@@ -54,7 +57,7 @@ def match(jobs: Iterable[Ad], nodes: Iterable[Ad]) -> list[list[int]]:
     return matches
 
 
-def _is_true(value: object) -> bool:
+def is_true(value: object) -> bool:
     return isinstance(value, int | float) and value != 0
 
 
