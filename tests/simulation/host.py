@@ -8,11 +8,30 @@ from tests.simulation.timeline import Clock
 DOMAIN = "example.org"
 
 
+def _ad_text(attributes):
+    return "[" + "; ".join(f"{name} = {value}" for name, value in attributes.items()) + "]"
+
+
 class Host:
-    def __init__(self, world, name, cpus, memory, *, leaseless=False, distance_ms=0, **attributes):
+    """`resources` are those beside CPUs and memory. Attributes and readings are ClassAd text."""
+
+    def __init__(
+        self,
+        world,
+        name,
+        cpus,
+        memory,
+        *,
+        leaseless=False,
+        distance_ms=0,
+        resources=None,
+        readings=None,
+        **attributes,
+    ):
         self.world, self.name = world, name
         self.leaseless, self.distance_ms = leaseless, distance_ms
-        self.resources = self.built_with = {"cpus": cpus, "memory": memory}
+        self.resources = self.built_with = {"cpus": cpus, "memory": memory, **(resources or {})}
+        self._readings = readings or {}
         self.attributes = {"Requirements": "true", **attributes}
         self.clock = Clock(world.timeline, world.rng)
         self.qd = self.qe = None
@@ -26,8 +45,16 @@ class Host:
     def profile(self):
         attributes = {"Name": f'"{self.name}"', "FileSystemDomain": f'"{DOMAIN}"'}
         attributes |= {"Cpus": self.resources["cpus"], **self.attributes}
-        text = "; ".join(f"{name} = {value}" for name, value in attributes.items())
-        return Profile(f"[{text}]", self.resources)
+        return Profile(_ad_text(attributes), self.resources)
+
+    @property
+    def readings(self):
+        return _ad_text(self._readings) if self._readings else ""
+
+    def measure(self, **readings):
+        self._readings = self._readings | readings
+        if self.qd:
+            self.after(0, self.qd.measure)
 
     def reconfigure(self, resources=None, **attributes):
         self.resources = resources or self.resources

@@ -54,6 +54,10 @@ class Qd:
             self._to_qe.send(orders.Terms(self._host.resources))
             self.step(node.Reconfigured(self._host.profile))
 
+    def measure(self):
+        if self.core and self._host.qd is self:
+            self.step(node.Measured(self._host.readings))
+
     def leave(self, *, now):
         if self.core:
             self.leaving = True
@@ -69,7 +73,7 @@ class Qd:
 
     def _notice(self, notice):
         if isinstance(notice, orders.Inventory):
-            self.core = node.Node(self._host.profile, notice, self._world.rng)
+            self.core = node.Node(self._host.profile, notice, self._world.rng, self._host.readings)
             self._to_qe.send(orders.Terms(self._host.resources))
             self._alarm.set(0)
         elif self.core:

@@ -16,12 +16,20 @@ KILL_MS = 20
 class Process:
     serial: int
     job: tuple[int, int]
-    requests: dict[str, int]
+    requests: dict[str, int]  # What the attempt takes: its claim, if it has one.
     host: object
     qe: object
     started_ms: int
     alive: bool = True
     result: Result | None = None  # None if no qe saw it end.
+    frozen_since_ms: int | None = None
+    suspended_ms: int = 0  # In the suspensions that are over.
+    duration_ms: int = 0
+    code: int = 0
+
+    def run_ms(self, now_ms):
+        until_ms = now_ms if self.frozen_since_ms is None else self.frozen_since_ms
+        return until_ms - self.started_ms - self.suspended_ms
 
 
 class Qe:
@@ -38,8 +46,10 @@ class Qe:
         self._world.judge.qe_heard(host, event)
         for effect in self.core.step(event, host.clock.now_ms()):
             match effect:
-                case ledger.Spawn(attempt, template):
-                    self._spawn(attempt, template)
+                case ledger.Spawn(attempt, template, claim):
+                    self._spawn(attempt, template, claim)
+                case ledger.Freeze(serial, frozen):
+                    self._freeze(host.processes[serial], frozen)
                 case ledger.Terminate(serial):
                     delay_ms = rng.randrange(rng.choice((10, GRACE_MS)))
                     host.after(delay_ms, self._end, host.processes[serial], Outcome.STOPPED)
@@ -61,18 +71,31 @@ class Qe:
                 self._host.kill_qe(clean=True)
                 self._host.after(back_after_ms, self._host.start)
 
-    def _spawn(self, attempt, template):
+    def _spawn(self, attempt, template, claim):
         host, world = self._host, self._world
         job = template.cluster, attempt.proc
-        process = Process(
-            attempt.serial, job, template.job.requests, host, self, world.timeline.now
-        )
+        process = Process(attempt.serial, job, claim, host, self, world.timeline.now)
         world.judge.started(process)
         host.processes[attempt.serial] = process
         _, duration_ms, failing_percent = template.job.argv
-        fails = world.rng.randrange(100) < int(failing_percent)
-        duration_ms = int(duration_ms if isinstance(duration_ms, str) else attempt.item)
-        host.after(duration_ms, self._end, process, Outcome.EXITED, int(fails))
+        process.code = int(world.rng.randrange(100) < int(failing_percent))
+        process.duration_ms = int(duration_ms if isinstance(duration_ms, str) else attempt.item)
+        host.after(process.duration_ms, self._exit_if_done, process)
+
+    def _freeze(self, process, frozen):
+        now_ms = self._world.timeline.now
+        if frozen:
+            process.frozen_since_ms = now_ms
+            return
+        process.suspended_ms += now_ms - process.frozen_since_ms
+        process.frozen_since_ms = None
+        left_ms = max(0, process.duration_ms - process.run_ms(now_ms))
+        self._host.after(left_ms, self._exit_if_done, process)
+
+    def _exit_if_done(self, process):
+        is_done = process.run_ms(self._world.timeline.now) >= process.duration_ms
+        if is_done and process.frozen_since_ms is None:
+            self._end(process, Outcome.EXITED, process.code)
 
     def _end(self, process, outcome, code=0):
         if not process.alive:
@@ -84,7 +107,7 @@ class Qe:
             outcome,
             code,
             started_at=int(host.clock.wall_s()),
-            wall_ms=world.timeline.now - process.started_ms,
+            wall_ms=process.run_ms(world.timeline.now),
             kept=(1 << 20 if world.rng.random() < world.weather.large_outputs else b"out", b""),
         )
         world.judge.ended(process, result)

@@ -14,7 +14,7 @@ import msgspec
 
 from qyard.agent import kept_output, processes
 from qyard.agent.peer import Peer
-from qyard.agent.runner import End, Prepare, Run, Runner
+from qyard.agent.runner import End, Freeze, Prepare, Run, Runner
 from qyard.model.attempts import Attempt, Result, Template
 from qyard.model.orders import FOREVER_MS, Terms
 from qyard.model.states import Outcome
@@ -62,6 +62,10 @@ class Crew:
         if hand := self._busy.get(serial):
             hand.peer.send(End())
             self._set_due(hand, now_ms + int(self.terms.kill_grace_s * 1000) + OBEY_WITHIN_MS)
+
+    def freeze(self, serial: int, frozen: bool) -> None:
+        if hand := self._busy.get(serial):
+            hand.peer.send(Freeze(frozen))
 
     def kill(self, serial: int) -> None:
         """Its processes fall to qe, which ends them when it sees the runner gone."""

@@ -51,6 +51,14 @@ def descendants(sparing: Collection[int] = ()) -> list[psutil.Process]:
     return found
 
 
+def is_awake(process: psutil.Process) -> bool:
+    at_rest = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
+    try:
+        return process.status() not in at_rest
+    except psutil.Error:
+        return False
+
+
 def send_signal(processes: Iterable[psutil.Process], number: int) -> None:
     for process in processes:
         with contextlib.suppress(psutil.Error):

@@ -5,13 +5,13 @@ import select
 import signal
 import socket
 import time
-from resource import struct_rusage
 
 import msgspec
 from msgspec import Struct
 
 from qyard.agent import kept_output, processes
 from qyard.agent.foreground import Foreground
+from qyard.agent.job import Job
 from qyard.agent.spawn import WRITE_FLAGS, CannotStartError, Spawner
 from qyard.host.daemon import adopt_orphans, set_process_name
 from qyard.model.attempts import STDERR, STDOUT, Attempt, Result, Template
@@ -37,57 +37,11 @@ class End(Struct, frozen=True, array_like=True, tag=3):
     """End the job that is running, if one still is."""
 
 
-_decode = msgspec.msgpack.Decoder(Prepare | Run | End).decode
+class Freeze(Struct, frozen=True, array_like=True, tag=4):
+    frozen: bool
 
 
-class _Job:
-    """A job's processes, from the start of the first until the last is reaped."""
-
-    def __init__(self, pid: int) -> None:
-        self.pid = pid
-        self.started_at, self.began = int(time.time()), time.monotonic()
-        self.status: int | None = None
-        self.verdict: tuple[Outcome, str] | None = None  # Why we are ending it.
-        self.kill_at = float("inf")
-        self._wall_s = self._user_s = self._system_s = 0.0
-        self._peak_kib = 0
-
-    def reap(self) -> bool:
-        """Collects the processes that have ended, and says whether any are left."""
-        try:
-            while (ended := os.wait4(-1, os.WNOHANG))[0]:
-                self._count(*ended)
-        except ChildProcessError:
-            return False
-        return True
-
-    def terminate(self, outcome: Outcome, reason: str, grace_s: float) -> None:
-        if self.verdict is None:
-            self.verdict, self.kill_at = (outcome, reason), time.monotonic() + grace_s
-            for number in (signal.SIGTERM, signal.SIGCONT):
-                processes.send_signal(processes.descendants(), number)
-
-    def kill_all(self) -> None:
-        processes.signal_group(self.pid, signal.SIGKILL)
-        pause_s = 0.0005
-        while self.reap():
-            processes.send_signal(processes.descendants(), signal.SIGKILL)
-            time.sleep(pause_s := min(pause_s * 2, 0.5))  # One stuck in the kernel can take long.
-
-    def result(self, serial: int, kept: tuple[bytes | int, bytes | int]) -> Result:
-        code = os.waitstatus_to_exitcode(self.status or 0)
-        outcome, message = self.verdict or (Outcome.SIGNALLED if code < 0 else Outcome.EXITED, "")
-        times = (int(s * 1000) for s in (self._wall_s, self._user_s, self._system_s))
-        wall_ms, user_ms, system_ms = times
-        usage = (self.started_at, wall_ms, user_ms, system_ms, self._peak_kib)
-        return Result(serial, outcome, abs(code), message, *usage, kept)
-
-    def _count(self, pid: int, status: int, usage: struct_rusage) -> None:
-        self._user_s += usage.ru_utime
-        self._system_s += usage.ru_stime
-        self._peak_kib = max(self._peak_kib, usage.ru_maxrss)
-        if pid == self.pid and self.status is None:
-            self.status, self._wall_s = status, time.monotonic() - self.began
+_decode = msgspec.msgpack.Decoder(Prepare | Run | End | Freeze).decode
 
 
 class Runner:
@@ -117,7 +71,7 @@ class Runner:
                 continue
             match _decode(payload):
                 case Prepare(template, terms):
-                    spawner, self._terms = Spawner(template, terms.node), terms
+                    spawner, self._terms = Spawner(template, terms), terms
                 case Run(attempt) if spawner:
                     result = self._run(spawner, attempt)
                     if not self._orphaned:
@@ -148,7 +102,7 @@ class Runner:
                 for stream in ours:
                     kept[stream] = kept_output.output_path(self._output_dir, serial, stream)
                     streams[stream + 1] = os.open(kept[stream], WRITE_FLAGS, 0o600)
-            job = _Job(spawner.spawn(attempt, streams))
+            job = Job(spawner.spawn(attempt, streams))
         except CannotStartError as error:
             failure = str(error)
         except OSError as error:
@@ -172,17 +126,16 @@ class Runner:
         return job.result(serial, (out, err))
 
     def _watch(
-        self, job: _Job, limit_s: float | None, kept: list[str], foreground: Foreground | None
+        self, job: Job, limit_s: float | None, kept: list[str], foreground: Foreground | None
     ) -> None:
         grace_s, most_bytes = self._terms.kill_grace_s, self._terms.max_output_bytes
         if foreground:
             foreground.follow(job.pid)
-        deadline = job.began + (limit_s or float("inf"))
         while True:
             while (payload := self._reader.next()) is not None:
-                if isinstance(_decode(payload), End):
-                    job.terminate(Outcome.STOPPED, "", grace_s)
-            wait_s = (job.kill_at if job.verdict else deadline) - time.monotonic()
+                self._obey(job, payload)
+            due_at = job.kill_at if job.verdict else min(job.deadline(limit_s), job.stop_at)
+            wait_s = due_at - time.monotonic()
             for descriptor, _ in self._poller.poll(1000 * max(0, min(wait_s, WATCH_INTERVAL_S))):
                 if descriptor == self._woken:
                     os.read(descriptor, 4096)
@@ -193,13 +146,26 @@ class Runner:
             if job.status is not None or self._orphaned or time.monotonic() >= job.kill_at:
                 job.kill_all()
                 return
-            if limit_s and time.monotonic() >= deadline:
+            if time.monotonic() >= job.stop_at:
+                job.stop_stragglers()
+            if limit_s and time.monotonic() >= job.deadline(limit_s):
                 reason = f"it ran past its time limit of {format_seconds(limit_s)}"
                 job.terminate(Outcome.TIMED_OUT, reason, grace_s)
             elif foreground and foreground.is_gone:
                 job.terminate(*_CALLER_GONE, grace_s)
             elif any(kept_output.size_of(path) > most_bytes for path in kept):
                 job.terminate(*_too_much_output(most_bytes), 0)
+
+    def _obey(self, job: Job, payload: bytes) -> None:
+        match _decode(payload):
+            case End():
+                job.terminate(
+                    Outcome.STOPPED, "", self._terms.kill_grace_s, self._terms.warning_signal
+                )
+            case Freeze(frozen=True):
+                job.freeze()
+            case Freeze():
+                job.thaw()
 
     def _wake(self) -> None:
         os.write(self._waker, b"\0")

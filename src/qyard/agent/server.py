@@ -134,6 +134,8 @@ class Agent:
                     self._crew.start(attempt, template)
                 case ledger.Terminate(serial):
                     self._crew.terminate(serial, now_ms)
+                case ledger.Freeze(serial, frozen):
+                    self._crew.freeze(serial, frozen)
                 case ledger.Kill(serial):
                     self._crew.kill(serial)
                 case _ if self._qd:

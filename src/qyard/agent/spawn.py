@@ -9,6 +9,8 @@ from types import FrameType
 
 from qyard.formats.program import find_program, why_cannot_start
 from qyard.model.attempts import Attempt, Template
+from qyard.model.orders import Terms, claim_of
+from qyard.model.resources import gpus_in
 from qyard.model.spec import DISCARD
 from qyard.model.text import DEFAULT_PATH, fill, native, portable, variables
 
@@ -24,16 +26,15 @@ class CannotStartError(Exception):
 class Spawner:
     """What can be prepared once for all the attempts of a template."""
 
-    def __init__(self, template: Template, node: str) -> None:
-        self.template = template
+    def __init__(self, template: Template, terms: Terms) -> None:
+        self.template, self._guards_gpus = template, terms.guards_gpus
         self._environment = {b"PATH": DEFAULT_PATH.encode()}
         for name, value in template.environment.items():
             self._environment[native(name)] = native(value)
         self._environment.pop(b"QYARD_ITEM", None)  # That of the job that submitted this one.
         self._environment |= {
-            b"QYARD_NODE": node.encode(),
+            b"QYARD_NODE": terms.node.encode(),
             b"QYARD_CLUSTER_ID": b"%d" % template.cluster,
-            b"QYARD_CPUS": b"%d" % template.job.requests["cpus"],
         }
 
     def spawn(self, attempt: Attempt, streams: dict[int, int]) -> int:
@@ -56,7 +57,9 @@ class Spawner:
                 with _within(job.time_limit_s):
                     streams[number] = _open_stream(native(fill(path, values)), writing=number > 0)
 
+        claim = claim_of(attempt, self.template)
         environment = self._environment | {
+            b"QYARD_CPUS": b"%d" % claim["cpus"],
             b"PWD": cwd,
             b"QYARD_JOB_ID": b"%d.%d" % (cluster, attempt.proc),
             b"QYARD_PROC_ID": b"%d" % attempt.proc,
@@ -65,6 +68,9 @@ class Spawner:
             environment[b"QYARD_ITEM"] = native(attempt.item)
         for name, text in job.env.items():
             environment[native(name)] = native(fill(text, values))
+        # Last, so that the job's own settings cannot name another's GPU.
+        if self._guards_gpus or (attempt.claim and gpus_in(claim)):
+            environment[b"CUDA_VISIBLE_DEVICES"] = ",".join(gpus_in(claim)).encode()
         argv = [native(fill(word, values)) for word in job.argv]
         program: bytes | str = argv[0]
         place = (os.fsdecode(program), os.fsdecode(cwd), os.fsdecode(environment[b"PATH"]))

@@ -3,16 +3,13 @@
 import os
 from argparse import SUPPRESS, Namespace
 
-import msgspec
-
 from qyard import __version__
 from qyard.cli import program
 from qyard.cli.program import Parser, assignment, checked, whole_number
 from qyard.host import layout
-from qyard.host.config_file import read_config
 from qyard.model.units import parse_size
 from qyard.node.service import NodeOptions, serve
-from qyard.node.settings import NodeSettings
+from qyard.node.settings import NodeSettings, read_settings
 
 
 def _run(words: list[str]) -> int:
@@ -42,13 +39,10 @@ def _run(words: list[str]) -> int:
 
 
 def _read_settings(arguments: Namespace) -> NodeSettings:
-    """The file's settings, with the command line's on top."""
     usual = os.path.join(arguments.personal or arguments.dir, layout.NODE_CONFIG)
     path = arguments.config or (usual if os.path.exists(usual) else None)
-    table = msgspec.structs.asdict(read_config(path, NodeSettings) if path else NodeSettings())
     given = {"cpus": arguments.cpus, "memory": arguments.memory}
-    table |= {name: value for name, value in given.items() if value is not None}
-    return NodeSettings(**table | {"attrs": table["attrs"] | dict(arguments.attr or ())})
+    return read_settings(path, given, dict(arguments.attr or ()))
 
 
 def main() -> None:

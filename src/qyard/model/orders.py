@@ -16,6 +16,9 @@ class Terms(_Frame, frozen=True, tag=1):
     kill_grace_s: float = 5.0
     max_output_bytes: int = 8 << 30
     relay: tuple[tuple[str, int], ...] = ()  # The manager's addresses.
+    warning_signal: int = 15
+    scratch_prefix: str = ""  # How the paths of jobs' scratch directories begin.
+    guards_gpus: bool = False  # Every job is told which GPUs it may see, even if that is none.
 
 
 class Lease(_Frame, frozen=True, tag=2):
@@ -45,21 +48,61 @@ class Vacate(_Frame, frozen=True, tag=6):
 class Exit(_Frame, frozen=True, tag=7): ...
 
 
+class Turns(_Frame, frozen=True, tag=10):
+    """The manager's `Suspend`, passed on."""
+
+    turns: tuple[tuple[int, int], ...]
+
+
+class Restrain(_Frame, frozen=True, tag=11):
+    """The node's own policy suspends a job, or lets it continue."""
+
+    serial: int
+    restrained: bool
+
+
+class Evict(_Frame, frozen=True, tag=12):
+    serial: int
+    reason: str
+
+
+class Suspension(Struct, frozen=True, array_like=True):
+    """Who wants a running attempt suspended, and for how long it has been."""
+
+    serial: int
+    turn: int = 0
+    restrained: bool = False
+    earlier_ms: int = 0  # The length of the suspensions that are over.
+    since_ms: int | None = None  # When the present one began.
+
+    def total_ms(self, now_ms: int) -> int:
+        return self.earlier_ms + (0 if self.since_ms is None else now_ms - self.since_ms)
+
+
 class Inventory(_Frame, frozen=True, tag=8):
-    """The first that a new `qd` hears. The requests are by serial."""
+    """The first that a new `qd` hears. What the attempts take is by serial."""
 
     incarnation: str
     waiting: dict[int, dict[str, int]]
     running: dict[int, dict[str, int]]
     results: tuple[Result, ...]
+    shapes: dict[str, list[int]] = {}  # The serials, by their shape's ad.
+    started_ms: dict[int, int] = {}
+    suspensions: tuple[Suspension, ...] = ()
 
 
 class Progress(_Frame, frozen=True, tag=9):
     started: tuple[int, ...]
     results: tuple[Result, ...]
+    suspensions: tuple[Suspension, ...] = ()  # Those that have changed.
 
 
-Order = Terms | Lease | Start | Recall | Forget | Vacate | Exit
+Order = Terms | Lease | Start | Recall | Forget | Vacate | Exit | Turns | Restrain | Evict
 Notice = Inventory | Progress
 
 FOREVER_MS = 1 << 62
+
+
+def claim_of(attempt: Attempt, template: Template) -> dict[str, int]:
+    """What the attempt takes from its node."""
+    return attempt.claim or template.job.requests

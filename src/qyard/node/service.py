@@ -120,7 +120,8 @@ class _Service:
         name, settings, token = self._identity.name, self._settings, self._carrier.token
         profile = describe(name, settings, self._options.directory)
         limits = (settings.kill_grace_s, settings.max_output_bytes)
-        self._agent.send(orders.Terms(profile.resources, name, *limits, tuple(token.addresses)))
+        relay, warning = tuple(token.addresses), settings.warning_signal_number
+        self._agent.send(orders.Terms(profile.resources, name, *limits, relay, warning))
         return profile
 
     def _arrive(self, arrival: Arrival) -> None:

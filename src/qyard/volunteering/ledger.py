@@ -1,6 +1,7 @@
 """qe's core: which attempts wait, which run, and the results that nobody has acknowledged.
 
-It outlives qd, so it is here that the lease is enforced and that a revocation is decided.
+It outlives qd, so it is here that the lease is enforced and that a revocation is decided, and
+that it is remembered who is suspended.
 """
 
 from collections.abc import Iterable
@@ -11,15 +12,20 @@ from msgspec.structs import replace
 from qyard.model import resources
 from qyard.model.attempts import Attempt, Result, Template
 from qyard.model.orders import (
+    Evict,
     Forget,
     Inventory,
     Lease,
     Notice,
     Progress,
     Recall,
+    Restrain,
     Start,
+    Suspension,
     Terms,
+    Turns,
     Vacate,
+    claim_of,
 )
 from qyard.model.states import Outcome
 
@@ -42,6 +48,7 @@ class Ticked(Struct, frozen=True): ...
 class Spawn(Struct, frozen=True):
     attempt: Attempt
     template: Template
+    claim: dict[str, int]
 
 
 class Terminate(Struct, frozen=True):
@@ -54,8 +61,18 @@ class Kill(Struct, frozen=True):
     serial: int
 
 
-Event = Terms | Lease | Start | Recall | Forget | Vacate | Attached | Finished | Ticked
-Effect = Spawn | Terminate | Kill | Notice
+class Freeze(Struct, frozen=True):
+    """Stop all of the job's processes, or let them go on."""
+
+    serial: int
+    frozen: bool
+
+
+Event = (
+    (Terms | Lease | Start | Recall | Forget | Vacate | Turns | Restrain | Evict)  # From qd.
+    | (Attached | Finished | Ticked)
+)
+Effect = Spawn | Terminate | Kill | Freeze | Notice
 
 
 class Ledger:
@@ -69,6 +86,10 @@ class Ledger:
         self._free: dict[str, int] = {}
         self._terminated: set[int] = set()
         self._losing: dict[int, str] = {}  # Why we are ending these.
+        self._evicting: dict[int, str] = {}
+        self._started_ms: dict[int, int] = {}
+        self._suspensions: dict[int, Suspension] = {}
+        self._new_suspensions: dict[int, Suspension] = {}
         self._new_starts: dict[int, None] = {}
         self._new_results: list[Result] = []
         self._news_due_ms: int | None = None
@@ -100,7 +121,16 @@ class Ledger:
                     self._terminate_running("its node was stopped")
             case Attached():
                 self._tell_inventory()
-        self._start_what_fits()
+            case Turns(turns):
+                for serial, turn in turns:
+                    old = self._suspension_of(serial)
+                    self._suspend(replace(old, turn=max(turn, old.turn)), now_ms)
+            case Restrain(serial, restrained):
+                self._suspend(replace(self._suspension_of(serial), restrained=restrained), now_ms)
+            case Evict(serial, reason) if serial in self.running and not self._is_ending(serial):
+                self._evicting[serial] = reason
+                self._recall([serial], even_running=True)
+        self._start_what_fits(now_ms)
         self._tell_news(now_ms)
         effects, self._effects = self._effects, []
         return effects
@@ -115,27 +145,32 @@ class Ledger:
             if self._lease_until_ms is None:
                 self._record(Result(attempt.serial, Outcome.REFUSED))
             else:
-                self.waiting[attempt.serial] = Spawn(attempt, templates[attempt.template])
+                template = templates[attempt.template]
+                self.waiting[attempt.serial] = Spawn(attempt, template, claim_of(attempt, template))
 
-    def _start_what_fits(self) -> None:
+    def _start_what_fits(self, now_ms: int) -> None:
         # Strictly in order of arrival, so that a stream of small jobs cannot starve a large one.
         while self.waiting:
             spawn = next(iter(self.waiting.values()))
-            if not resources.times_it_fits(spawn.template.job.requests, self._free):
+            if not resources.times_it_fits(spawn.claim, self._free):
                 return
             serial = spawn.attempt.serial
-            resources.take(self._free, spawn.template.job.requests)
+            resources.take(self._free, spawn.claim)
             self.running[serial] = self.waiting.pop(serial)
-            self._new_starts[serial] = None
+            self._new_starts[serial], self._started_ms[serial] = None, now_ms
             self._effects.append(spawn)
 
     def _finish(self, result: Result) -> None:
         serial = result.serial
-        resources.give_back(self._free, self.running.pop(serial).template.job.requests)
+        resources.give_back(self._free, self.running.pop(serial).claim)
+        del self._started_ms[serial]
+        self._suspensions.pop(serial, None)
         self._new_starts.pop(serial, None)
         self._terminated.discard(serial)
-        reason = self._losing.pop(serial, None)
-        if reason and result.outcome in (Outcome.STOPPED, Outcome.LOST):
+        reason, eviction = self._losing.pop(serial, None), self._evicting.pop(serial, None)
+        if eviction and result.outcome is Outcome.STOPPED:
+            result = replace(result, outcome=Outcome.EVICTED, message=eviction)
+        elif reason and result.outcome in (Outcome.STOPPED, Outcome.LOST):
             result = replace(result, outcome=Outcome.LOST, message=reason)
         self._record(result)
 
@@ -146,6 +181,25 @@ class Ledger:
             elif even_running and serial in self.running and serial not in self._terminated:
                 self._terminated.add(serial)
                 self._effects.append(Terminate(serial))
+
+    def _is_ending(self, serial: int) -> bool:
+        return serial in self._terminated or serial in self._losing
+
+    def _suspension_of(self, serial: int) -> Suspension:
+        return self._suspensions.get(serial) or Suspension(serial)
+
+    def _suspend(self, wanted: Suspension, now_ms: int) -> None:
+        serial = wanted.serial
+        if serial not in self.running or wanted == self._suspension_of(serial):
+            return
+        frozen = wanted.restrained or wanted.turn % 2 == 1
+        # A job that was told to end needs its grace period awake.
+        if frozen != (wanted.since_ms is not None) and not self._is_ending(serial):
+            since_ms = now_ms if frozen else None
+            wanted = replace(wanted, earlier_ms=wanted.total_ms(now_ms), since_ms=since_ms)
+            self._effects.append(Freeze(serial, frozen))
+        self._suspensions[serial] = self._new_suspensions[serial] = wanted
+        self._news_due_ms = now_ms
 
     def _return_waiting(self) -> None:
         self._recall(list(self.waiting), even_running=False)
@@ -169,20 +223,29 @@ class Ledger:
         self._new_results.append(result)
 
     def _tell_inventory(self) -> None:
-        self._new_starts, self._new_results, self._news_due_ms = {}, [], None
+        self._clear_news()
         waiting, running = (
-            {serial: spawn.template.job.requests for serial, spawn in spawns.items()}
+            {serial: spawn.claim for serial, spawn in spawns.items()}
             for spawns in (self.waiting, self.running)
         )
-        results = tuple(self.results.values())
-        self._effects.append(Inventory(self.incarnation, waiting, running, results))
+        shapes: dict[str, list[int]] = {}
+        for serial, spawn in (self.waiting | self.running).items():
+            shapes.setdefault(spawn.template.shape_ad, []).append(serial)
+        held = (waiting, running, tuple(self.results.values()))
+        history = (dict(self._started_ms), tuple(self._suspensions.values()))
+        self._effects.append(Inventory(self.incarnation, *held, shapes, *history))
 
     def _tell_news(self, now_ms: int) -> None:
         """News is gathered while there is work in hand: each telling wakes qd, qm and the disk."""
-        if not (self._new_starts or self._new_results):
+        if not (self._new_starts or self._new_results or self._new_suspensions):
             return
         if self._news_due_ms is None:
             self._news_due_ms = now_ms + MAX_NEWS_DELAY_MS
         if len(self._new_results) >= len(self.waiting) or now_ms >= self._news_due_ms:
-            self._effects.append(Progress(tuple(self._new_starts), tuple(self._new_results)))
-            self._new_starts, self._new_results, self._news_due_ms = {}, [], None
+            news = (tuple(self._new_starts), tuple(self._new_results))
+            self._effects.append(Progress(*news, tuple(self._new_suspensions.values())))
+            self._clear_news()
+
+    def _clear_news(self) -> None:
+        self._new_starts, self._new_results, self._new_suspensions = {}, [], {}
+        self._news_due_ms = None

@@ -4,8 +4,6 @@ A shell steps it with a batch of events and then with `Ticked`, which sends what
 """
 
 from collections.abc import Iterable
-from enum import Enum
-from itertools import islice
 from random import Random
 
 from msgspec import Struct
@@ -15,14 +13,15 @@ from qyard.model import messages, orders, resources
 from qyard.model.attempts import Attempt, Result, Template
 from qyard.model.backoff import Backoff
 from qyard.model.matching import CLOCK_RECHECK_MS
-from qyard.model.messages import Profile, Report
+from qyard.model.messages import Profile
 from qyard.model.states import Outcome
 from qyard.volunteering.link import Link
-from qyard.volunteering.policy import Policy
+from qyard.volunteering.policy import Policy, Verdict
+from qyard.volunteering.reporter import Phase, Reporter
+from qyard.volunteering.supervisor import Supervisor
 
 MAX_TEMPLATES = 128
 MAX_WAITING = 4_096
-MAX_RESULTS_REPEATED = 240
 BUSY_RETRY_MS = 500
 MAX_GOODBYES = 5
 
@@ -44,7 +43,13 @@ class Uploaded(Struct, frozen=True):
 
 
 class Reconfigured(Struct, frozen=True):
+    """A profile that is not `accepting` is incomplete, and no policy is applied to it."""
+
     profile: Profile
+
+
+class Measured(Struct, frozen=True):
+    readings: str  # An ad of the figures that change all the time.
 
 
 class Leave(Struct, frozen=True):
@@ -72,38 +77,34 @@ class Left(Struct, frozen=True):
 Event = (
     messages.ToNode
     | orders.Progress
-    | (Welcomed | Disowned | Uploaded | Reconfigured | Leave | Ticked)
+    | (Welcomed | Disowned | Uploaded | Reconfigured | Measured | Leave | Ticked)
 )
 Effect = messages.ToManager | orders.Order | Register | Upload | Left
 
 
-class Phase(Enum):
-    WAITING = 1
-    RUNNING = 2
-    UPLOADING = 3
-    REPORTING = 4
-
-
 class Node:
-    def __init__(self, profile: Profile, inventory: orders.Inventory, rng: Random) -> None:
+    def __init__(
+        self, profile: Profile, inventory: orders.Inventory, rng: Random, readings: str = ""
+    ) -> None:
         self.link = Link(rng)
-        self.phases: dict[int, Phase] = {}  # Everything held, until its result is acknowledged.
-        self._profile, self._policy = profile, Policy(profile.ad)
+        self.claims: dict[int, dict[str, int]] = {}  # Of all that waits or runs.
+        self._profile, self._readings = profile, readings
+        self._is_complete, self._leaving = profile.accepting, False
+        self._policy = Policy(profile.ad, readings)
+        self._supervisor = Supervisor(self._policy, inventory)
+        self._reporter = Reporter(self.link, rng)
+        self.phases = self._reporter.phases
         self._version, self._version_heard = 1, 0
         self._incarnation = inventory.incarnation
-        self._free = dict(profile.resources)  # Less all that waits or runs, so it can be negative.
-        self._requests: dict[int, dict[str, int]] = {}
-        self._results: dict[int, Result] = {}
+        self._free = dict(profile.resources)  # Less the claims, so it can be negative.
         self._templates: dict[int, Template] = {}
         self._seen: set[int] = set()
         self._floor = 0
-        self._news: dict[Phase, dict[int, None]] = {phase: {} for phase in Phase}
-        self._report_repeat = Backoff(rng, 100, 4_000)
         self._goodbye_repeat = Backoff(rng, 100, 1_000)
         self._wall_s = 0.0
         self._effects: list[Effect] = []
-        for serial, requests in (inventory.waiting | inventory.running).items():
-            self._hold(serial, requests)
+        for serial, claim in (inventory.waiting | inventory.running).items():
+            self._hold(serial, claim)
         self._progress(orders.Progress(tuple(inventory.running), inventory.results))
 
     def step(self, event: Event, now_ms: int) -> list[Effect]:
@@ -111,20 +112,28 @@ class Node:
             case Ticked(wall_s):
                 self._wall_s = wall_s
                 self._keep_in_touch(now_ms)
-                self._report(now_ms)
+                self._effects += self._reporter.reports(now_ms)
+                if self._is_complete:
+                    self._effects += self._supervisor.review(now_ms, wall_s)
                 self._say_goodbye(now_ms)
             case orders.Progress():
                 self._progress(event)
+                self._supervisor.follow(event, now_ms)
+                if event.suspensions:
+                    self.link.announce()
             case messages.Assign():
                 self._consider(event)
             case messages.Ack(serials):
-                self._forget(serials)
+                if acknowledged := self._reporter.forget(serials):
+                    self._effects.append(orders.Forget(acknowledged))
             case messages.Offer():
                 self._answer(event, now_ms)
             case messages.Renewal():
                 self._renew(event, now_ms)
             case messages.Revoke(serials) | messages.Stop(serials):
                 self._recall(serials, even_running=isinstance(event, messages.Stop))
+            case messages.Suspend(turns):
+                self._pass_on(turns)
             case messages.Farewell():
                 self._effects.append(Left())
             case Welcomed():
@@ -134,22 +143,27 @@ class Node:
             case Disowned():
                 self.link.hurry()
             case Uploaded(result):
-                self._deliver(result)
+                self._reporter.deliver(result)
             case Reconfigured(profile):
-                self._describe(replace(profile, accepting=self._profile.accepting))
+                self._is_complete = profile.accepting
+                self._describe(profile)
+            case Measured(readings) if readings != self._readings:
+                self._measure(readings)
             case Leave(now):
-                self._describe(replace(self._profile, accepting=False))
+                self._leaving = True
+                self._describe(self._profile)
                 self._effects.append(orders.Vacate(now))
         effects, self._effects = self._effects, []
         return effects
 
     def wake_at_ms(self) -> int:
-        repeats = (self._report_repeat.due_ms, self._goodbye_repeat.due_ms)
-        return min([self.link.wake_at_ms(), *(at for at in repeats if at is not None)])
+        review_ms = self._supervisor.due_ms if self._is_complete else None
+        others = (self._reporter.due_ms, self._goodbye_repeat.due_ms, review_ms)
+        return min([self.link.wake_at_ms(), *(at for at in others if at is not None)])
 
     @property
     def busy(self) -> bool:
-        return bool(self._requests)
+        return bool(self.claims)
 
     def _begin_session(self) -> None:
         # No assignment of an older session can be opened any more.
@@ -168,12 +182,12 @@ class Node:
             started = (s for s, phase in self.phases.items() if phase is Phase.RUNNING)
             holdings = messages.Holdings(self._incarnation, tuple(self.phases), tuple(started))
         profile = None if self._version_heard == self._version else self._profile
-        self._effects.append(messages.Heartbeat(now_ms, self._version, profile, holdings))
+        latest = (self._readings, self._supervisor.pauses())
+        self._effects.append(messages.Heartbeat(now_ms, self._version, profile, holdings, *latest))
 
     def _renew(self, renewal: messages.Renewal, now_ms: int) -> None:
         if not self.link.answered:
-            self._news[Phase.REPORTING] = dict.fromkeys(islice(self._results, MAX_RESULTS_REPEATED))
-            self._report_repeat.reset()
+            self._reporter.begin_session()
         self.link.renew(renewal, now_ms)
         self._effects.append(orders.Lease(self.link.lease_until_ms))
         self._version_heard = max(self._version_heard, renewal.version)
@@ -181,21 +195,38 @@ class Node:
             self.link.hurry()
 
     def _describe(self, profile: Profile) -> None:
+        profile = replace(profile, accepting=self._is_complete and not self._leaving)
         if profile != self._profile:
             resources.resize(self._free, self._profile.resources, profile.resources)
-            self._profile, self._policy = profile, Policy(profile.ad)
-            self._version += 1
-            self.link.hurry()
+            self._profile = profile
+            self._policy.describe(profile.ad)
+            self._supervisor.reconsider_all()
+            self._raise_version()
+
+    def _measure(self, readings: str) -> None:
+        known, self._readings = self._policy.reading_names, readings
+        self._policy.measure(readings)
+        if self._policy.reading_names <= known:
+            self._supervisor.reconsider_measured()
+        else:  # A verdict that read the new name was taken to hold for good.
+            self._supervisor.reconsider_all()
+            self._raise_version()
+
+    def _raise_version(self) -> None:
+        self._version += 1
+        self.link.hurry()
 
     def _answer(self, offer: messages.Offer, now_ms: int) -> None:
-        willing, timed = self._policy.judge(offer.ad, self._wall_s)
         count = resources.times_it_fits(offer.requests, self._profile.resources)
-        has_room = resources.times_it_fits(offer.requests, self._free)
+        is_possible = count and self._profile.accepting
+        verdict = self._policy.judge(offer.ad, self._wall_s) if is_possible else Verdict.NO
+        has_room = offer.displacing or resources.times_it_fits(offer.requests, self._free)
         # The first offer may overtake the first renewal. Declining would let lesser jobs go first.
         has_lease = now_ms < self.link.lease_until_ms or not self.link.answered
         answer: messages.ToManager
-        if not (willing and count and self._profile.accepting):
-            answer = messages.Decline(offer.shape, self._version, timed * CLOCK_RECHECK_MS or None)
+        if verdict is not Verdict.YES:
+            retry_ms = CLOCK_RECHECK_MS if verdict is Verdict.NOT_NOW else None
+            answer = messages.Decline(offer.shape, self._version, retry_ms)
         elif has_room and has_lease:
             answer = messages.Volunteer(offer.shape, self._version, count)
         else:
@@ -208,23 +239,25 @@ class Node:
             self._seen = {serial for serial in self._seen if serial >= assign.floor}
         self._templates |= {template.id: template for template in assign.templates}
         taken: list[Attempt] = []
-        willing: dict[int, bool] = {}
+        verdicts: dict[int, Verdict] = {}
         for attempt in assign.attempts:
             template = self._templates.get(attempt.template)
             if self._knows(attempt.serial):
-                self._repeat_news(attempt.serial)
+                self._reporter.repeat(attempt.serial)
             elif template:  # Without it, stay silent: a repeated assignment brings its template.
                 self._seen.add(attempt.serial)
-                if template.id not in willing:
-                    willing[template.id] = self._policy.judge(template.shape_ad, self._wall_s)[0]
-                if willing[template.id] and self._has_room(attempt, template.job.requests):
-                    self._hold(attempt.serial, template.job.requests)
+                if template.id not in verdicts:
+                    verdicts[template.id] = self._policy.judge(template.shape_ad, self._wall_s)
+                claim = orders.claim_of(attempt, template)
+                if verdicts[template.id] is Verdict.YES and self._has_room(attempt, claim):
+                    self._hold(attempt.serial, claim)
+                    self._supervisor.admit(attempt.serial, template.shape_ad)
                     taken.append(attempt)
                 else:
-                    self._deliver(Result(attempt.serial, Outcome.REFUSED))
+                    self._reporter.deliver(Result(attempt.serial, Outcome.REFUSED))
         if taken:
             self._effects.append(
-                orders.Start(tuple(taken), tuple(map(self._templates.__getitem__, willing)))
+                orders.Start(tuple(taken), tuple(map(self._templates.__getitem__, verdicts)))
             )
         while len(self._templates) > MAX_TEMPLATES:
             del self._templates[next(iter(self._templates))]
@@ -232,86 +265,52 @@ class Node:
     def _knows(self, serial: int) -> bool:
         return serial < self._floor or serial in self._seen
 
-    def _has_room(self, attempt: Attempt, requests: dict[str, int]) -> bool:
-        can_wait = attempt.ahead and len(self._requests) < MAX_WAITING
+    def _has_room(self, attempt: Attempt, claim: dict[str, int]) -> bool:
+        if claim.get(resources.GPUS) or claim.get(resources.GPU_SHARE):
+            return False  # It names no GPU, so it would run without one.
+        can_wait = attempt.ahead and len(self.claims) < MAX_WAITING
         room = self._profile.resources if can_wait else self._free
-        return self._profile.accepting and resources.times_it_fits(requests, room) > 0
+        return self._profile.accepting and resources.times_it_fits(claim, room) > 0
 
-    def _hold(self, serial: int, requests: dict[str, int]) -> None:
-        self._requests[serial] = requests
-        resources.take(self._free, requests)
-        self._enter(serial, Phase.WAITING)
+    def _hold(self, serial: int, claim: dict[str, int]) -> None:
+        self.claims[serial] = claim
+        resources.take(self._free, claim)
+        self._reporter.enter(serial, Phase.WAITING)
 
     def _recall(self, serials: Iterable[int], even_running: bool) -> None:
         with_agent = []
         for serial in serials:
-            if serial in self._requests:
+            if serial in self.claims:
                 with_agent.append(serial)
             if self._knows(serial):
-                self._repeat_news(serial)
+                self._reporter.repeat(serial)
             else:  # The recall overtook its assignment, which must now never start.
                 self._seen.add(serial)
-                self._deliver(Result(serial, Outcome.RETURNED))
+                self._reporter.deliver(Result(serial, Outcome.RETURNED))
         if with_agent:
             self._effects.append(orders.Recall(tuple(with_agent), even_running))
 
+    def _pass_on(self, turns: tuple[tuple[int, int], ...]) -> None:
+        if unheard := tuple(pair for pair in turns if self._supervisor.is_new_turn(*pair)):
+            self._effects.append(orders.Turns(unheard))  # qe's answer brings the heartbeat.
+        else:
+            self.link.announce()
+
     def _progress(self, progress: orders.Progress) -> None:
         for serial in progress.started:
-            self._enter(serial, Phase.RUNNING)
+            self._reporter.enter(serial, Phase.RUNNING)
         for result in progress.results:
-            if requests := self._requests.pop(result.serial, None):
-                resources.give_back(self._free, requests)
+            if claim := self.claims.pop(result.serial, None):
+                resources.give_back(self._free, claim)
             if result.has_files:
-                self._enter(result.serial, Phase.UPLOADING)
+                self._reporter.enter(result.serial, Phase.UPLOADING)
                 self._effects.append(Upload(result))
             else:
-                self._deliver(result)
-
-    def _deliver(self, result: Result) -> None:
-        self._results[result.serial] = result
-        self._enter(result.serial, Phase.REPORTING)
-
-    def _enter(self, serial: int, phase: Phase) -> None:
-        if before := self.phases.get(serial):
-            self._news[before].pop(serial, None)
-        self.phases[serial] = phase
-        self._news[phase][serial] = None
-
-    def _repeat_news(self, serial: int) -> None:
-        if phase := self.phases.get(serial):
-            self._news[phase][serial] = None
-
-    def _forget(self, serials: Iterable[int]) -> None:
-        oldest = next(iter(self._results), None)
-        acknowledged = tuple(serial for serial in serials if self._results.pop(serial, None))
-        for serial in acknowledged:
-            self._news[self.phases.pop(serial)].pop(serial, None)
-        if oldest in acknowledged:  # Or a stream of later ones would put off its repeat for ever.
-            self._report_repeat.reset()
-        if acknowledged:
-            self._effects.append(orders.Forget(acknowledged))
-
-    def _report(self, now_ms: int) -> None:
-        if not self.link.answered:
-            self._report_repeat.reset()
-            return
-        if self._report_repeat.is_due(now_ms):
-            self._report_repeat.again(now_ms)
-            self._news[Phase.REPORTING] |= dict.fromkeys(
-                islice(self._results, MAX_RESULTS_REPEATED)
-            )
-            if self._report_repeat.tries > 3:
-                self.link.hurry()  # Perhaps the session is gone.
-        if self._results:
-            self._report_repeat.start(now_ms)
-        if any(self._news.values()):
-            *lists, ended = (tuple(self._news[phase]) for phase in Phase)
-            self._effects += _reports(lists, [self._results[serial] for serial in ended])
-            self._news = {phase: {} for phase in Phase}
+                self._reporter.deliver(result)
 
     def _say_goodbye(self, now_ms: int) -> None:
         # The manager takes a goodbye as proof that nothing of ours runs or will be reported.
-        if self._profile.accepting or self.phases:
+        if not self._leaving or self.phases:
             self._goodbye_repeat.reset()
         elif self._goodbye_repeat.due_ms is None or self._goodbye_repeat.is_due(now_ms):
             self._goodbye_repeat.again(now_ms)
@@ -319,15 +318,3 @@ class Node:
                 self._effects.append(Left())
             elif self.link.answered:
                 self._effects.append(messages.Goodbye())
-
-
-def _reports(serial_lists: list[tuple[int, ...]], results: list[Result]) -> list[Report]:
-    """The news in as many messages as it takes."""
-    size, count = messages.SERIALS_PER_MESSAGE // 3, messages.RESULTS_PER_MESSAGE
-    reports = []
-    for start in range(0, max(map(len, serial_lists)), size):
-        committed, started, vacated = (serials[start : start + size] for serials in serial_lists)
-        reports.append(Report(committed, started, vacated))
-    for start in range(0, len(results), count):
-        reports.append(Report(results=tuple(results[start : start + count])))
-    return reports

@@ -1,25 +1,129 @@
-"""A node's own verdict on a shape of job."""
+"""A node's own verdict on a shape of job, and its ruling on a job that runs."""
 
+from collections.abc import Collection
+from enum import Enum
 from functools import lru_cache
 
-from qyard.classad import Ad, ParseError, accepts, parse_ad
-from qyard.model.matching import reads_clock
+from msgspec import Struct
+
+from qyard.classad import Ad, Memo, ParseError, is_true, parse_ad, parse_expr, unparse
+from qyard.model.matching import ANY_NAME, RUNNING_POLICY, WITHHELD
+
+MAX_QUOTED_CHARS = 200
+_RUN_TIME, _SUSPEND_TIME = "TotalJobRunTime", "TotalJobSuspendTime"
+
+
+class Verdict(Enum):
+    YES = 1
+    NO = 2  # Until the node's profile changes.
+    NOT_NOW = 3
+
+
+class Ruling(Struct, frozen=True):
+    eviction: str  # The reason, or nothing.
+    restrained: bool
+    reads_time: bool
+    reads_readings: bool
 
 
 @lru_cache(maxsize=256)
 def _parsed(text: str) -> Ad:
-    return parse_ad(text)
+    return parse_ad(text) if text else Ad()
+
+
+class _Hearing:
+    """Evaluates attributes of a node and a job against each other, and notes what they read."""
+
+    def __init__(self, memo: Memo, node: Ad, job: Ad, wall_s: float) -> None:
+        self._memo, self.node, self._job, self._wall_s = memo, node, job, wall_s
+        self._of_node: set[str] = set()
+        self._of_job: set[str] = set()
+        self.read_clock = False
+
+    def node_says(self, name: str) -> bool:
+        return self._holds(name, self.node, self._job, self._of_node, self._of_job)
+
+    def job_says(self, name: str) -> bool:
+        return self._holds(name, self._job, self.node, self._of_job, self._of_node)
+
+    def read_of_node(self, names: Collection[str]) -> bool:
+        return _overlap(self._of_node, names)
+
+    def read_withheld(self) -> bool:
+        withheld = self._job.get(WITHHELD)
+        return isinstance(withheld, list) and _overlap(self._of_job, list(map(str, withheld)))
+
+    def _holds(self, name: str, my: Ad, target: Ad, mine: set[str], theirs: set[str]) -> bool:
+        if name not in my:
+            return False
+        trace = self._memo.trace(parse_expr(f"MY.{name}"), my, target, now=self._wall_s)
+        mine |= trace.mine
+        theirs |= trace.theirs
+        self.read_clock |= trace.reads_clock
+        return is_true(trace.value)
+
+
+def _overlap(read: set[str], names: Collection[str]) -> bool:
+    return bool(names) and (ANY_NAME in read or not read.isdisjoint(names))
 
 
 class Policy:
-    def __init__(self, node_ad: str) -> None:
-        self._ad = parse_ad(node_ad)
+    def __init__(self, node_ad: str, readings: str) -> None:
+        self._memo = Memo()
+        self._profile = parse_ad(node_ad)
+        self._merged: Ad | None = None
+        self.measure(readings)
 
-    def judge(self, shape_ad: str, wall_s: float) -> tuple[bool, bool]:
-        """Whether both sides' Requirements hold, and whether time alone could change that."""
+    @property
+    def watches_jobs(self) -> bool:
+        return any(name in self._profile for name in RUNNING_POLICY)
+
+    def describe(self, node_ad: str) -> None:
+        self._profile, self._merged = parse_ad(node_ad), None
+
+    def measure(self, readings: str) -> None:
+        self._readings = parse_ad(readings) if readings else Ad()
+        self._merged = None
+        self.reading_names = frozenset(map(str.lower, self._readings))
+
+    def judge(self, shape_ad: str, wall_s: float) -> Verdict:
+        """Whether both sides' Requirements hold, and the job would be left to run."""
         try:
             job = _parsed(shape_ad)
         except ParseError:
-            return False, False  # A later manager's syntax.
-        willing = accepts(self._ad, job, now=wall_s) and accepts(job, self._ad, now=wall_s)
-        return willing, reads_clock(self._ad) or reads_clock(job)
+            return Verdict.NO  # A later manager's syntax.
+        hearing = _Hearing(self._memo, self._node(), job, wall_s)
+        willing = hearing.node_says("Requirements") and hearing.job_says("Requirements")
+        if willing and self.watches_jobs:
+            hearing.node = self._node_running(0, 0)
+            willing = not (hearing.node_says("Evict") or hearing.node_says("Suspend"))
+        if hearing.read_withheld():
+            return Verdict.NOT_NOW
+        if willing:
+            return Verdict.YES
+        may_change = hearing.read_clock or hearing.read_of_node(self.reading_names)
+        return Verdict.NOT_NOW if may_change else Verdict.NO
+
+    def rule(
+        self, shape_ad: str, restrained: bool, run_ms: int, suspended_ms: int, wall_s: float
+    ) -> Ruling:
+        node = self._node_running(run_ms, suspended_ms)
+        hearing, eviction = _Hearing(self._memo, node, _parsed(shape_ad), wall_s), ""
+        if hearing.node_says("Evict"):
+            eviction = f"the node's policy evicted it: {unparse(node['Evict'])[:MAX_QUOTED_CHARS]}"
+        elif hearing.node_says("Suspend"):
+            restrained = True  # Whatever Continue says, or the job would stop and go for ever.
+        elif restrained:
+            restrained = "Continue" in node and not hearing.node_says("Continue")
+        ages = hearing.read_of_node((_RUN_TIME.lower(), _SUSPEND_TIME.lower()))
+        measured = hearing.read_of_node(self.reading_names)
+        return Ruling(eviction, restrained, ages or hearing.read_clock, measured)
+
+    def _node(self) -> Ad:
+        if self._merged is None:
+            self._merged = self._profile.overlay(self._readings)
+        return self._merged
+
+    def _node_running(self, run_ms: int, suspended_ms: int) -> Ad:
+        ages = {_RUN_TIME: run_ms // 1000, _SUSPEND_TIME: suspended_ms // 1000}
+        return self._node().overlay(Ad(ages))

@@ -1,0 +1,91 @@
+"""A job's processes, from the start of the first until the last is reaped."""
+
+import math
+import os
+import signal
+import time
+from resource import struct_rusage
+
+from qyard.agent import processes
+from qyard.model.attempts import Result
+from qyard.model.states import Outcome
+
+# SIGTSTP can be caught, which lets a launcher such as mpirun pass it on before it is stopped.
+SIGSTOP_AFTER_S = 0.5
+STOP_FORKED_AFTER_S = 0.05
+STOP_AGAIN_AFTER_S = 10.0  # Its owner can send SIGCONT too.
+
+
+class Job:
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.status: int | None = None
+        self.verdict: tuple[Outcome, str] | None = None  # Why we are ending it.
+        self.kill_at = self.stop_at = math.inf
+        self._started_at = int(time.time())
+        self._began = time.monotonic()  # Each suspension moves it forward.
+        self._frozen_at: float | None = None
+        self._wall_s = self._user_s = self._system_s = 0.0
+        self._peak_kib = 0
+
+    def deadline(self, limit_s: float | None) -> float:
+        """When it will have run for that long, not counting its suspensions."""
+        return self._began + limit_s if limit_s and self._frozen_at is None else math.inf
+
+    def reap(self) -> bool:
+        """Collects the processes that have ended, and says whether any are left."""
+        try:
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                self._count(*ended)
+        except ChildProcessError:
+            return False
+        return True
+
+    def freeze(self) -> None:
+        if self._frozen_at is None and self.verdict is None:
+            self._frozen_at = time.monotonic()
+            self.stop_at = self._frozen_at + SIGSTOP_AFTER_S
+            processes.send_signal(processes.descendants(), signal.SIGTSTP)
+
+    def stop_stragglers(self) -> None:
+        awake = [process for process in processes.descendants() if processes.is_awake(process)]
+        processes.send_signal(awake, signal.SIGSTOP)
+        self.stop_at = time.monotonic() + (STOP_FORKED_AFTER_S if awake else STOP_AGAIN_AFTER_S)
+
+    def thaw(self) -> None:
+        if self._frozen_at is not None:
+            self._began += time.monotonic() - self._frozen_at
+            self._frozen_at, self.stop_at = None, math.inf
+            # Children first, so that no shell wakes to find its command stopped.
+            processes.send_signal(reversed(processes.descendants()), signal.SIGCONT)
+
+    def terminate(
+        self, outcome: Outcome, reason: str, grace_s: float, warning: int = signal.SIGTERM
+    ) -> None:
+        if self.verdict is None:
+            self.verdict, self.kill_at = (outcome, reason), time.monotonic() + grace_s
+            self.thaw()
+            for number in (warning, signal.SIGCONT):
+                processes.send_signal(processes.descendants(), number)
+
+    def kill_all(self) -> None:
+        processes.signal_group(self.pid, signal.SIGKILL)
+        pause_s = 0.0005
+        while self.reap():
+            processes.send_signal(processes.descendants(), signal.SIGKILL)
+            time.sleep(pause_s := min(pause_s * 2, 0.5))  # One stuck in the kernel can take long.
+
+    def result(self, serial: int, kept: tuple[bytes | int, bytes | int]) -> Result:
+        code = os.waitstatus_to_exitcode(self.status or 0)
+        outcome, message = self.verdict or (Outcome.SIGNALLED if code < 0 else Outcome.EXITED, "")
+        times = (int(s * 1000) for s in (self._wall_s, self._user_s, self._system_s))
+        wall_ms, user_ms, system_ms = times
+        usage = (self._started_at, wall_ms, user_ms, system_ms, self._peak_kib)
+        return Result(serial, outcome, abs(code), message, *usage, kept)
+
+    def _count(self, pid: int, status: int, usage: struct_rusage) -> None:
+        self._user_s += usage.ru_utime
+        self._system_s += usage.ru_stime
+        self._peak_kib = max(self._peak_kib, usage.ru_maxrss)
+        if pid == self.pid and self.status is None:
+            self.status, self._wall_s = status, (self._frozen_at or time.monotonic()) - self._began
