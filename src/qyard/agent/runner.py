@@ -1,5 +1,6 @@
 """A fork of qe that runs one job at a time, and ends every process that the job leaves."""
 
+import contextlib
 import os
 import select
 import signal
@@ -15,7 +16,7 @@ from qyard.agent.job import Job
 from qyard.agent.spawn import WRITE_FLAGS, CannotStartError, Spawner
 from qyard.host.daemon import adopt_orphans, set_process_name
 from qyard.model.attempts import STDERR, STDOUT, Attempt, Result, Template
-from qyard.model.orders import Terms
+from qyard.model.orders import Terms, claim_of
 from qyard.model.spec import DISCARD
 from qyard.model.states import Outcome
 from qyard.model.units import format_seconds, format_size
@@ -73,7 +74,7 @@ class Runner:
                 case Prepare(template, terms):
                     spawner, self._terms = Spawner(template, terms), terms
                 case Run(attempt) if spawner:
-                    result = self._run(spawner, attempt)
+                    result = self._run_with_scratch(spawner, attempt)
                     if not self._orphaned:
                         self._control.sendall(frame(msgspec.msgpack.encode(result)))
 
@@ -85,7 +86,26 @@ class Runner:
         self._orphaned = not data
         self._reader.feed(data)
 
-    def _run(self, spawner: Spawner, attempt: Attempt) -> Result:
+    def _run_with_scratch(self, spawner: Spawner, attempt: Attempt) -> Result:
+        if not (claim_of(attempt, spawner.template).get("disk") and self._terms.scratch_prefix):
+            return self._run(spawner, attempt, None)
+        import tempfile  # Most runners never need it, and qe's start is waited for.
+
+        parent, prefix = os.path.split(os.fsdecode(self._terms.scratch_prefix))
+        try:
+            scratch = tempfile.TemporaryDirectory(
+                prefix=f"{prefix}{attempt.serial}-", dir=parent, ignore_cleanup_errors=True
+            )
+        except OSError as error:
+            failure = f"the node cannot make its scratch directory: {error.strerror}"
+            return Result(attempt.serial, Outcome.CANNOT_START, message=failure)
+        try:
+            return self._run(spawner, attempt, os.fsencode(scratch.name))
+        finally:
+            with contextlib.suppress(OSError, RecursionError):
+                scratch.cleanup()
+
+    def _run(self, spawner: Spawner, attempt: Attempt, scratch: bytes | None) -> Result:
         template, serial = spawner.template, attempt.serial
         paths = {STDOUT: template.job.stdout, STDERR: template.job.stderr}
         ours = [stream for stream, path in paths.items() if path is None]
@@ -102,7 +122,7 @@ class Runner:
                 for stream in ours:
                     kept[stream] = kept_output.output_path(self._output_dir, serial, stream)
                     streams[stream + 1] = os.open(kept[stream], WRITE_FLAGS, 0o600)
-            job = Job(spawner.spawn(attempt, streams))
+            job = Job(spawner.spawn(attempt, streams, scratch))
         except CannotStartError as error:
             failure = str(error)
         except OSError as error:

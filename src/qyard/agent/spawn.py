@@ -16,6 +16,7 @@ from qyard.model.text import DEFAULT_PATH, fill, native, portable, variables
 
 # Appending, so that two streams or two jobs in one file do not overwrite each other.
 WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
+SCRATCH_VARIABLES = (b"QYARD_SCRATCH", b"TMPDIR", b"_CONDOR_SCRATCH_DIR")
 
 
 class CannotStartError(Exception):
@@ -31,13 +32,14 @@ class Spawner:
         self._environment = {b"PATH": DEFAULT_PATH.encode()}
         for name, value in template.environment.items():
             self._environment[native(name)] = native(value)
-        self._environment.pop(b"QYARD_ITEM", None)  # That of the job that submitted this one.
+        for stale in (b"QYARD_ITEM", b"QYARD_SCRATCH"):  # Of the job that submitted this one.
+            self._environment.pop(stale, None)
         self._environment |= {
             b"QYARD_NODE": terms.node.encode(),
             b"QYARD_CLUSTER_ID": b"%d" % template.cluster,
         }
 
-    def spawn(self, attempt: Attempt, streams: dict[int, int]) -> int:
+    def spawn(self, attempt: Attempt, streams: dict[int, int], scratch: bytes | None) -> int:
         """Starts the job in a process group of its own.
 
         `streams` gives the descriptors that the caller has opened, by their number in the job.
@@ -66,6 +68,8 @@ class Spawner:
         }
         if attempt.item is not None:
             environment[b"QYARD_ITEM"] = native(attempt.item)
+        if scratch:
+            environment |= dict.fromkeys(SCRATCH_VARIABLES, scratch)
         for name, text in job.env.items():
             environment[native(name)] = native(fill(text, values))
         # Last, so that the job's own settings cannot name another's GPU.

@@ -34,12 +34,13 @@ def _run(words: list[str]) -> int:
     arguments = parser.read(words)
     directory = os.path.abspath(arguments.dir)
     place = (arguments.join, directory, arguments.name)
-    serve(NodeOptions(*place, lambda: _read_settings(arguments), arguments.personal))
+    usual = os.path.join(arguments.personal or arguments.dir, layout.NODE_CONFIG)
+    beside = os.path.dirname(os.path.abspath(arguments.config or usual))
+    serve(NodeOptions(*place, lambda: _read_settings(arguments, usual), beside, arguments.personal))
     return 0
 
 
-def _read_settings(arguments: Namespace) -> NodeSettings:
-    usual = os.path.join(arguments.personal or arguments.dir, layout.NODE_CONFIG)
+def _read_settings(arguments: Namespace, usual: str) -> NodeSettings:
     path = arguments.config or (usual if os.path.exists(usual) else None)
     given = {"cpus": arguments.cpus, "memory": arguments.memory}
     return read_settings(path, given, dict(arguments.attr or ()))

@@ -17,7 +17,7 @@ class Terms(_Frame, frozen=True, tag=1):
     max_output_bytes: int = 8 << 30
     relay: tuple[tuple[str, int], ...] = ()  # The manager's addresses.
     warning_signal: int = 15
-    scratch_prefix: str = ""  # How the paths of jobs' scratch directories begin.
+    scratch_prefix: bytes = b""  # How the paths of jobs' scratch directories begin.
     guards_gpus: bool = False  # Every job is told which GPUs it may see, even if that is none.
 
 

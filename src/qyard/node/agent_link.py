@@ -41,6 +41,9 @@ class AgentLink:
             if not first.cancel() and isinstance(inventory := first.result(), orders.Inventory):
                 return inventory
 
+    def pid(self) -> int | None:
+        return self._post.pid()
+
     def listen(self, on_progress: Callable[[orders.Progress], None]) -> None:
         self._on_progress = on_progress
         while not self._notices.empty():

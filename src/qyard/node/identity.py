@@ -24,6 +24,7 @@ class Identity:
             fix = "remove it, and free the node's name with qm forget"
             raise InputError("the node's key is damaged", fix=fix, where=key_path)
         self.key = Ed25519PrivateKey.from_private_bytes(secret)
+        self.fingerprint = self.key.public_key().public_bytes_raw()[:6].hex()
         self._remembered = (read_if_present(self._name_path) or b"").decode()
         self._may_rename = not (chosen_name or self._remembered)
         host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII).lstrip(".-")
@@ -37,6 +38,6 @@ class Identity:
     def rename(self) -> bool:
         """Steps aside for another qd on this host, unless somebody chose the name."""
         if renamed := self._may_rename:
-            self.name += "-" + self.key.public_key().public_bytes_raw()[:3].hex()
+            self.name += "-" + self.fingerprint[:6]
             self._may_rename = False
         return renamed

@@ -21,9 +21,12 @@ from qyard.model.attempts import Result
 from qyard.model.errors import InputError, RefusedError
 from qyard.node.agent_link import AgentLink
 from qyard.node.carrier import Arrival, Carrier, Refused
+from qyard.node.command import Command
 from qyard.node.identity import Identity
 from qyard.node.outputs import Outputs
-from qyard.node.settings import NodeSettings, describe
+from qyard.node.settings import NodeSettings
+from qyard.node.survey import Survey
+from qyard.node.workload import Workload
 from qyard.volunteering import node as core
 from qyard.wire.addresses import format_address
 from qyard.wire.tokens import read_token
@@ -40,12 +43,16 @@ class NodeOptions:
     directory: str
     name: str | None
     read_settings: Callable[[], NodeSettings]
+    settings_directory: str  # Where relative paths in the settings begin.
     pool_directory: str | None = None  # Of a personal pool.
 
 
 def serve(options: NodeOptions) -> None:
     daemon.begin("qd")
-    uvloop.run(_Service(options).run())
+    try:
+        uvloop.run(_Service(options).run())
+    finally:
+        Command.end_all()
 
 
 class _Service:
@@ -57,6 +64,7 @@ class _Service:
         self._post.occupy()
         self._identity = Identity(options.directory, options.name)
         self._uploads: set[asyncio.Task[None]] = set()
+        self._terms: orders.Terms | None = None
         self._leaving = False
         self._give_up_at_ms = orders.FOREVER_MS
         self._failure: RefusedError | None = None
@@ -75,7 +83,13 @@ class _Service:
         own_output = os.path.join(self._options.directory, layout.OUTPUT)
         pool_output = os.path.join(pool, layout.OUTPUT) if pool else None
         self._outputs = Outputs(own_output, pool_output, self._carrier.send)
-        self._core = core.Node(self._configure(), inventory, Random())
+        self._workload = Workload(self._agent.pid(), inventory.waiting | inventory.running)
+        self._survey = Survey(self._workload, self._options.settings_directory)
+        self._survey.begin(self._settings, self._scratch_prefix())
+        await self._survey.first_look()
+        profile, readings = self._describe()
+        self._core = core.Node(profile, inventory, Random(), readings)
+        self._workload.claims, self._survey.on_change = self._core.claims, self._refresh
         self._outputs.keep_only(self._core.phases)
         self._pacer = Pacer(self._tick)
         self._agent.listen(self._step)
@@ -87,6 +101,7 @@ class _Service:
         await asyncio.wait(map(loop.create_task, waits), return_when=asyncio.FIRST_COMPLETED)
         if not self._left.is_set():
             self._failure = RefusedError("qe has ended", fix="start qd again; it will clean up")
+        self._survey.end()
         await self._agent.dismiss()
         self._post.vacate()
         if self._failure:
@@ -112,17 +127,41 @@ class _Service:
         except InputError as error:
             log.error("kept the old settings: %s", error)
             return
-        self._step(core.Reconfigured(self._configure()))
+        self._survey.begin(self._settings, self._scratch_prefix())
+        self._refresh()
         log.info("reloaded the settings")
 
-    def _configure(self) -> messages.Profile:
-        """Tells qe the terms, and returns the profile for the core."""
-        name, settings, token = self._identity.name, self._settings, self._carrier.token
-        profile = describe(name, settings, self._options.directory)
-        limits = (settings.kill_grace_s, settings.max_output_bytes)
-        relay, warning = tuple(token.addresses), settings.warning_signal_number
-        self._agent.send(orders.Terms(profile.resources, name, *limits, relay, warning))
-        return profile
+    def _scratch_prefix(self) -> str:
+        """It has the node's own mark, since several may share a directory."""
+        directory = os.path.join(self._options.directory, "scratch")
+        if self._settings.scratch:
+            given = os.path.expanduser(os.path.expandvars(self._settings.scratch))
+            directory = os.path.join(self._options.settings_directory, given)
+        return os.path.join(directory, f"qyard-{self._identity.fingerprint}-")
+
+    def _refresh(self) -> None:
+        profile, readings = self._describe()
+        self._step(core.Reconfigured(profile))
+        self._step(core.Measured(readings))
+
+    def _describe(self) -> tuple[messages.Profile, str]:
+        """Tells qe the terms, and returns the profile and the readings for the core."""
+        name, settings = self._identity.name, self._settings
+        profile, readings = self._survey.describe(name)
+        terms = orders.Terms(
+            profile.resources,
+            name,
+            settings.kill_grace_s,
+            settings.max_output_bytes,
+            relay=tuple(self._carrier.token.addresses),
+            warning_signal=settings.warning_signal_number,
+            scratch_prefix=os.fsencode(self._scratch_prefix()),
+            guards_gpus=self._survey.gpus.needs_guard,
+        )
+        if terms != self._terms:
+            self._terms = terms
+            self._agent.send(terms)
+        return profile, readings
 
     def _arrive(self, arrival: Arrival) -> None:
         match arrival:
@@ -144,7 +183,7 @@ class _Service:
         if reason != messages.NAME_TAKEN:
             fix = "ask the pool's admin for a new token"
         elif self._identity.rename():
-            self._step(core.Reconfigured(self._configure()))
+            self._refresh()
             return
         else:
             fix = f"choose another --name; or, if that node is gone for good: qm forget DIR {name}"
@@ -166,6 +205,9 @@ class _Service:
                 case orders.Forget(serials):
                     self._agent.send(effect)
                     self._outputs.forget(serials)
+                case orders.Start():
+                    self._agent.send(effect)
+                    self._workload.has_news = True
                 case core.Register(tries):
                     self._register(tries)
                 case core.Upload(result):
@@ -192,8 +234,7 @@ class _Service:
             if os.path.isfile(path := self._options.token_path):
                 old, self._carrier.token = self._carrier.token, read_token(path, "node")
                 if old.addresses != self._carrier.token.addresses:
-                    profile = self._configure()
-                    asyncio.get_running_loop().call_soon(self._step, core.Reconfigured(profile))
+                    asyncio.get_running_loop().call_soon(self._refresh)
         if tries > 4 and tries.bit_count() == 1:
             log.warning("no answer from %s; still trying", format_address(self._carrier.address))
         self._carrier.register(tries)

@@ -1,25 +1,21 @@
-"""A node's settings, and the profile that follows from them and from the machine."""
+"""A node's settings: qd.toml and the command line."""
 
-import os
-import platform
-import shutil
+import re
 import signal
-import socket
 from collections.abc import Mapping
-from typing import cast
+from typing import Any, cast
 
-import psutil
 from msgspec import Struct, defstruct
 from msgspec.structs import asdict
 
-from qyard.classad import Ad
 from qyard.host.config_file import read_config, seconds, size
 from qyard.model.errors import InputError, suggestion
-from qyard.model.messages import Profile
-from qyard.model.resources import attribute_name
+from qyard.model.resources import GPU_SHARE, GPUS
 from qyard.model.units import KIB, MIB
 from qyard.model.validation import check_attribute_name, checked_expression
+from qyard.node.probes import SHORTEST_PERIOD_S, Probe, read_probes
 
+MAX_GPUS = 256
 _OWN_KEYS = ("cpus", "memory", "disk")
 _UNFIT_TO_WARN = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGCONT")
 
@@ -28,6 +24,13 @@ class NodeSettings(Struct, frozen=True):
     cpus: int | None = None
     memory: str | int | None = None
     disk: str | int | None = None
+    scratch: str | None = None
+    gpus: int | tuple[str | int, ...] | None = None
+    gpu_ignore_processes: tuple[str, ...] = ("nvidia-cuda-mps*",)
+    environments: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ("*",)
+    console_devices: tuple[str, ...] | None = None
+    check_period: str | float = "5s"
     requirements: str | bool = True
     rank: str | float | None = None
     rank_preempts: bool = True
@@ -38,6 +41,7 @@ class NodeSettings(Struct, frozen=True):
     max_output: str | int = "8G"
     resources: dict[str, int] = {}
     attrs: dict[str, str | bool | int | float] = {}
+    probes: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
         for name, amount in {**self.resources, "cpus": self.cpus or 0}.items():
@@ -48,8 +52,41 @@ class NodeSettings(Struct, frozen=True):
             check_attribute_name(name)
             if name.lower() in _OWN_KEYS:
                 raise InputError(f"{name} has a setting of its own", fix=f"set {name.lower()}")
-        _ = self.declared_resources, self.declared_attributes
+        if GPU_SHARE in map(str.lower, self.resources) or GPUS in map(str.lower, self.attrs):
+            raise InputError("GPUs have a setting of their own", fix="set gpus")
+        for name in self.environments:
+            if not re.fullmatch(r"[^\s,]+", name):
+                fix = 'give each its own string, without spaces: ["root/6.30", "geant4"]'
+                raise InputError(f"{name!r} cannot name an environment", fix=fix)
+        if "\0" in "".join((self.scratch or "", *(self.console_devices or ()))):
+            raise InputError("a path holds a NUL byte")
+        _ = self.declared_resources, self.declared_attributes, self.declared_gpus
+        _ = self.checked_probes, self.check_period_s
         _ = self.kill_grace_s, self.max_output_bytes, self.warning_signal_number
+
+    @property
+    def checked_probes(self) -> dict[str, Probe]:
+        return read_probes(self.probes)
+
+    @property
+    def check_period_s(self) -> float:
+        return seconds(self.check_period, at_least=SHORTEST_PERIOD_S)
+
+    @property
+    def declared_gpus(self) -> int | tuple[str, ...] | None:
+        counted = (amount for name, amount in self.resources.items() if name.lower() == GPUS)
+        declared = next(counted, None) if self.gpus is None else self.gpus
+        if declared is None:
+            return None
+        if not 0 <= (count := declared if isinstance(declared, int) else len(declared)) <= MAX_GPUS:
+            raise InputError(f"a node can have from 0 to {MAX_GPUS} GPUs, not {count}")
+        if isinstance(declared, int):
+            return declared
+        for word in (words := tuple(map(str, declared))):
+            if not re.fullmatch(r"\d{1,3}|(GPU|MIG)-[\w/-]{1,120}", word, re.ASCII):
+                fix = "give its index, or its UUID as nvidia-smi -L shows it"
+                raise InputError(f"{word!r} does not name a GPU", fix=fix)
+        return words
 
     @property
     def kill_grace_s(self) -> float:
@@ -72,6 +109,7 @@ class NodeSettings(Struct, frozen=True):
     @property
     def declared_resources(self) -> dict[str, int]:
         declared = {name.lower(): amount for name, amount in self.resources.items()}
+        declared.pop(GPUS, None)
         if self.cpus is not None:
             declared["cpus"] = self.cpus
         if self.memory is not None:
@@ -91,7 +129,8 @@ class NodeSettings(Struct, frozen=True):
             "Evict": self.evict,
             **self.attrs,
         }
-        return {
+        listed = {"Environments": ",".join(self.environments)} if self.environments else {}
+        return listed | {
             name: checked_expression(value, name) if isinstance(value, str) else value
             for name, value in declared.items()
             if value is not None
@@ -113,24 +152,3 @@ def read_settings(
     table |= {name: value for name, value in given.items() if value is not None}
     table["attrs"] = {**table["attrs"], **attrs}
     return _WithContinue(**table)
-
-
-def describe(name: str, settings: NodeSettings, directory: str) -> Profile:
-    resources = {
-        "cpus": len(os.sched_getaffinity(0)),
-        "memory": psutil.virtual_memory().total // MIB,
-        "disk": shutil.disk_usage(directory).free // KIB,
-        **settings.declared_resources,
-    }
-    ad = {
-        "Name": name,
-        "Machine": socket.gethostname(),
-        "OpSys": platform.system().upper(),
-        "Arch": "X86_64" if platform.machine() == "x86_64" else platform.machine(),
-        "FileSystemDomain": socket.gethostname(),
-        **{attribute_name(resource): amount for resource, amount in resources.items()},
-        "TotalCpus": resources["cpus"],
-        "TotalMemory": resources["memory"],
-        **settings.declared_attributes,
-    }
-    return Profile(str(Ad(ad)), resources)

@@ -43,8 +43,6 @@ class Uploaded(Struct, frozen=True):
 
 
 class Reconfigured(Struct, frozen=True):
-    """A profile that is not `accepting` is incomplete, and no policy is applied to it."""
-
     profile: Profile
 
 
@@ -89,7 +87,6 @@ class Node:
         self.link = Link(rng)
         self.claims: dict[int, dict[str, int]] = {}  # Of all that waits or runs.
         self._profile, self._readings = profile, readings
-        self._is_complete, self._leaving = profile.accepting, False
         self._policy = Policy(profile.ad, readings)
         self._supervisor = Supervisor(self._policy, inventory)
         self._reporter = Reporter(self.link, rng)
@@ -113,8 +110,7 @@ class Node:
                 self._wall_s = wall_s
                 self._keep_in_touch(now_ms)
                 self._effects += self._reporter.reports(now_ms)
-                if self._is_complete:
-                    self._effects += self._supervisor.review(now_ms, wall_s)
+                self._effects += self._supervisor.review(now_ms, wall_s)
                 self._say_goodbye(now_ms)
             case orders.Progress():
                 self._progress(event)
@@ -145,20 +141,17 @@ class Node:
             case Uploaded(result):
                 self._reporter.deliver(result)
             case Reconfigured(profile):
-                self._is_complete = profile.accepting
-                self._describe(profile)
+                self._describe(replace(profile, accepting=self._profile.accepting))
             case Measured(readings) if readings != self._readings:
                 self._measure(readings)
             case Leave(now):
-                self._leaving = True
-                self._describe(self._profile)
+                self._describe(replace(self._profile, accepting=False))
                 self._effects.append(orders.Vacate(now))
         effects, self._effects = self._effects, []
         return effects
 
     def wake_at_ms(self) -> int:
-        review_ms = self._supervisor.due_ms if self._is_complete else None
-        others = (self._reporter.due_ms, self._goodbye_repeat.due_ms, review_ms)
+        others = (self._reporter.due_ms, self._goodbye_repeat.due_ms, self._supervisor.due_ms)
         return min([self.link.wake_at_ms(), *(at for at in others if at is not None)])
 
     @property
@@ -195,7 +188,6 @@ class Node:
             self.link.hurry()
 
     def _describe(self, profile: Profile) -> None:
-        profile = replace(profile, accepting=self._is_complete and not self._leaving)
         if profile != self._profile:
             resources.resize(self._free, self._profile.resources, profile.resources)
             self._profile = profile
@@ -310,7 +302,7 @@ class Node:
 
     def _say_goodbye(self, now_ms: int) -> None:
         # The manager takes a goodbye as proof that nothing of ours runs or will be reported.
-        if not self._leaving or self.phases:
+        if self._profile.accepting or self.phases:
             self._goodbye_repeat.reset()
         elif self._goodbye_repeat.due_ms is None or self._goodbye_repeat.is_due(now_ms):
             self._goodbye_repeat.again(now_ms)

@@ -1,0 +1,100 @@
+"""Asking NVIDIA's driver for its GPUs and who computes on them: by NVML, or else by nvidia-smi."""
+
+import contextlib
+import importlib
+import shutil
+from typing import Any
+
+from msgspec import Struct
+
+from qyard.model.units import MIB
+from qyard.node.command import Command, CommandError
+
+SMI_TIMEOUT_S, MAX_SMI_BYTES = 30, 1 << 20
+_SMI_BAD_ARGUMENT, _SMI_NO_DEVICE, _SMI_NO_DRIVER = 2, 6, 9
+
+
+class Gpu(Struct, frozen=True):
+    uuid: str
+    index: int | None = None
+    name: str | None = None
+    memory_mib: int | None = None
+    capability: float | None = None
+    driver: str | None = None
+    pids: tuple[int, ...] = ()
+
+
+def find_gpus() -> list[Gpu]:
+    """Raises CommandError if there is a driver that does not answer."""
+    found = _ask_nvml()
+    if found is None and shutil.which("nvidia-smi"):
+        return _ask_smi()
+    return found or []
+
+
+def _ask_nvml() -> list[Gpu] | None:
+    try:
+        pynvml = importlib.import_module("pynvml")  # An extra, and without types.
+    except ImportError:
+        return None
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    try:
+        found = []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            # One that has fallen off the bus, or that is another cgroup's.
+            with contextlib.suppress(pynvml.NVMLError_GpuIsLost, pynvml.NVMLError_NoPermission):
+                found.append(_nvml_device(pynvml, index))
+        return found
+    except pynvml.NVMLError:
+        return None  # Such as a driver that is older than the bindings.
+    finally:
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()  # Or the driver could not be reloaded while qd runs.
+
+
+def _nvml_device(nvml: Any, index: int) -> Gpu:
+    handle = nvml.nvmlDeviceGetHandleByIndex(index)
+    major, minor = nvml.nvmlDeviceGetCudaComputeCapability(handle)
+    memory_mib, pids = None, []
+    unavailable = (nvml.NVMLError_NotSupported, nvml.NVMLError_NoPermission)
+    with contextlib.suppress(*unavailable):
+        memory_mib = nvml.nvmlDeviceGetMemoryInfo(handle).total // MIB
+    with contextlib.suppress(*unavailable):
+        pids = [process.pid for process in nvml.nvmlDeviceGetComputeRunningProcesses(handle)]
+    uuid, name = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle)
+    driver = nvml.nvmlSystemGetDriverVersion()
+    return Gpu(uuid, index, name, memory_mib, float(f"{major}.{minor}"), driver, tuple(pids))
+
+
+def _ask_smi() -> list[Gpu]:
+    fields = ["uuid", "index", "memory.total", "driver_version", "name"]
+    try:
+        rows = _query("gpu", ["compute_cap", *fields])
+    except CommandError as error:
+        if error.status in (_SMI_NO_DEVICE, _SMI_NO_DRIVER):
+            return []
+        if error.status != _SMI_BAD_ARGUMENT:
+            raise
+        rows = [["", *row] for row in _query("gpu", fields)]  # Older drivers lack that field.
+    users = _query("compute-apps", ["gpu_uuid", "pid"])
+    found = []
+    for capability, uuid, index, memory, driver, name in rows:
+        pids = tuple(int(pid) for gpu, pid in users if gpu == uuid and pid.isdecimal())
+        level = float(capability) if capability.replace(".", "", 1).isdecimal() else None
+        if uuid.startswith("GPU-"):
+            found.append(Gpu(uuid, _whole(index), name, _whole(memory), level, driver, pids))
+    return found
+
+
+def _query(subject: str, fields: list[str]) -> list[list[str]]:
+    words = ["nvidia-smi", f"--query-{subject}={','.join(fields)}", "--format=csv,noheader,nounits"]
+    text = Command(words, SMI_TIMEOUT_S, MAX_SMI_BYTES).run().decode(errors="replace")
+    rows = (line.split(",", len(fields) - 1) for line in text.splitlines())
+    return [[cell.strip() for cell in row] for row in rows if len(row) == len(fields)]
+
+
+def _whole(cell: str) -> int | None:
+    return int(cell) if cell.isdecimal() else None  # Or it says [N/A].
