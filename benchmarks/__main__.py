@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import qyard
-from benchmarks import dispatch
+from benchmarks import classads, dispatch
 from benchmarks.rig import Pool
 
 BENCHMARKS = {
@@ -20,6 +20,11 @@ BENCHMARKS = {
     "sustained": dispatch.array_of_100_000,
     "run": dispatch.foreground_job,
     "million": dispatch.held_million,
+}
+WITHOUT_POOL = {
+    "ads": classads.loading,
+    "match": classads.matching,
+    "costly": classads.costly_expressions,
 }
 
 
@@ -37,21 +42,23 @@ def isolate() -> None:
 def main() -> None:
     isolate()
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    everything = BENCHMARKS | WITHOUT_POOL
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(everything))
     parser.add_argument("--dir", default=".", help="where the store goes; not a RAM disk")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - BENCHMARKS.keys():
+    if unknown := set(arguments.names) - everything.keys():
         parser.error(f"there is no benchmark {unknown.pop()}")
     compileall.compile_dir(Path(qyard.__file__).parent, quiet=1)  # As an installed copy is.
     cores = len(os.sched_getaffinity(0))
     print(f"{cores} cores, {platform.machine()}, Python {platform.python_version()}")
-    for name in arguments.names or BENCHMARKS:
-        print(f"\n{name}: {BENCHMARKS[name].__doc__}")
-        with (
-            tempfile.TemporaryDirectory(prefix=".bench-", dir=arguments.dir) as scratch,
-            contextlib.closing(Pool(Path(scratch).resolve())) as pool,
-        ):
-            BENCHMARKS[name](pool)
+    for name in arguments.names or everything:
+        print(f"\n{name}: {everything[name].__doc__}")
+        with tempfile.TemporaryDirectory(prefix=".bench-", dir=arguments.dir) as scratch:
+            if name in WITHOUT_POOL:
+                WITHOUT_POOL[name](Path(scratch).resolve())
+                continue
+            with contextlib.closing(Pool(Path(scratch).resolve())) as pool:
+                BENCHMARKS[name](pool)
 
 
 main()

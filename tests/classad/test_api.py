@@ -15,7 +15,7 @@ from qyard.classad import ERROR, UNDEFINED, Ad, evaluate, parse_ad, parse_expr
 
 def test_an_ad_ignores_case_but_keeps_spelling_and_order():
     ad = Ad({"Cpus": 4, "OpSys": "LINUX", "CPUS": 8})
-    assert list(ad.items()) == [("CPUS", 8), ("OpSys", "LINUX")]
+    assert list(ad.items()) == [("Cpus", 8), ("OpSys", "LINUX")]
     assert ad["opsys"] == "LINUX"
     assert ad.get("Memory") is None
     assert parse_ad("[a = 1; A = 2; a = 3]")["a"] == 3

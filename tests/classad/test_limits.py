@@ -1,17 +1,12 @@
 """No expression can hold its caller for long, or overflow the stack."""
 
-import time
+import weakref
 
 import pytest
 
 from qyard import classad
 from qyard.classad import ERROR, Ad, ParseError, evaluate, limits, parse_ad, parse_expr
-
-
-def ladder(first, rung, count):
-    """An ad whose attribute `top` is the rung applied `count` times over."""
-    rungs = {f"a{n + 1}": parse_expr(rung.replace("@", f"a{n}")) for n in range(count)}
-    return Ad({"a0": first, **rungs, "top": parse_expr(f"a{count}")})
+from tests.classad.costly import COSTLY, ladder
 
 
 @pytest.mark.parametrize(
@@ -32,7 +27,7 @@ def test_nesting_works_up_to_the_limit_and_is_refused_beyond(opener, closer):
     ("text", "message"),
     [
         ('"' + "x" * (1 << 20) + '"', "longer than 1048576 characters"),
-        ("1+" * 60_000 + "1", "more than 100000 tokens"),
+        ("1+" * 60_000 + "1", "more than 25000 tokens"),
         ("(" * 90 + "a" + ").b ?: 1 + 2 ? 3 : 4" * 90, "nested more than 200 deep"),
         ("/* " * 100_000, "no closing"),
     ],
@@ -68,31 +63,12 @@ def test_long_flat_chains_work(term, joint, last, expected):
     assert str(parse_expr(text)) == text
 
 
-COSTLY = {
-    "exponential references": ("top", ladder(1, "@ + @", 60)),
-    "not caught by isError": ("isError(top)", ladder(1, "@ + @", 60)),
-    "long reference chain": ("top", ladder(1, "@", 3000)),
-    "doubling string": ("top", ladder("x", 'replaceAll(".+", @, "\\\\0\\\\0")', 60)),
-    "wide strcat": ("strcat(a, a, a)", Ad({"a": "x" * 500_000})),
-    "wide join": ("join(a, l)", Ad({"a": "x" * 500_000, "l": [1] * 5000})),
-    "long comparisons": ("top", ladder("é" * 500_000, "@ == @", 30)),
-    "long searches": ("member(a, l)", Ad({"a": "x" * 500_000, "l": ["y"] * 50_000})),
-    "exponential list": ("top", ladder(1, "{@, @}", 60)),
-    "list in itself": ("l", parse_ad("[l = {l}]")),
-    "item of itself": ("l[0]", parse_ad("[l = {sum(l)}]")),
-    "selection from itself": ("l.x", parse_ad("[l = {l}]")),
-    "backtracking": ('regexp("^(a|aa)+$", s)', Ad({"s": "a" * 80 + "!"})),
-    "unrolled repeats": ('regexp("((a{999}){999}){999}", "a")', Ad()),
-    "nested repeats": ('regexp(p, "a")', Ad({"p": "(" * 40 + "a" + ")+" * 40})),
-    "hidden repeats": ('regexp(p, "a", "x")', Ad({"p": "(a{9 9 9}) #\n {9#\n99}"})),
-}
-
-
-@pytest.mark.parametrize(("text", "ad"), COSTLY.values(), ids=COSTLY)
-def test_costly_evaluations_end_soon_as_error(text, ad):
-    started = time.process_time()
+@pytest.mark.parametrize("make", COSTLY.values(), ids=COSTLY)
+def test_costly_evaluations_are_stopped(make):
+    text, ad = make()
+    trace = classad.Memo().trace(parse_expr(text), ad, None, now=0)
+    assert (trace.value, trace.hit_limit) == (ERROR, True)
     assert evaluate(text, ad) is ERROR
-    assert time.process_time() - started < 2
 
 
 def test_everyday_work_is_within_the_limits():
@@ -113,7 +89,8 @@ def test_a_caller_deep_in_the_stack_gets_no_recursion_error():
 
 
 def test_the_cache_forgets():
-    first = parse_expr("kept + 1")
+    first = weakref.ref(parse_expr("kept + 1"))
+    assert first() is not None
     for n in range(6):
         parse_expr(f'"{"x" * 500_000}{n}"')
-    assert parse_expr("kept + 1") is not first
+    assert first() is None

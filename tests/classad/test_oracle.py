@@ -1,47 +1,30 @@
 """Side by side with HTCondor's own library."""
 
-import importlib
-import importlib.util
+import time
 from random import Random
 
 import pytest
 
 from qyard import classad
+from qyard.classad.functions import is_known
 from tests.classad import generate
-from tests.data import need, shared_data
+from tests.classad import oracle as htcondor
+from tests.classad.oracle import disagreements
+from tests.data import shared_data
 
 NOW = 1_700_000_000
+REAL_FILES = ["jobs_cms", "jobs_fnal", "slots_htcondor_tests", "slots_ospool"]
 
 
 @pytest.fixture(scope="module")
 def oracle():
-    need(importlib.util.find_spec("classad2"), "the htcondor package")
-    importlib.import_module("htcondor2")  # It adds the string-list functions.
-    return importlib.import_module("classad2")
+    return htcondor.load()
 
 
-def probe(text):
-    """Has each library describe a value itself, since the bindings convert lists their own way."""
-    return f"""isUndefined({text}) ? "undefined" : isError({text}) ? "error"
-        : isReal({text}) ? ({text}) : isString({text}) ? string({{strcat({text})}})
-        : strcat("is ", {text})"""
-
-
-def disagreements(oracle, texts, *ads):
-    ours, theirs = list(map(classad.parse_ad, ads)), list(map(oracle.ClassAd, ads))
-    wrong = []
-    for text in texts:
-        try:
-            expected = oracle.ClassAd(f"[x = {probe(text)}]").lookup("x").eval(*theirs)
-        except oracle.ClassAdException:
-            expected = "syntax"
-        try:
-            got = classad.evaluate(probe(text), *ours)
-        except classad.ParseError:
-            got = "syntax"
-        if repr(got) != repr(expected):
-            wrong.append((text, got, expected))
-    return wrong
+def real_ads(oracle, name):
+    text = shared_data(f"classad/public/ads/{name}.ads").read_text()
+    theirs = oracle.parseAds(text, oracle.ParserType.Old)
+    return list(zip(classad.parse_ads(text), theirs, strict=True))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -55,7 +38,36 @@ def test_operators_and_scopes_agree(oracle, seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_functions_agree(oracle, seed):
     rng = Random(seed)
-    assert disagreements(oracle, [generate.call(rng) for _ in range(500)], "[]") == []
+    ads = [generate.MY, generate.TARGET] if seed % 2 else [generate.MY]
+    assert disagreements(oracle, [generate.call(rng) for _ in range(2000)], *ads) == []
+
+
+@pytest.mark.parametrize("make", [generate.time_arithmetic, generate.pattern_call])
+def test_times_and_patterns_agree(oracle, make):
+    rng = Random(0)
+    assert disagreements(oracle, [make(rng) for _ in range(1500)]) == []
+
+
+def test_times_agree_in_a_zone_with_summer_time(oracle, monkeypatch):
+    rng = Random(0)
+    texts = [text for _ in range(4000) if "Time" in (text := generate.call(rng))]
+    texts += ['absTime("2024-07-01 12:00")', "splitTime(1720000000)", "timeZoneOffset()"]
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CST6CDT,M3.2.0,M11.1.0")
+        time.tzset()
+        wrong = disagreements(oracle, texts, generate.MY)
+    time.tzset()
+    assert wrong == []
+
+
+def test_every_built_in_exists_and_is_generated():
+    text = shared_data("classad/public/htcondor/builtin_functions.txt").read_text()
+    names = {line.lower() for line in text.split("# daemon-only")[0].split("\n")}
+    names = {name for name in names if name.isidentifier()}
+    assert len(names) > 90
+    assert [name for name in names if not is_known(name)] == []
+    unsteady = {"time", "currenttime", "daytime", "timezoneoffset", "random"}
+    assert names - {name.lower() for name, _ in generate.CALLS} == unsteady
 
 
 @pytest.mark.parametrize("requirements", ["true", "2", "0", "0.5", '"yes"', "x", "error", "{1}"])
@@ -65,14 +77,43 @@ def test_requirements_are_judged_alike(oracle, requirements):
     assert classad.accepts(classad.parse_ad(text), classad.Ad()) is expected
 
 
-@pytest.mark.parametrize("name", ["jobs_cms", "jobs_fnal", "slots_htcondor_tests", "slots_ospool"])
+@pytest.mark.parametrize("name", REAL_FILES)
 def test_real_attributes_have_the_same_values(oracle, name):
-    text = "\n\n".join(shared_data(f"classad/public/ads/{name}.ads").read_text().split("\n\n")[:6])
-    pairs = zip(classad.parse_ads(text), oracle.parseAds(text, oracle.ParserType.Old), strict=True)
-    for ours, theirs in pairs:
-        assert {name.lower() for name in ours} == {name.lower() for name in theirs}
+    for ours, theirs in real_ads(oracle, name):
+        assert sorted(ours) == sorted(theirs)
         for attribute in ours:
             value = classad.evaluate(attribute, ours)
-            timeless = value == classad.evaluate(attribute, ours, now=NOW)
-            if timeless and isinstance(value, int | float | str):
-                assert (attribute, value) == (attribute, theirs.eval(attribute))
+            if isinstance(ours[attribute], classad.Expr) and value != classad.evaluate(
+                attribute, ours, now=NOW
+            ):
+                continue
+            expected = theirs.eval(attribute)
+            if isinstance(expected, oracle.Value):
+                assert (attribute, str(value)) == (attribute, expected.name.lower())
+            elif not isinstance(value, list | classad.Ad):
+                assert (attribute, repr(value)) == (attribute, repr(expected))
+
+
+@pytest.mark.parametrize("name", REAL_FILES)
+def test_each_library_reads_what_the_other_writes(oracle, name):
+    for ours, theirs in real_ads(oracle, name)[::8]:
+        (from_long,) = oracle.parseAds(classad.to_long(ours), oracle.ParserType.Old)
+        assert repr(from_long) == repr(oracle.ClassAd(str(ours))) == repr(theirs)
+        for text in (repr(theirs), theirs.printOld(), theirs.printJson()):
+            assert classad.evaluate("string(MY)", classad.parse_ad(text)) == repr(theirs)
+
+
+def test_real_jobs_and_slots_match_alike(oracle):
+    jobs = [pair for name in REAL_FILES[:2] for pair in real_ads(oracle, name)]
+    needs = 'RequestCpus = 1; RequestMemory = 1; RequestDisk = 1; ProjectName = "p"'
+    texts = [f"[Requirements = TARGET.Cpus >= {cpus}; {needs}]" for cpus in (0, 2)]
+    jobs += [(classad.parse_ad(text), oracle.ClassAd(text)) for text in texts]
+    slots = [pair for name in REAL_FILES[2:] for pair in real_ads(oracle, name)]
+    for job, their_job in jobs:
+        for slot, their_slot in slots:
+            assert classad.accepts(job, slot) == their_slot.matches(their_job)
+            assert classad.accepts(slot, job) == their_job.matches(their_slot)
+    expected = [[n for n, (_, slot) in enumerate(slots) if j.symmetricMatch(slot)] for _, j in jobs]
+    found = classad.match([job for job, _ in jobs], [slot for slot, _ in slots])
+    assert list(map(sorted, found)) == expected
+    assert any(expected)

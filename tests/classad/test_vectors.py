@@ -1,7 +1,7 @@
 """Expressions whose values were recorded from HTCondor."""
 
 import json
-import re
+from datetime import datetime, timedelta
 
 from qyard import classad
 from tests.data import shared_data
@@ -14,6 +14,10 @@ def recorded_form(value):
         return {"type": str(value), "value": None}
     if isinstance(value, list):
         return {"type": "list", "value": [recorded_form(item) for item in value]}
+    if isinstance(value, datetime):
+        return {"type": "abstime", "value": value.isoformat().replace("+00:00", "-00:00")}
+    if isinstance(value, timedelta):
+        return {"type": "reltime", "value": value.total_seconds()}
     if isinstance(value, float):
         return {"type": "real", "value": repr(value)}
     return {"type": PLAIN_TYPES.get(type(value), "ad"), "value": value}
@@ -28,21 +32,18 @@ def expected_form(vector):
     return {"type": vector["type"], "value": convert(vector["value"])}
 
 
-def test_every_vector_within_the_implemented_functions_agrees():
+def test_every_vector_agrees():
     lines = shared_data("classad/expressions.jsonl").read_text().splitlines()
-    wrong, checked = [], 0
+    wrong = []
     for vector in map(json.loads, lines):
         try:
             expr = classad.parse_expr(vector["expr"])
         except classad.ParseError:
             got = {"type": "syntax", "value": None}
         else:
-            if expr.unknown_functions and not re.match("noSuch", vector["expr"]):
-                continue
             ads = [vector.get(side) and classad.parse_ad(vector[side]) for side in ("my", "target")]
             got = recorded_form(classad.evaluate(expr, *ads))
-        checked += 1
         if got != expected_form(vector):
             wrong.append((vector["expr"], got, expected_form(vector)))
     assert wrong == []
-    assert checked >= 1250  # So that a function which goes missing is not just skipped.
+    assert len(lines) > 1500

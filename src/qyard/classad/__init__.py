@@ -7,17 +7,18 @@ from qyard.classad.ad import Ad, Expr, parse_expr
 from qyard.classad.ad import unparse as unparse
 from qyard.classad.conjuncts import clauses as clauses
 from qyard.classad.conjuncts import comparison as comparison
-from qyard.classad.forms import from_json as from_json
+from qyard.classad.evaluation import accepts as accepts
+from qyard.classad.evaluation import as_rank as as_rank
+from qyard.classad.evaluation import evaluate
+from qyard.classad.evaluation import holds as holds
+from qyard.classad.evaluation import is_true as is_true
+from qyard.classad.evaluation import rank as rank
 from qyard.classad.forms import parse_ad, parse_ads
-from qyard.classad.forms import to_json as to_json
-from qyard.classad.forms import to_long as to_long
+from qyard.classad.json_form import from_json as from_json
+from qyard.classad.json_form import to_json as to_json
 from qyard.classad.lexer import ParseError
-from qyard.classad.matching import accepts as accepts
-from qyard.classad.matching import as_rank as as_rank
-from qyard.classad.matching import evaluate, match
-from qyard.classad.matching import holds as holds
-from qyard.classad.matching import is_true as is_true
-from qyard.classad.matching import rank as rank
+from qyard.classad.long_form import to_long as to_long
+from qyard.classad.matching import match
 from qyard.classad.memo import Memo as Memo
 from qyard.classad.memo import Trace as Trace
 from qyard.classad.scalars import ERROR, UNDEFINED

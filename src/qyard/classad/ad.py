@@ -6,13 +6,24 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
-from qyard.classad import tree
-from qyard.classad.limits import MAX_CACHED_CHARS, MAX_NESTING
+from qyard.classad import times, tree
+from qyard.classad.layout import Layout, layout_of
+from qyard.classad.limits import MAX_CACHED_CHARS, MAX_CLAUSES, MAX_NESTING
 from qyard.classad.parser import Parser
 from qyard.classad.printer import CANONICAL
-from qyard.classad.scalars import INT_MAX, INT_MIN, UNDEFINED, Scalar, Special, fold
-from qyard.classad.survey import Survey, survey
+from qyard.classad.scalars import (
+    INT_MAX,
+    INT_MIN,
+    UNDEFINED,
+    AbsTime,
+    RelTime,
+    Scalar,
+    Special,
+    fold,
+)
+from qyard.classad.survey import Survey, conjuncts, own_reference, survey
 
 if TYPE_CHECKING:
     from qyard.classad.scope import Code
@@ -34,9 +45,10 @@ class Expr:
         """Whether it may read more than `references`, as `TARGET[name]` and `size(MY)` do."""
         return self._survey.reads_whole_ad
 
-    @cached_property
+    @property
     def reads_clock(self) -> bool:
-        return "currenttime" in self.references or "time" in map(fold, self._survey.functions)
+        """Whether it may change while the ads do not, through the clock or `random`."""
+        return self._survey.reads_clock
 
     @cached_property
     def unknown_functions(self) -> frozenset[str]:
@@ -64,6 +76,18 @@ class Expr:
     def _container(self) -> Stored:
         return from_tree(self._tree)
 
+    @cached_property
+    def _conjuncts(self) -> tuple[Expr, ...]:
+        """Empty for what is its own only clause."""
+        nodes = conjuncts(self._tree)
+        if nodes[0] is self._tree or len(nodes) > MAX_CLAUSES:
+            return ()
+        return tuple([interned(Expr(node)) for node in nodes])
+
+    @cached_property
+    def _own_reference(self) -> str | None:
+        return own_reference(self._tree)
+
     def __str__(self) -> str:
         return self._text
 
@@ -81,45 +105,58 @@ class Expr:
 
 
 class Ad(Mapping[str, Any]):
-    """An immutable mapping whose names ignore case, but keep their spelling and order."""
+    """An immutable mapping whose names ignore case, but keep their spelling and order.
 
-    __slots__ = ("_depth", "_names", "_values")
+    It is a tuple of values and a shared layout. An overlay also points at its base's tuple.
+    """
+
+    __slots__ = ("_depth", "_inherited", "_layout", "_values")
+    _layout: Layout
+    _values: tuple[Stored, ...]
+    _inherited: tuple[Stored, ...]
+    _depth: int  # 0 until it is needed.
 
     def __init__(self, mapping: Mapping[str, object] | None = None) -> None:
-        # Both are keyed by the folded name.
-        self._names: dict[str, str] = {}
-        self._values: dict[str, Stored] = {}
-        self._depth = 1
-        for name, value in mapping.items() if mapping else ():
-            key = fold(name)
-            self._names[key] = name
-            self._values[key] = stored = value if type(value) is str else from_python(value)
-            if type(stored) is tuple or type(stored) is Ad:
-                self._depth = max(self._depth, 1 + _depth(stored))
-        if self._depth > MAX_NESTING + 1:
-            raise ValueError(f"the ad is nested more than {MAX_NESTING} deep")
+        mapping = mapping or {}
+        self._layout = layout_of(tuple(mapping))
+        self._values = tuple([v if type(v) is str else _admit(v) for v in mapping.values()])
+        self._inherited, self._depth = (), 0
 
     def overlay(self, mapping: Mapping[str, object]) -> Ad:
-        """This ad with these attributes added or replaced."""
-        changes, ad = Ad(mapping), Ad()
-        ad._names = self._names | changes._names
-        ad._values = self._values | changes._values
-        ad._depth = max(self._depth, changes._depth)
-        return ad
+        """This ad with these attributes added or replaced. It stores only what differs."""
+        layout = self._layout
+        changes: dict[str, tuple[str, Stored]] = {}
+        if layout.base is None:
+            base, inherited = layout, self._values
+        else:
+            base, inherited = layout.base, self._inherited
+            changes = {fold(p[0]): p for p in zip(layout.given, self._values, strict=True)}
+        for name, value in mapping.items():
+            key, stored = fold(name), value if type(value) is str else _admit(value)
+            if (at := base.index.get(key)) is not None and _is_same(inherited[at], stored):
+                changes.pop(key, None)
+            else:
+                changes[key] = changes[key][0] if key in changes else name, stored
+        names, values = zip(*changes.values(), strict=True) if changes else ((), ())
+        return assemble(layout_of(names, base), values, inherited)
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self:
+        stored = attribute(self, fold(name)) if isinstance(name, str) else None
+        if stored is None:
             raise KeyError(name)
-        return _to_python(self._values[fold(name)])
+        return _to_python(stored)
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and fold(name) in self._values
+        return isinstance(name, str) and fold(name) in self._layout.index
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names.values())
+        return iter(self._layout.names)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self._layout.names)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return from_pairs, (list(entries(self)),)
 
     def __eq__(self, other: object) -> bool:
         return _content(self) == _content(other) if isinstance(other, Ad) else NotImplemented
@@ -138,12 +175,30 @@ class Ad(Mapping[str, Any]):
 Stored = Scalar | Ad | Expr | tuple["Stored", ...]
 
 
+def assemble(layout: Layout, values: tuple[Stored, ...], inherited: tuple[Stored, ...] = ()) -> Ad:
+    ad = object.__new__(Ad)
+    ad._layout, ad._values, ad._inherited, ad._depth = layout, values, inherited, 0
+    return ad
+
+
 def attribute(ad: Ad, key: str) -> Stored | None:
-    return ad._values.get(key)
+    at = ad._layout.index.get(key)
+    return None if at is None else ad._values[at] if at >= 0 else ad._inherited[at]
 
 
 def entries(ad: Ad) -> Iterator[tuple[str, Stored]]:
-    return zip(ad._names.values(), ad._values.values(), strict=True)
+    layout, values = ad._layout, ad._values
+    if layout.names is layout.given:
+        return zip(layout.names, values, strict=True)
+    both = values + ad._inherited
+    return zip(layout.names, [both[at] for at in layout.index.values()], strict=True)
+
+
+def _admit(value: object) -> Stored:
+    stored = from_python(value)
+    if (type(stored) is tuple or type(stored) is Ad) and _depth(stored) > MAX_NESTING:
+        raise ValueError(f"the ad is nested more than {MAX_NESTING} deep")
+    return stored
 
 
 def from_python(value: object, depth: int = 0) -> Stored:
@@ -160,7 +215,7 @@ def from_python(value: object, depth: int = 0) -> Stored:
         return value._container if is_data else value
     if value is None:
         return UNDEFINED
-    if isinstance(value, Special) or type(value) is Ad:
+    if isinstance(value, Special | AbsTime | RelTime) or type(value) is Ad:
         return value
     if depth >= MAX_NESTING:
         raise ValueError(f"the value is nested more than {MAX_NESTING} deep")
@@ -168,6 +223,8 @@ def from_python(value: object, depth: int = 0) -> Stored:
         return tuple([from_python(item, depth + 1) for item in value])
     if isinstance(value, Mapping):
         return Ad({name: from_python(item, depth + 1) for name, item in value.items()})
+    if (time := times.from_python(value)) is not None:
+        return time
     raise TypeError(f"a ClassAd cannot hold a {type(value).__name__}")
 
 
@@ -187,8 +244,15 @@ def from_record(record: tree.Record) -> Ad:
 
 
 def from_pairs(pairs: list[tuple[str, Stored]]) -> Ad:
-    # A plain dict would let `A` win in `a = 1; A = 2; a = 3`.
-    return Ad(dict({fold(pair[0]): pair for pair in pairs}.values()))
+    """An ad that shares the values which it has in common with the last one of its layout."""
+    layout = layout_of(tuple([name for name, _ in pairs]))
+    values = [value for _, value in pairs]
+    for at, known in enumerate(layout.sample):
+        if _is_same(known, values[at]):
+            values[at] = known
+    ad = assemble(layout, tuple(values))
+    layout.sample = ad._values
+    return ad
 
 
 def to_tree(value: Stored) -> tree.Node:
@@ -206,30 +270,49 @@ def unparse(value: object) -> str:
     return CANONICAL.show(to_tree(from_python(value)))
 
 
+def time_to_python(value: AbsTime | RelTime) -> object:
+    converted = times.to_python(value)
+    return Expr(tree.Literal(value)) if converted is None else converted
+
+
 def _to_python(value: Stored) -> object:
     if not isinstance(value, tuple):
-        return value
+        return time_to_python(value) if isinstance(value, (AbsTime, RelTime)) else value
     items = list(map(_to_python, value))
     return Expr(to_tree(value)) if any(isinstance(item, Expr) for item in items) else items
 
 
 def _depth(value: Stored) -> int:
     if isinstance(value, tuple):
-        return 1 + max(map(_depth, value), default=0)
-    return value._depth if isinstance(value, Ad) else 0
+        return 1 + max([_depth(item) for item in value if type(item) is not str], default=0)
+    if not isinstance(value, Ad):
+        return 0
+    value._depth = value._depth or _depth(tuple([item for _, item in entries(value)]))
+    return value._depth
+
+
+def _is_same(left: Stored, right: Stored) -> bool:
+    """Whether one can stand for the other, even in print."""
+    if left is right or type(left) is not type(right):
+        return left is right
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        return len(left) == len(right) and all(map(_is_same, left, right))
+    if type(left) is float:
+        return repr(left) == repr(right)
+    return type(left) is not Ad and left == right
 
 
 def _content(value: Stored) -> Hashable:
     """Compares as ClassAd text does, where 1, 1.0 and true differ and NaN is itself."""
     if isinstance(value, Ad):
-        return frozenset([(key, _content(item)) for key, item in value._values.items()])
+        return frozenset([(fold(name), _content(item)) for name, item in entries(value)])
     if isinstance(value, tuple):
         return tuple(map(_content, value))
     return value if isinstance(value, Expr) else repr(value)
 
 
-class _Cache:
-    """Bounded by characters, since one entry may be a million times the size of another."""
+class _Recent:
+    """Keeps expressions that no ad holds. Bounded by characters, since their sizes vary so."""
 
     ENTRY_CHARS = 64
 
@@ -238,7 +321,7 @@ class _Cache:
         self.chars = 0
 
     def add(self, text: str) -> Expr:
-        expr = Expr(text)
+        expr = held_expr(text)
         if self.chars + len(text) > MAX_CACHED_CHARS:
             self.exprs, self.chars = {}, 0
         self.exprs[text] = expr
@@ -246,9 +329,19 @@ class _Cache:
         return expr
 
 
-_cache = _Cache()
+_exprs: WeakValueDictionary[str, Expr] = WeakValueDictionary()
+_recent = _Recent()
 
 
 def parse_expr(text: str) -> Expr:
     """Parses one expression, or raises ParseError. The same text shares its compiled form."""
-    return _cache.exprs.get(text) or _cache.add(text)
+    return _recent.exprs.get(text) or _recent.add(text)
+
+
+def held_expr(text: str) -> Expr:
+    """As `parse_expr`, for an expression that should go when the ads that hold it do."""
+    return _exprs.get(text) or _exprs.setdefault(text, Expr(text))
+
+
+def interned(expr: Expr) -> Expr:
+    return _exprs.setdefault(expr._text, expr)

@@ -1,14 +1,15 @@
 """A syntax tree as closures. No text is ever handed to Python's own compiler."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from qyard.classad import tree
-from qyard.classad.ad import from_tree
+from qyard.classad.ad import Expr, from_tree
 from qyard.classad.functions import CONDITIONAL, FUNCTIONS
 from qyard.classad.limits import CHARS_PER_STEP
 from qyard.classad.operators import BINARY, UNARY, select, subscript, truth
 from qyard.classad.scalars import ERROR, UNDEFINED, fold
-from qyard.classad.scope import Code, Scope, Value
+from qyard.classad.scope import Code, Scope, Value, literal_value
 from qyard.classad.survey import scope_prefix
 from qyard.classad.tree import Node
 
@@ -16,11 +17,11 @@ from qyard.classad.tree import Node
 def compile_tree(node: Node) -> Code:
     match node:
         case tree.Literal(value):
-            return lambda _scope: value
+            return _constant(literal_value(value))
         case tree.Name(name, absolute):
             key = fold(name)
             if absolute:
-                return lambda scope: select(scope, scope.named("root"), key)
+                return lambda scope: select(scope, scope.root(), key)
             return lambda scope: scope.resolve(key)
         case tree.Group(inner):
             return compile_tree(inner)
@@ -135,12 +136,20 @@ def _call(name: str, arguments: tuple[Node, ...]) -> Code:
     if function is None or not function.fewest <= len(arguments) <= function.most:
         return lambda _scope: ERROR
     body: Callable[..., Value] = function.body
-    codes = list(map(compile_tree, arguments))
+    codes = [
+        _constant(Expr(node)) if function.takes_expressions else compile_tree(node)
+        for node in arguments
+    ]
+    steps = function.steps
 
     def run(scope: Scope) -> Value:
+        scope.run.steps_left -= steps  # The next step that is spent checks it.
         value = body(scope, *[code(scope) for code in codes])
-        if type(value) is str:
-            scope.run.spend(len(value) // CHARS_PER_STEP)
+        scope.run.spend(len(value) // CHARS_PER_STEP if type(value) is str else 0)
         return value
 
     return run
+
+
+def _constant(value: Any) -> Code:
+    return lambda _scope: value

@@ -2,10 +2,8 @@
 
 from qyard.classad import tree
 from qyard.classad.ad import Ad, Expr, attribute, to_tree
-from qyard.classad.limits import MAX_CLAUSES
+from qyard.classad.limits import MAX_CLAUSES, MAX_NESTING
 from qyard.classad.scalars import fold
-from qyard.classad.survey import scope_prefix
-from qyard.classad.tree import Node
 
 _COMPARISONS = frozenset({"==", "!=", "=?=", "=!=", "<", "<=", ">", ">="})
 
@@ -15,62 +13,46 @@ def clauses(ad: Ad, name: str = "requirements") -> list[Expr]:
 
     An attribute is opened once at most, and nothing is opened beyond MAX_CLAUSES.
     """
-    stored = attribute(ad, fold(name))
-    if stored is None:
-        return []
+    return open_clauses(ad, fold(name))[0]
+
+
+def open_clauses(ad: Ad, key: str) -> tuple[list[Expr], set[str]]:
+    """The clauses, and the attributes that were opened to find them."""
+    stored, opened = attribute(ad, key), {key}
+    if not isinstance(stored, Expr):
+        return [] if stored is None else [Expr(to_tree(stored))], opened
     found: list[Expr] = []
-    opened, todo = {fold(name)}, [to_tree(stored)]
+    todo = list(reversed(stored._conjuncts)) or [stored]
     while todo:
-        node = _bare(todo.pop())
-        parts = _conjuncts(node) or _referenced_conjuncts(ad, node, opened)
+        clause = todo.pop()
+        parts = _referenced_conjuncts(ad, clause, opened) if clause._own_reference else ()
         if parts and len(found) + len(todo) + len(parts) <= MAX_CLAUSES:
             todo += reversed(parts)
         else:
-            found.append(Expr(node))
-    return found
+            found.append(clause)
+    return found, opened
 
 
 def comparison(clause: Expr) -> tuple[Expr, str, Expr] | None:
     """The left side, operator and right side of a clause that is one comparison."""
-    node = _bare(clause._tree)
+    node = tree.bare(clause._tree)
     if not isinstance(node, tree.Chain) or node.links[-1][0] not in _COMPARISONS:
         return None
     operator, right = node.links[-1]
     left = tree.Chain(node.first, node.links[:-1]) if len(node.links) > 1 else node.first
-    return Expr(_bare(left)), operator, Expr(_bare(right))
+    return Expr(tree.bare(left)), operator, Expr(tree.bare(right))
 
 
-def _bare(node: Node) -> Node:
-    while isinstance(node, tree.Group):
-        node = node.inner
-    return node
-
-
-def _conjuncts(node: Node) -> list[Node]:
-    if not isinstance(node, tree.Chain) or node.links[-1][0] != "&&":
-        return []
-    tighter = tuple(link for link in node.links if link[0] != "&&")
-    first = tree.Chain(node.first, tighter) if tighter else node.first
-    return [first, *(operand for operator, operand in node.links if operator == "&&")]
-
-
-def _referenced_conjuncts(ad: Ad, node: Node, opened: set[str]) -> list[Node]:
+def _referenced_conjuncts(ad: Ad, clause: Expr, opened: set[str]) -> tuple[Expr, ...]:
     """Follows `Requirements = START` and its like for as long as that leads to a conjunction."""
-    while (key := _own_reference(node)) and key not in opened:
-        opened.add(key)
+    followed: set[str] = set()
+    while (key := clause._own_reference) and key not in opened and key not in followed:
+        followed.add(key)
         stored = attribute(ad, key)
-        if not isinstance(stored, Expr):
+        if not isinstance(stored, Expr) or len(followed) > MAX_NESTING:
             break
-        node = _bare(stored._tree)
-        if parts := _conjuncts(node):
-            return parts
-    return []
-
-
-def _own_reference(node: Node) -> str | None:
-    match node:
-        case tree.Name(name, False):
-            return fold(name)
-        case tree.Path(_, (str(name),)) if scope_prefix(node) in ("my", "self"):
-            return fold(name)
-    return None
+        if len(stored._conjuncts) > 1:
+            opened |= followed
+            return stored._conjuncts
+        clause = stored
+    return ()

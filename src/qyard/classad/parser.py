@@ -1,8 +1,9 @@
 """Tokens to a syntax tree, by precedence climbing."""
 
 import math
+from collections.abc import Callable
 
-from qyard.classad import tree
+from qyard.classad import times, tree
 from qyard.classad.lexer import Lexer
 from qyard.classad.limits import MAX_NESTING, MAX_TOKENS, MAX_TREE_HEIGHT
 from qyard.classad.scalars import ERROR, INT_MAX, INT_MIN, UNDEFINED, Scalar
@@ -21,8 +22,11 @@ _CONSTANTS: dict[str, Scalar] = {
     "undefined": UNDEFINED,
     "error": ERROR,
 }
-# These reals can only be written as calls, which must read back as the values they stand for.
 _NON_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
+_TIMES: dict[str, tuple[Callable[[str], Scalar | None], str]] = {
+    "abstime": (times.parse_moment, "2024-02-29T13:14:15+02:00"),
+    "reltime": (times.parse_duration, "1+02:03:04"),
+}
 
 
 class Parser(Lexer):
@@ -115,7 +119,7 @@ class Parser(Lexer):
         if kind in ("word", "quoted"):
             name = self.name()
             if self.accept("("):
-                return _call(name, self._sequence(")"))
+                return self._call(name, self._sequence(")"))
             return tree.Name(name)
         if kind == "string":
             return tree.Literal(self.take_quoted())
@@ -178,9 +182,14 @@ class Parser(Lexer):
                 self.expected("';' or ']'")
         return tree.Record(tuple(attributes))
 
-
-def _call(name: str, arguments: tuple[Node, ...]) -> Node:
-    match name, arguments:
-        case "real", (tree.Literal(str(text)),) if text in _NON_FINITE:
-            return tree.Literal(_NON_FINITE[text])
-    return tree.Call(name, arguments)
+    def _call(self, name: str, arguments: tuple[Node, ...]) -> Node:
+        """Some values can only be written as calls, which must read back as those values."""
+        match arguments:
+            case (tree.Literal(str(text)),) if name == "real" and text in _NON_FINITE:
+                return tree.Literal(_NON_FINITE[text])
+            case (tree.Literal(str(text)),) if name.lower() in _TIMES:
+                parse, example = _TIMES[name.lower()]
+                if (value := parse(text)) is None:
+                    self.fail(f'{name} needs text like "{example}", not {text[:40]!r},')
+                return tree.Literal(value)
+        return tree.Call(name, arguments)

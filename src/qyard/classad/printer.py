@@ -1,29 +1,26 @@
 """A syntax tree as text."""
 
 import math
-import re
+from collections.abc import Callable
 
-from qyard.classad import tree
+from qyard.classad import times, tree
 from qyard.classad.lexer import KEYWORDS
-from qyard.classad.scalars import Scalar, fold, to_bytes
+from qyard.classad.scalars import AbsTime, RelTime, Scalar, fold, to_bytes
 from qyard.classad.tree import Node
 
+_LETTERS = dict(zip(b"\a\b\f\n\r\t\v\\", "abfnrtv\\", strict=True))
+# NUL has no escape, so it stays as it is. The surrogates are bytes that are not UTF-8.
 _ESCAPES = {
-    raw: "\\" + code for raw, code in zip("\a\b\f\n\r\t\v\\\"'", "abfnrtv\\\"'", strict=True)
+    code: "\\" + (_LETTERS.get(code) or f"{code & 255:03o}")
+    for code in (*range(1, 32), ord("\\"), 127, *range(0xDC80, 0xDD00))
 }
-
-
-def _escape(found: re.Match[str]) -> str:
-    return _ESCAPES.get(found[0]) or "".join(f"\\{byte:03o}" for byte in to_bytes(found[0]))
+_STEPS_PER_NODE = 20
 
 
 class Printer:
     """The canonical form, which reads back as the same tree."""
 
     comma = ", "
-    padding = ""
-    # NUL has no escape, so it stays as it is. The surrogates are bytes that are not UTF-8.
-    unprintable = r"[\x01-\x1f\x7f\udc80-\udcff]"
 
     def show(self, node: Node) -> str:
         show = self.show
@@ -44,23 +41,26 @@ class Printer:
                 return "".join([f"{show(c)} ? {show(n)} : " for c, n in cases]) + show(otherwise)
             case tree.Path(base, steps):
                 parts = [
-                    f".{self.name(s)}" if isinstance(s, str) else f"[{show(s)}]" for s in steps
+                    f".{self.member(s)}" if isinstance(s, str) else f"[{show(s)}]" for s in steps
                 ]
                 text = show(base)
                 # A dot right after a number would be read as part of it.
                 gap = isinstance(base, tree.Literal) and text[-1].isdigit() and parts[0][0] == "."
                 return text + " " * gap + "".join(parts)
             case tree.Call(name, arguments):
-                return f"{self.name(name)}({self.comma.join(map(show, arguments))})"
+                return f"{self.member(name)}({self.comma.join(map(show, arguments))})"
             case tree.ListOf(items):
-                return self.braces(list(map(show, items)))
+                return self.items(items)
             case tree.Record(attributes):
-                parts = [f"{self.name(name)} = {show(n)}" for name, n in self.arrange(attributes)]
-                return f"[{self.padding}{'; '.join(parts)}{self.padding}]"
+                return self.record(attributes)
 
     def scalar(self, value: Scalar) -> str:
         if isinstance(value, str):
             return self.quote(value, '"')
+        if isinstance(value, AbsTime):
+            return self.moment(value)
+        if isinstance(value, RelTime):
+            return self.duration(value)
         if not isinstance(value, float):
             return str(value).lower()
         if math.isfinite(value):
@@ -71,14 +71,31 @@ class Printer:
         plain = name.isascii() and name.isidentifier() and name.lower() not in KEYWORDS
         return name if plain else self.quote(name, "'")
 
-    def quote(self, text: str, mark: str) -> str:
-        return mark + re.sub(rf"[\\{mark}]|{self.unprintable}", _escape, text) + mark
+    def member(self, name: str) -> str:
+        return self.name(name)
 
-    def braces(self, items: list[str]) -> str:
-        return f"{{{self.padding}{self.comma.join(items)}{self.padding}}}"
+    def quote(self, text: str, mark: str) -> str:
+        if "\\" in text or not text.isprintable():
+            text = text.translate(_ESCAPES)
+        return mark + text.replace(mark, "\\" + mark) + mark
 
     def real(self, value: float) -> str:
         return repr(value)
+
+    def moment(self, value: AbsTime) -> str:
+        text = times.moment_text(value)
+        if text.index("-") < 4:  # A year is read as four digits.
+            text = "0" * (4 - text.index("-")) + text
+        if times.parse_moment(text) == value:
+            return f'absTime("{text}")'
+        return f"absTime({value.seconds}, {value.offset})"
+
+    def duration(self, value: RelTime) -> str:
+        seconds = value.seconds
+        for text in (times.duration_text(seconds), repr(seconds), f"{seconds:.30f}"):
+            if times.parse_duration(text) == value:
+                return f'relTime("{text}")'
+        return f"relTime({self.scalar(seconds)})"
 
     def unary(self, operator: str, operand: str) -> str:
         # Without the gap, the minus would become the sign of the number.
@@ -87,22 +104,46 @@ class Printer:
     def binary(self, operator: str) -> str:
         return operator
 
-    def arrange(self, attributes: tuple[tuple[str, Node], ...]) -> list[tuple[str, Node]]:
-        return list(attributes)
+    def items(self, items: tuple[Node, ...]) -> str:
+        return f"{{{', '.join(map(self.show, items))}}}"
+
+    def record(self, attributes: tuple[tuple[str, Node], ...]) -> str:
+        return f"[{'; '.join([f'{self.name(name)} = {self.show(n)}' for name, n in attributes])}]"
 
 
-class _CondorPrinter(Printer):
-    """The form that `string()` and its kin show to expressions. It rounds reals."""
+class CondorPrinter(Printer):
+    """The form that `string()` and its kin show to expressions, which pay for it. It rounds."""
 
     comma = ","
-    padding = " "
-    unprintable = r"[^\x00\x20-\x7e]"
+
+    def __init__(self, spend: Callable[[int], None]) -> None:
+        self.spend = spend
+
+    def show(self, node: Node) -> str:
+        self.spend(_STEPS_PER_NODE)
+        text = super().show(node)
+        self.spend(len(text) >> 7)
+        return text
 
     def name(self, name: str) -> str:
         return f"'{name}'" if fold(name) == "parent" else super().name(name)
 
+    def member(self, name: str) -> str:
+        self.spend(2)
+        return name
+
+    def quote(self, text: str, mark: str) -> str:
+        self.spend(len(text) // 8 if text.isascii() and text.isprintable() else len(text))
+        return super().quote(to_bytes(text).decode("ascii", "surrogateescape"), mark)
+
     def real(self, value: float) -> str:
         return f"{value:.15E}" if value else repr(value)
+
+    def moment(self, value: AbsTime) -> str:
+        return f'absTime("{times.moment_text(value)}")'
+
+    def duration(self, value: RelTime) -> str:
+        return f'relTime("{times.duration_text(value.seconds)}")'
 
     def unary(self, operator: str, operand: str) -> str:
         return f" {operator}{operand}"
@@ -110,9 +151,38 @@ class _CondorPrinter(Printer):
     def binary(self, operator: str) -> str:
         return {"=?=": "is", "=!=": "isnt"}.get(operator, operator)
 
-    def arrange(self, attributes: tuple[tuple[str, Node], ...]) -> list[tuple[str, Node]]:
-        return sorted(attributes, key=lambda pair: (len(pair[0]), fold(pair[0])))
+    def items(self, items: tuple[Node, ...]) -> str:
+        return f"{{ {','.join(map(self.show, items))} }}"
+
+    def record(self, attributes: tuple[tuple[str, Node], ...]) -> str:
+        return f"[ {'; '.join(self.assignments(attributes))} ]"
+
+    def assignments(self, attributes: tuple[tuple[str, Node], ...]) -> list[str]:
+        self.spend(4 * len(attributes))
+        spellings = {fold(name): name for name, _ in reversed(attributes)}
+        nodes = {fold(name): node for name, node in attributes}
+        keys = sorted(nodes, key=lambda key: (len(to_bytes(key)), key))
+        return [f"{self.name(spellings[key])} = {self.show(nodes[key])}" for key in keys]
+
+
+class IndentingPrinter(CondorPrinter):
+    """The form of `unparse()`, with a line for each item and attribute."""
+
+    margin = "\n"
+
+    def items(self, items: tuple[Node, ...]) -> str:
+        return self._block("{,}", 3, lambda: list(map(self.show, items)))
+
+    def record(self, attributes: tuple[tuple[str, Node], ...]) -> str:
+        return self._block("[; ]", 4, lambda: self.assignments(attributes))
+
+    def _block(self, marks: str, width: int, lines: Callable[[], list[str]]) -> str:
+        before = self.margin
+        outer = before + " " * width
+        self.margin = inner = outer + " " * width
+        body = marks[1:-1].join([inner + line for line in lines()])
+        self.margin = before
+        return outer + marks[0] + body + outer + marks[-1]
 
 
 CANONICAL = Printer()
-CONDOR = _CondorPrinter()

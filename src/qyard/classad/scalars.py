@@ -25,7 +25,43 @@ class Special(Enum):
 UNDEFINED: Final = Special.UNDEFINED
 ERROR: Final = Special.ERROR
 
-Scalar = bool | int | float | str | Special
+
+class AbsTime:
+    """A moment in seconds since the epoch, seen from a zone that is `offset` seconds east."""
+
+    __slots__ = ("offset", "seconds")
+
+    def __init__(self, seconds: int, offset: int) -> None:
+        self.seconds = seconds
+        self.offset = offset
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is AbsTime and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(self.seconds)
+
+    def __repr__(self) -> str:
+        return f"AbsTime({self.seconds}, {self.offset})"
+
+
+class RelTime:
+    __slots__ = ("seconds",)
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is RelTime and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def __repr__(self) -> str:
+        return f"RelTime({self.seconds!r})"
+
+
+Scalar = bool | int | float | str | Special | AbsTime | RelTime
 
 
 def wrap(number: int) -> int:
@@ -40,6 +76,11 @@ def narrow(position: int) -> int:
 def truncate(number: float) -> int:
     """A C cast on x86-64, where all that does not fit, NaN too, becomes the smallest integer."""
     return int(number) if INT_MIN <= number <= INT_MAX else INT_MIN
+
+
+def truncate_narrow(number: float) -> int:
+    """The same cast to 32 bits."""
+    return int(number) if abs(number) < 1 << 31 else -(1 << 31)
 
 
 def to_bytes(text: str) -> bytes:

@@ -67,6 +67,12 @@ class Record(NamedTuple):
 Node = Literal | Name | Group | Unary | Chain | Elvis | Choice | Path | Call | ListOf | Record
 
 
+def bare(node: Node) -> Node:
+    while isinstance(node, Group):
+        node = node.inner
+    return node
+
+
 def children(node: Node) -> Iterable[Node]:
     match node:
         case Literal() | Name():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from qyard.classad.limits import MAX_STRING_CHARS, MAX_TOKENS, LimitExceeded
 from qyard.classad.scalars import ERROR, UNDEFINED, Special, from_bytes, to_bytes
-from qyard.classad.scope import Value
+from qyard.classad.scope import Scope, Value
 
 ANY_NUMBER = MAX_TOKENS
 
@@ -16,11 +16,18 @@ class Function(NamedTuple):
     body: Callable[..., Value]
     fewest: int
     most: int
+    steps: int = 0  # Beyond the price of any call.
+    takes_expressions: bool = False  # In place of their values.
 
 
 def refusal(*arguments: Value) -> Special:
     """The usual result for arguments of the wrong type: error outranks undefined."""
     return UNDEFINED if UNDEFINED in arguments and ERROR not in arguments else ERROR
+
+
+def distinct_bytes(scope: Scope, text: str) -> bytes:
+    scope.run.spend(len(text) // 16)
+    return bytes(set(to_bytes(text)))
 
 
 def concatenate(parts: Iterable[str]) -> str:

@@ -3,11 +3,21 @@
 import math
 import re
 
-from qyard.classad.ad import Stored, to_tree
+from qyard.classad import times, tree
+from qyard.classad.ad import Ad, Expr, Stored, entries
 from qyard.classad.functions.calling import Function
 from qyard.classad.operators import truth
-from qyard.classad.printer import CONDOR
-from qyard.classad.scalars import ERROR, UNDEFINED, Special, fold, truncate
+from qyard.classad.printer import CondorPrinter
+from qyard.classad.scalars import (
+    ERROR,
+    UNDEFINED,
+    AbsTime,
+    RelTime,
+    Special,
+    fold,
+    truncate,
+    truncate_narrow,
+)
 from qyard.classad.scope import Items, Scope, Value
 
 # The longest prefix that C's strtod takes.
@@ -23,6 +33,10 @@ _NUMBER = re.compile(
 def as_real(value: Value) -> float | Special:
     if isinstance(value, int | float):
         return float(value)
+    if isinstance(value, AbsTime):
+        return float(value.seconds)
+    if isinstance(value, RelTime):
+        return float(truncate_narrow(value.seconds))
     if not isinstance(value, str) or not (found := _NUMBER.match(value)):
         return UNDEFINED if value is UNDEFINED else ERROR
     try:
@@ -32,19 +46,31 @@ def as_real(value: Value) -> float | Special:
 
 
 def as_string(scope: Scope, value: Value) -> str | Special:
-    return value if isinstance(value, str | Special) else _show(scope, value)
+    if isinstance(value, (str, Special)):
+        return value
+    scope.run.spend(15)
+    if isinstance(value, AbsTime):
+        return times.moment_text(value)
+    if isinstance(value, RelTime):
+        return times.duration_text(truncate_narrow(value.seconds))
+    return CondorPrinter(scope.run.spend).show(paid_tree(scope, value))
 
 
-def _show(scope: Scope, value: Stored | Value) -> str:
-    if isinstance(value, Items):
-        scope.run.spend(1)
-        return CONDOR.braces([_show(scope, item) for item in value.items])
-    text = CONDOR.show(to_tree(value.ad if isinstance(value, Scope) else value))
-    scope.run.spend(len(text))  # Printing costs far more per character than copying does.
-    return text
+def paid_tree(scope: Scope, value: Stored | Value) -> tree.Node:
+    """The value as syntax, paid for piece by piece, since it may be huge."""
+    scope.run.spend(6)
+    if isinstance(value, Expr):
+        return value._tree
+    if isinstance(value, (Scope, Ad)):
+        ad = value.whole() if isinstance(value, Scope) else value
+        return tree.Record(tuple([(name, paid_tree(scope, item)) for name, item in entries(ad)]))
+    if isinstance(value, (Items, tuple)):
+        items = value.items if isinstance(value, Items) else value
+        return tree.ListOf(tuple([paid_tree(scope, item) for item in items]))
+    return tree.Literal(value)
 
 
-def _int(_scope: Scope, value: Value) -> Value:
+def as_integer(value: Value) -> int | Special:
     if isinstance(value, int):
         return int(value)
     real = as_real(value)
@@ -54,7 +80,7 @@ def _int(_scope: Scope, value: Value) -> Value:
 def _bool(_scope: Scope, value: Value) -> Value:
     if isinstance(value, str):
         return {"true": True, "false": False}.get(fold(value), UNDEFINED)
-    return truth(value)
+    return truncate_narrow(value.seconds) != 0 if isinstance(value, RelTime) else truth(value)
 
 
 def _is(kind: type) -> Function:
@@ -68,13 +94,12 @@ FUNCTIONS = {
     "isInteger": _is(int),
     "isReal": _is(float),
     "isString": _is(str),
-    "isList": _is(Items),
+    "isList": Function(lambda _scope, value: isinstance(value, Items), 1, 1),
     "isClassAd": _is(Scope),
-    # Nothing makes a value of the two time types.
-    "isAbsTime": Function(lambda _scope, _value: False, 1, 1),
-    "isRelTime": Function(lambda _scope, _value: False, 1, 1),
-    "int": Function(_int, 1, 1),
-    "real": Function(lambda _scope, value: as_real(value), 1, 1),
+    "isAbsTime": _is(AbsTime),
+    "isRelTime": _is(RelTime),
+    "int": Function(lambda _scope, value: as_integer(value), 1, 1, steps=6),
+    "real": Function(lambda _scope, value: as_real(value), 1, 1, steps=6),
     "string": Function(as_string, 1, 1),
     "bool": Function(_bool, 1, 1),
 }

@@ -1,4 +1,4 @@
-"""Rounding, powers and the clock."""
+"""Rounding, powers and chance."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from qyard.classad.functions.calling import Function
 from qyard.classad.functions.conversions import as_real
 from qyard.classad.operators import quotient
-from qyard.classad.scalars import ERROR, INT_MIN, Special, truncate, wrap
+from qyard.classad.scalars import ERROR, INT_MIN, Special, narrow, truncate, wrap
 from qyard.classad.scope import Items, Scope, Value
 
 _SMALLEST_STEP = 1e-8
@@ -21,7 +21,7 @@ def _rounding(direction: Callable[[float], int]) -> Function:
             return ERROR
         return truncate(direction(real)) if math.isfinite(real) else INT_MIN
 
-    return Function(body, 1, 1)
+    return Function(body, 1, 1, steps=6)
 
 
 def _pow(_scope: Scope, base: Value, exponent: Value) -> Value:
@@ -50,7 +50,7 @@ def _quantize(scope: Scope, value: Value, steps: Value) -> Value:
         return ERROR
     step: Value = 0
     size = 0.0
-    for step in steps.each(scope) if isinstance(steps, Items) else [steps]:
+    for step in steps.each(scope, 10) if isinstance(steps, Items) else [steps]:
         converted = as_real(step)
         if isinstance(converted, Special):
             return ERROR
@@ -65,12 +65,18 @@ def _quantize(scope: Scope, value: Value, steps: Value) -> Value:
     return (math.copysign(math.ceil(count), count) if math.isfinite(count) else count) * size
 
 
+def _random(scope: Scope, bound: Value = 1.0) -> Value:
+    if type(bound) is int and narrow(bound) > 0:
+        return int(scope.run.chance() * narrow(bound))
+    return scope.run.chance() * bound if type(bound) is float and not bound <= 0 else ERROR
+
+
 FUNCTIONS = {
     "floor": _rounding(math.floor),
     "ceiling": _rounding(math.ceil),
     "ceil": _rounding(math.ceil),
     "round": _rounding(round),
-    "pow": Function(_pow, 2, 2),
-    "quantize": Function(_quantize, 2, 2),
-    "time": Function(lambda scope: scope.run.clock(), 0, 0),
+    "pow": Function(_pow, 2, 2, steps=8),
+    "quantize": Function(_quantize, 2, 2, steps=10),
+    "random": Function(_random, 0, 1),
 }

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from qyard.classad.functions.calling import Function, refusal
+from qyard.classad.functions.calling import Function, distinct_bytes, refusal
 from qyard.classad.functions.conversions import as_real
 from qyard.classad.scalars import ERROR, UNDEFINED, from_bytes, to_bytes, truncate
 from qyard.classad.scope import Scope, Value
@@ -15,12 +15,12 @@ _FLOAT_MIN = float.fromhex("0x1p-126")
 
 
 def _pieces(scope: Scope, text: str, delimiters: str) -> list[bytes]:
-    data, marks = to_bytes(text), bytes(set(to_bytes(delimiters)))
+    data, marks = to_bytes(text), distinct_bytes(scope, delimiters)
     if not marks:
         return [data]
-    pieces = data.translate(bytes.maketrans(marks, marks[:1] * len(marks))).split(marks[:1])
-    scope.run.spend(len(pieces))
-    return pieces
+    data = data.translate(bytes.maketrans(marks, marks[:1] * len(marks)))
+    scope.run.spend(8 + data.count(marks[:1]))
+    return data.split(marks[:1])
 
 
 def tokens(scope: Scope, text: str, delimiters: str) -> list[bytes]:
@@ -38,6 +38,7 @@ def _summary(combine: Callable[[list[float]], float], empty: Value) -> Function:
         if not isinstance(text, str) or not isinstance(delimiters, str):
             return ERROR
         items = tokens(scope, text, delimiters)
+        scope.run.spend(8 * len(items))
         numbers = [real for item in items if isinstance(real := as_real(from_bytes(item)), float)]
         if len(numbers) < len(items):
             return ERROR
@@ -46,7 +47,7 @@ def _summary(combine: Callable[[list[float]], float], empty: Value) -> Function:
         has_real = any(item.strip(b"+-0123456789") for item in items)
         return combine(numbers) if has_real else truncate(combine(numbers))
 
-    return Function(body, 1, 2)
+    return Function(body, 1, 2, steps=10)
 
 
 def _total(numbers: list[float]) -> float:

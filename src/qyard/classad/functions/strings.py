@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable
 
-from qyard.classad.functions.calling import ANY_NUMBER, Function, concatenate
+from qyard.classad.functions.calling import ANY_NUMBER, Function, concatenate, distinct_bytes
 from qyard.classad.functions.conversions import as_string
 from qyard.classad.scalars import ERROR, UNDEFINED, Special, from_bytes, narrow, to_bytes
-from qyard.classad.scope import Items, Scope, Value
+from qyard.classad.scope import BuiltItems, Items, Scope, Value
 
 _DIGITS = b"0123456789"
 _SPACE = b" \t\n\v\f\r"
@@ -62,9 +62,9 @@ def _substr(_scope: Scope, text: Value, *bounds: Value) -> Value:
 def _split(scope: Scope, text: Value, separators: Value = ", \t") -> Value:
     if not isinstance(text, str) or not isinstance(separators, str):
         return ERROR
-    data, marks = to_bytes(text), bytes(set(to_bytes(separators)))
+    data, marks = to_bytes(text), distinct_bytes(scope, separators)
     if not marks:
-        return Items((text,) if text else (), scope)
+        return BuiltItems((text,) if text else (), scope)
     pieces = data.translate(bytes.maketrans(marks, marks[:1] * len(marks))).split(marks[:1])
     scope.run.spend(len(pieces))
     items, position, last_mark = [], 0, None
@@ -78,7 +78,7 @@ def _split(scope: Scope, text: Value, separators: Value = ", \t") -> Value:
             last_mark = mark
     if pieces[-1]:
         items.append(pieces[-1])
-    return Items(tuple(map(from_bytes, items)), scope)
+    return BuiltItems(tuple(map(from_bytes, items)), scope)
 
 
 def _comparing(result: Callable[[bytes, bytes], Value]) -> Function:
@@ -90,7 +90,7 @@ def _comparing(result: Callable[[bytes, bytes], Value]) -> Function:
             return ERROR
         return result(to_bytes(first), to_bytes(second))
 
-    return Function(body, 2, 2)
+    return Function(body, 2, 2, steps=12)
 
 
 def _order(left: bytes, right: bytes) -> int:
@@ -150,5 +150,5 @@ FUNCTIONS = {
     "versionGT": _comparing(lambda left, right: _version_order(left, right) > 0),
     "versionGE": _comparing(lambda left, right: _version_order(left, right) >= 0),
     "versionEQ": _comparing(lambda left, right: _version_order(left, right) == 0),
-    "version_in_range": Function(_version_in_range, 3, 3),
+    "version_in_range": Function(_version_in_range, 3, 3, steps=30),
 }
