@@ -147,6 +147,13 @@ def test_a_jobs_own_wish_for_a_reading_or_a_time_is_asked_again(wish):
     assert Bench().offer(f"Requirements = {wish}").retry_ms == CLOCK_RECHECK_MS
 
 
+def test_a_verdict_that_read_the_clock_is_not_remembered():
+    bench = Bench("Requirements = time() >= 60")
+    assert isinstance(bench.offer(), Decline)
+    bench.wait(120_000)
+    assert isinstance(bench.offer(), Volunteer)
+
+
 def test_a_new_kind_of_reading_voids_the_declines():
     bench = Bench("Requirements = Temperature < 60")
     assert bench.offer() == Decline(1, 1, None)

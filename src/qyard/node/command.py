@@ -43,8 +43,9 @@ class Command:
                 cwd=self._cwd,
                 start_new_session=True,
             )
-        except OSError as error:
-            raise CommandError(f"cannot be started: {error.strerror}") from None
+        except (OSError, UnicodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise CommandError(f"cannot be started: {reason}") from None
         with process:
             self._group = process.pid
             self._running.add(self)

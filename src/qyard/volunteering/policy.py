@@ -10,6 +10,7 @@ from qyard.classad import Ad, Memo, ParseError, is_true, parse_ad, parse_expr, u
 from qyard.model.matching import ANY_NAME, RUNNING_POLICY, WITHHELD
 
 MAX_QUOTED_CHARS = 200
+MAX_VERDICTS = 256
 _RUN_TIME, _SUSPEND_TIME = "TotalJobRunTime", "TotalJobSuspendTime"
 
 
@@ -72,6 +73,7 @@ class Policy:
         self._memo = Memo()
         self._profile = parse_ad(node_ad)
         self._merged: Ad | None = None
+        self._verdicts: dict[str, Verdict] = {}  # By shape, while the ad and the readings stand.
         self.measure(readings)
 
     @property
@@ -79,20 +81,30 @@ class Policy:
         return any(name in self._profile for name in RUNNING_POLICY)
 
     def describe(self, node_ad: str) -> None:
-        self._profile, self._merged = parse_ad(node_ad), None
+        self._profile, self._merged, self._verdicts = parse_ad(node_ad), None, {}
 
     def measure(self, readings: str) -> None:
         self._readings = parse_ad(readings) if readings else Ad()
-        self._merged = None
+        self._merged, self._verdicts = None, {}
         self.reading_names = frozenset(map(str.lower, self._readings))
 
     def judge(self, shape_ad: str, wall_s: float) -> Verdict:
         """Whether both sides' Requirements hold, and the job would be left to run."""
+        if verdict := self._verdicts.get(shape_ad):
+            return verdict
         try:
             job = _parsed(shape_ad)
         except ParseError:
             return Verdict.NO  # A later manager's syntax.
         hearing = _Hearing(self._memo, self._node(), job, wall_s)
+        verdict = self._hear(hearing)
+        if not hearing.read_clock:
+            if len(self._verdicts) >= MAX_VERDICTS:
+                self._verdicts.clear()
+            self._verdicts[shape_ad] = verdict
+        return verdict
+
+    def _hear(self, hearing: _Hearing) -> Verdict:
         willing = hearing.node_says("Requirements") and hearing.job_says("Requirements")
         if willing and self.watches_jobs:
             hearing.node = self._node_running(0, 0)
