@@ -48,11 +48,7 @@ def _load(library: str, path: Path) -> list:
 def _measure_loading(library: str, path: Path) -> None:
     """Runs in a process of its own, where all growth is the ads'."""
     text = CONSTRAINTS[path.stem]
-    if library == "qyard":
-        constraint = classad.parse_expr(text)
-        classad.evaluate('regexp("a", "a")')  # Loads the evaluator's code.
-    else:
-        constraint = _oracle().ExprTree(text)
+    constraint = classad.parse_expr(text) if library == "qyard" else _oracle().ExprTree(text)
     process = psutil.Process()
     before, began = process.memory_info().rss, time.process_time()
     ads = _load(library, path)

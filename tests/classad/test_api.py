@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import time
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -70,6 +71,7 @@ def test_expressions_are_cached_and_equal_by_canonical_text():
         ('TARGET["Disk"] + gpu.Size + {Cpus}[i] + [x = .y].x', "disk gpu size cpus i x y", False),
         ("TARGET[key]", "key", True),
         ("size(MY)", "my", True),
+        ("eval(rule)", "rule", True),
     ],
 )
 def test_references(text, names, whole):
@@ -91,6 +93,31 @@ def test_the_clock_can_be_given():
     assert classad.rank(ad, Ad(), now=5) == 5.0
     assert classad.holds(parse_expr("Rank == 0"), ad, now=0)
     assert evaluate("time()") == pytest.approx(time.time(), abs=60)
+
+
+def test_the_calendar_functions_read_the_given_clock():
+    texts = ["currentTime()", "absTime()", "dayTime()", "formatTime()", "random()", "eval(x)"]
+    assert all(parse_expr(text).reads_clock for text in texts)
+    assert not parse_expr("absTime(5)").reads_clock
+    local = datetime.fromtimestamp(1_700_000_000).astimezone()
+    day_time = local - local.replace(hour=0, minute=0, second=0)
+    expected = [local, local, day_time, local.ctime(), local.utcoffset()]
+    assert [evaluate(t, now=1_700_000_000) for t in [*texts[:4], "timeZoneOffset()"]] == expected
+
+
+def test_times_are_those_of_python():
+    due = datetime(2024, 2, 29, 13, 14, 15, tzinfo=timezone(timedelta(hours=2)))
+    ad = Ad({"Due": due, "Slack": timedelta(days=1, seconds=4.5)})
+    assert str(ad) == '[Due = absTime("2024-02-29T13:14:15+02:00"); Slack = relTime("1+00:00:4.5")]'
+    assert (ad["Due"].isoformat(), ad["Slack"].total_seconds()) == (due.isoformat(), 86404.5)
+    assert evaluate("Due + relTime(Slack) - Due", ad) == timedelta(days=1, seconds=4)
+    assert str(evaluate("absTime(0, 90000)")) == 'absTime("1970-01-02T01:00:00+25:00")'
+
+
+def test_random_numbers_keep_within_their_bound():
+    assert {evaluate("random(3)") for _ in range(200)} == {0, 1, 2}
+    assert all(0 <= evaluate("random(2.5)") < 2.5 and evaluate("random()") < 1 for _ in range(99))
+    assert [evaluate(f"random({bound})") for bound in ("0", "-1.0", '"1"', "x")] == [ERROR] * 4
 
 
 @pytest.mark.parametrize(

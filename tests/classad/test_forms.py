@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+from datetime import UTC, timedelta, timezone
 from random import Random
 
 import pytest
@@ -17,6 +18,8 @@ from tests.data import shared_data
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
 texts = st.text("ab\\\"'\n\t\r =#é\x00\x01\x85\udcff", max_size=6) | st.just("/Expr(1)/")
 scalars = st.sampled_from([True, False, UNDEFINED, ERROR]) | st.integers() | st.floats() | texts
+moments = st.datetimes(timezones=st.sampled_from([UTC, timezone(timedelta(minutes=-330))]))
+scalars |= moments | st.timedeltas()
 exprs = st.builds(lambda text: parse_expr(f"f({classad.unparse(text)}) + 1"), texts)
 names = texts | st.sampled_from(["Cpus", "cpus", "true", "my"])
 values = st.recursive(
@@ -81,6 +84,9 @@ def test_only_parse_errors_come_out_of_the_parser():
         (parse_ad, "[a = 1, b = 2]", "expected ';' or ']' but found ',' at line 1, column 7"),
         (parse_ad, "[a = 1] [b = 2]", "more than one ad"),
         (parse_ad, '{"a": "/Expr(1 +)/"}', "attribute a: expected a value"),
+        (parse_expr, 'absTime("noon")', 'absTime needs text like "2024-02-29T13:14:15+02:00"'),
+        (parse_ad, '[{"a": 1},\n2]', "expected '{' but found '2' at line 2"),
+        (parse_ad, '[{"a": 1}', "expected ',' or ']' but found the end"),
         (parse_ad, '{"a": }', "invalid JSON: Expecting value: line 1 column 7"),
     ],
 )
@@ -94,6 +100,8 @@ def test_errors_name_the_cause_and_the_place(parse, text, message):
     "text",
     [
         "# two ads\r\nA = 1\r\n\r\n\r\nB = A\r\n",
+        "A = 1\n*** Offset = 0\n\ufeffB = A\n*** Offset = 9\n",
+        "{\n[A = 1],\n[B = A]\n}",
         "// two ads\n[A = 1]\n[B = A;]",
         '[{"A": 1}, {"B": "\\/Expr(A)\\/"}]',
         '{"A": 1}\n{"B": "/Expr(A)/"}\n',
@@ -130,5 +138,37 @@ def test_real_ads_load_and_round_trip(name, count):
     with shared_data(f"classad/public/ads/{name}.ads").open() as file:
         ads = list(parse_ads(file))
     assert len(ads) == count
-    for ad in ads[:: 1 + count // 20]:
+    for ad in ads:
         assert_round_trips(ad)
+
+
+def test_the_short_cuts_of_the_long_form_agree_with_the_parser():
+    pieces = [*'""\\\\{},, -.e09a٣', "true", "1.5", "12345678901234567890", '"a"', "{ ", "7", " }"]
+    rng, accepted = Random(3), 0
+    for _ in range(20_000):
+        text = "".join(rng.choices(pieces, k=rng.randrange(1, 6)))
+        text = rng.choice(["@", '"@"', "{@}"]).replace("@", text)
+        results = []
+        for line in (f"A = {text}", f"A={text}"):  # Only the first takes them.
+            try:
+                results.append(str(parse_ad(line)))
+            except ParseError:
+                results.append(None)
+        assert results[0] == results[1], text
+        accepted += results[0] is not None
+    assert accepted > 4000
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", " \t\n"])
+def test_a_long_file_is_read_in_pieces_with_any_line_ending(ending):
+    lines = [line for n in range(9000) for line in (f"A = {n}", 'B = "x"', "")]
+    ads = list(parse_ads(io.StringIO("\ufeff" + ending.join(lines), newline="")))
+    assert [dict(ad) for ad in ads] == [{"A": n, "B": "x"} for n in range(9000)]
+    with pytest.raises(ParseError, match="line 27001, column 6"):
+        list(parse_ads(ending.join([*lines, "C = 1)"])))
+
+
+@pytest.mark.parametrize("opened_as", ["utf-8", "latin-1"])
+def test_a_file_in_utf_16_is_named_as_such(opened_as):
+    with pytest.raises(ParseError, match='encoding="utf-16"'):
+        list(parse_ads(io.TextIOWrapper(io.BytesIO("Cpus = 1".encode("utf-16")), opened_as)))

@@ -74,6 +74,10 @@ def test_costly_evaluations_are_stopped(make):
 def test_everyday_work_is_within_the_limits():
     assert evaluate("top", ladder(0, "@ + 1", 80)) == 80
     assert evaluate("top", ladder(1, "@ + @", 12)) == 4096
+    hosts = [f"node{n}.example.org" for n in range(5000)]
+    ad = Ad({"l": hosts, "s": ",".join(hosts), "p": "|".join(hosts[:40]), "host": hosts[-1]})
+    texts = ["member(host, l)", "stringListMember(host, s)", "!regexp(p, host)"]
+    assert [evaluate(text, ad) for text in [*texts, 'regexp("e4999[.].*g$", s)']] == [True] * 4
     ad = Ad({"p": r"^(\d{1,3}\.){3}\d{1,3} [0-9a-f]{8}(-[0-9a-f]{4})+$"})
     assert evaluate('regexp(p, "10.0.0.1 0123abcd-ffff")', ad) is True
 

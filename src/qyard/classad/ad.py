@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import compress, count
+from operator import is_not
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -27,6 +29,8 @@ from qyard.classad.survey import Survey, conjuncts, own_reference, survey
 
 if TYPE_CHECKING:
     from qyard.classad.scope import Code
+
+_MOST_OWN = 255
 
 
 class Expr:
@@ -107,38 +111,42 @@ class Expr:
 class Ad(Mapping[str, Any]):
     """An immutable mapping whose names ignore case, but keep their spelling and order.
 
-    It is a tuple of values and a shared layout. An overlay also points at its base's tuple.
+    It is a shared layout and a tuple of values. An ad that is much like another shares that one's
+    tuple too, and has a byte for each attribute: 0, or else the number of a value of its own.
     """
 
-    __slots__ = ("_depth", "_inherited", "_layout", "_values")
+    __slots__ = ("_depth", "_layout", "_own", "_places", "_shared")
     _layout: Layout
-    _values: tuple[Stored, ...]
-    _inherited: tuple[Stored, ...]
+    _shared: tuple[Stored, ...]
+    _places: bytes
+    _own: tuple[Stored, ...]
     _depth: int  # 0 until it is needed.
 
     def __init__(self, mapping: Mapping[str, object] | None = None) -> None:
         mapping = mapping or {}
-        self._layout = layout_of(tuple(mapping))
-        self._values = tuple([v if type(v) is str else _admit(v) for v in mapping.values()])
-        self._inherited, self._depth = (), 0
+        values = [value if type(value) is str else _admit(value) for value in mapping.values()]
+        self._layout, values = _arrange(tuple(mapping), values)
+        self._shared, self._places, self._own, self._depth = tuple(values), b"", (), 0
 
     def overlay(self, mapping: Mapping[str, object]) -> Ad:
         """This ad with these attributes added or replaced. It stores only what differs."""
-        layout = self._layout
-        changes: dict[str, tuple[str, Stored]] = {}
-        if layout.base is None:
-            base, inherited = layout, self._values
-        else:
-            base, inherited = layout.base, self._inherited
-            changes = {fold(p[0]): p for p in zip(layout.given, self._values, strict=True)}
+        layout, shared = self._layout, self._shared
+        own = dict(zip(compress(count(), self._places), self._own, strict=True))
+        added: dict[str, tuple[str, int]] = {}
         for name, value in mapping.items():
             key, stored = fold(name), value if type(value) is str else _admit(value)
-            if (at := base.index.get(key)) is not None and _is_same(inherited[at], stored):
-                changes.pop(key, None)
+            if (at := layout.index.get(key)) is None:
+                at = added.setdefault(key, (name, len(layout.names) + len(added)))[1]
+            if at < len(shared) and _is_same(shared[at], stored):
+                own.pop(at, None)
             else:
-                changes[key] = changes[key][0] if key in changes else name, stored
-        names, values = zip(*changes.values(), strict=True) if changes else ((), ())
-        return assemble(layout_of(names, base), values, inherited)
+                own[at] = stored
+        if added:
+            layout = layout_of(layout.names + tuple([name for name, _ in added.values()]))
+        if len(own) > _MOST_OWN:
+            values = [own[at] if at in own else shared[at] for at in range(len(layout.names))]
+            return _assemble(layout, tuple(values))
+        return _assemble(layout, shared, sorted(own), own)
 
     def __getitem__(self, name: str) -> Any:
         stored = attribute(self, fold(name)) if isinstance(name, str) else None
@@ -175,23 +183,56 @@ class Ad(Mapping[str, Any]):
 Stored = Scalar | Ad | Expr | tuple["Stored", ...]
 
 
-def assemble(layout: Layout, values: tuple[Stored, ...], inherited: tuple[Stored, ...] = ()) -> Ad:
+def _arrange(names: tuple[str, ...], values: list[Stored]) -> tuple[Layout, list[Stored]]:
+    """Of a repeated name the first spelling stays, and the last value."""
+    layout = layout_of(names)
+    if not layout.repeats_a_name:
+        return layout, values
+    spellings = {fold(name): name for name in reversed(names)}
+    kept = [values[at] for at in layout.index.values()]
+    return layout_of(tuple([spellings[key] for key in layout.index])), kept
+
+
+def _assemble(
+    layout: Layout,
+    shared: tuple[Stored, ...],
+    differing: Sequence[int] = (),
+    values: Mapping[int, Stored] | Sequence[Stored] = (),
+) -> Ad:
     ad = object.__new__(Ad)
-    ad._layout, ad._values, ad._inherited, ad._depth = layout, values, inherited, 0
+    ad._layout, ad._shared, ad._places, ad._own, ad._depth = layout, shared, b"", (), 0
+    if differing:
+        places = bytearray(len(layout.names))
+        for number, at in enumerate(differing, start=1):
+            places[at] = number
+        ad._places, ad._own = bytes(places), tuple([values[at] for at in differing])
     return ad
+
+
+def pack(names: tuple[str, ...], values: list[Stored]) -> Ad:
+    """An ad that was read, stored as its differences from an earlier one if they are few."""
+    layout, values = _arrange(names, values)
+    if base := layout.base:
+        others = compress(count(), map(is_not, base, values))
+        differing = [i for i in others if base[i] != values[i] or not _is_same(base[i], values[i])]
+        if len(differing) <= min(_MOST_OWN, len(base) // 2):
+            return _assemble(layout, base, differing, values)
+    layout.base = base = tuple(values)
+    return _assemble(layout, base)
 
 
 def attribute(ad: Ad, key: str) -> Stored | None:
     at = ad._layout.index.get(key)
-    return None if at is None else ad._values[at] if at >= 0 else ad._inherited[at]
+    if at is None:
+        return None
+    return ad._own[number - 1] if ad._places and (number := ad._places[at]) else ad._shared[at]
 
 
 def entries(ad: Ad) -> Iterator[tuple[str, Stored]]:
-    layout, values = ad._layout, ad._values
-    if layout.names is layout.given:
-        return zip(layout.names, values, strict=True)
-    both = values + ad._inherited
-    return zip(layout.names, [both[at] for at in layout.index.values()], strict=True)
+    values: Sequence[Stored] = ad._shared
+    if ad._places:
+        values = [ad._own[n - 1] if n else ad._shared[at] for at, n in enumerate(ad._places)]
+    return zip(ad._layout.names, values, strict=True)
 
 
 def _admit(value: object) -> Stored:
@@ -244,15 +285,13 @@ def from_record(record: tree.Record) -> Ad:
 
 
 def from_pairs(pairs: list[tuple[str, Stored]]) -> Ad:
-    """An ad that shares the values which it has in common with the last one of its layout."""
-    layout = layout_of(tuple([name for name, _ in pairs]))
-    values = [value for _, value in pairs]
+    """As `pack`, for values that are all new objects. Those that the last ad had too are shared."""
+    layout, values = _arrange(tuple([name for name, _ in pairs]), [value for _, value in pairs])
     for at, known in enumerate(layout.sample):
         if _is_same(known, values[at]):
             values[at] = known
-    ad = assemble(layout, tuple(values))
-    layout.sample = ad._values
-    return ad
+    layout.sample = tuple(values)
+    return pack(layout.names, values)
 
 
 def to_tree(value: Stored) -> tree.Node:

@@ -25,40 +25,32 @@ class _Name:
 
 
 class Layout:
-    """Where each attribute's value is. A negative position is among the values of the base."""
+    __slots__ = ("__weakref__", "_interned", "base", "index", "names", "sample")
 
-    __slots__ = ("__weakref__", "_interned", "base", "given", "index", "names", "sample")
-
-    def __init__(self, names: tuple[str, ...], base: Layout | None) -> None:
-        self.base = base
+    def __init__(self, names: tuple[str, ...]) -> None:
         self._interned = [_names.get(n) or _names.setdefault(n, _Name(n)) for n in names]
-        self.given: tuple[str, ...] = tuple([name.spelling for name in self._interned])
-        self.names: tuple[str, ...] = self.given
-        self.sample: tuple[Any, ...] = ()  # The values of the ad that was read last.
-        keys = [name.key for name in self._interned]
+        self.names = tuple([name.spelling for name in self._interned])
         positions = chain(_POSITIONS, count(len(_POSITIONS)))
-        self.index: dict[str, int] = dict(zip(keys, positions, strict=False))
-        if base is not None:
-            size = len(base.given)
-            self.index = {key: at - size for key, at in base.index.items()} | self.index
-        if base is not None or len(self.index) < len(keys):
-            # Of a repeated name the first spelling stays, and the last value.
-            spellings = dict(zip(base.index, base.names, strict=True)) if base else {}
-            for name in self._interned:
-                spellings.setdefault(name.key, name.spelling)
-            self.names = tuple(spellings.values())
+        self.index = dict(zip([name.key for name in self._interned], positions, strict=False))
+        # The values of two ads that were read: the last one stored in full, and the very last.
+        self.base: tuple[Any, ...] = ()
+        self.sample: tuple[Any, ...] = ()
+
+    @property
+    def repeats_a_name(self) -> bool:
+        return len(self.index) < len(self.names)
 
 
 _names: WeakValueDictionary[str, _Name] = WeakValueDictionary()
-_layouts: WeakValueDictionary[tuple[tuple[str, ...], Layout | None], Layout] = WeakValueDictionary()
+_layouts: WeakValueDictionary[tuple[str, ...], Layout] = WeakValueDictionary()
 # Without these, ads that are made and dropped one at a time would each build their layout anew.
 _recent: deque[Layout] = deque(maxlen=16)
 
 
-def layout_of(names: tuple[str, ...], base: Layout | None = None) -> Layout:
-    layout = _layouts.get((names, base))
+def layout_of(names: tuple[str, ...]) -> Layout:
+    layout = _layouts.get(names)
     if layout is None:
-        layout = Layout(names, base)
-        _layouts[layout.given, base] = layout
+        layout = Layout(names)
+        _layouts[layout.names] = layout
         _recent.append(layout)
     return layout

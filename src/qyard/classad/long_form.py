@@ -11,14 +11,13 @@ from qyard.classad.ad import (
     Ad,
     Expr,
     Stored,
-    assemble,
     entries,
     from_pairs,
     from_python,
     held_expr,
+    pack,
     unparse,
 )
-from qyard.classad.layout import layout_of
 from qyard.classad.lexer import ParseError
 from qyard.classad.limits import MAX_TOKENS
 from qyard.classad.parser import Parser
@@ -29,65 +28,75 @@ _PLAIN_BACKSLASH = r'\\(?!"(?!\Z))'
 _INTEGER = r"0|-?[1-9][0-9]{0,17}+"
 _REAL = r"-?[0-9]++\.[0-9]++(?:[eE][-+]?[0-9]++)?"
 _STRING = r'"[^"\\]*+"'
-_PLAIN_VALUE = "|".join(
-    [f"({one})" for one in (_INTEGER, _REAL, _STRING)]
-    + [rf"\{{ *+((?:{one})(?:, ?(?:{one}))*+) *+\}}" for one in (_INTEGER, _REAL, _STRING)]
+_PLAIN_LIST = "|".join(
+    [rf"\{{ *+((?:{one})(?:, ?(?:{one}))*+) *+\}}" for one in (_INTEGER, _REAL, _STRING)]
 )
-_LINES_PER_GENERATION = 16_000
-_CHARS_PER_GENERATION = 1 << 21
+_WORDS: dict[str, Stored] = {"true": True, "false": False, "0": 0}
+_MOST_LINES = 16_000
+_MOST_CHARS = 1 << 21
+_SEEN_SLOTS = 1 << 18
 
 _Pair = tuple[str, Stored]
 
 
 class _Lines(dict[str, _Pair]):
-    """The meaning of recent lines. One that goes unused for a whole generation is forgotten."""
+    """The meaning of lines that come again and again."""
+
+    __slots__ = ("chars", "match_list", "match_real", "names", "seen")
 
     def __init__(self) -> None:
-        self.older: dict[str, _Pair] = {}
         self.names: dict[str, str] = {}
         self.chars = 0
-        self.match_plain = re.compile(_PLAIN_VALUE).fullmatch
+        self.seen = bytearray(_SEEN_SLOTS)
+        self.match_list = re.compile(_PLAIN_LIST).fullmatch
+        self.match_real = re.compile(_REAL).fullmatch
 
     def __missing__(self, line: str) -> _Pair:
-        self[line] = pair = self.older.pop(line, None) or self._read(line)
-        self.chars += len(line)
-        return pair
-
-    def age(self) -> None:
-        if len(self) > _LINES_PER_GENERATION or self.chars > _CHARS_PER_GENERATION:
-            self.older.clear()
-            self.older.update(self)
-            self.clear()
-            self.chars = 0
-            if len(self.names) > _LINES_PER_GENERATION:
-                self.names.clear()
-
-    def _read(self, line: str) -> _Pair:
         spelled, _, text = line.partition(" = ")
-        name = self.names.get(spelled)
+        name, size = self.names.get(spelled), len(text)
+        pair: _Pair
         if name is None and CANONICAL.name(spelled) == spelled:
             name = self.names[spelled] = spelled
-        if name is None or len(text) >= MAX_TOKENS:
-            return _read_line(line)
-        found = self.match_plain(text)
-        match found and found.lastindex:
-            case 1:
-                return name, int(text)
-            case 2:
-                return name, float(text)
-            case 3:
-                return name, text[1:-1]
-            case 4:
-                return name, tuple(map(int, text[1:-1].split(",")))
-            case 5:
-                return name, tuple(map(float, text[1:-1].split(",")))
-            case 6:
-                items = text.split('"')[1::2]
-                distinct = dict(zip(items, items, strict=True))
-                return name, tuple(map(distinct.__getitem__, items))
-            case _ if text in ("true", "false"):
-                return name, text == "true"
-        return name, _read_line(line)[1]
+        if name is None or not 0 < size < MAX_TOKENS:
+            pair = _read_line(line)
+        elif text.isdigit() and size < 19 and text[0] != "0" and text.isascii():
+            pair = name, int(text)
+        else:
+            value = self._plain_value(text)
+            pair = name, _read_line(line)[1] if value is None else value
+        # Most new lines never come again, so one is kept only when it comes a second time.
+        slot = hash(line) % _SEEN_SLOTS
+        if self.seen[slot]:
+            self[line] = pair
+            self.chars += size
+        self.seen[slot] = 1
+        return pair
+
+    def _plain_value(self, text: str) -> Stored | None:
+        """The commonest literals, without the parser."""
+        if text[0] == '"':
+            body = text[1:-1]
+            if len(text) < 2 or text[-1] != '"':
+                return None
+            if '"' not in body:
+                return body
+            return body.replace('\\"', '"') if body.count('"') == body.count('\\"') else None
+        if self.match_real(text):
+            return float(text)
+        found = self.match_list(text)
+        if found is None:
+            return _WORDS.get(text)
+        if found[3] is None:
+            return tuple(map(int if found[1] else float, text[1:-1].split(",")))
+        items = text.split('"')[1::2]
+        return tuple(map(dict(zip(items, items, strict=True)).__getitem__, items))
+
+    def trim(self) -> None:
+        if len(self) > _MOST_LINES or self.chars > _MOST_CHARS:
+            self.clear()
+            self.names.clear()
+            self.chars = 0
+            self.seen = bytearray(_SEEN_SLOTS)
 
 
 def read_long(chunks: Iterable[str]) -> Iterator[Ad]:
@@ -95,16 +104,13 @@ def read_long(chunks: Iterable[str]) -> Iterator[Ad]:
     for block in _blocks(chunks):
         lines = block.split("\n")
         try:
-            names, values = zip(*map(known.__getitem__, lines), strict=True)
+            pairs = list(map(known.__getitem__, lines))
         except ParseError:  # Comments and stray blank lines come this way too.
             yield from _read_carefully(known, lines, number)
         else:
-            if number == 1:  # Perhaps the only one, which can share only with other texts' ads.
-                yield from_pairs(list(zip(names, values, strict=True)))
-            else:
-                yield assemble(layout_of(names), values)
+            yield pack(tuple([pair[0] for pair in pairs]), [pair[1] for pair in pairs])
         number += len(lines) + 1
-        known.age()
+        known.trim()
 
 
 def _blocks(chunks: Iterable[str]) -> Iterator[str]:
@@ -130,7 +136,7 @@ def _read_carefully(known: _Lines, lines: list[str], first_number: int) -> Itera
             if pairs:
                 yield from_pairs(pairs)
             pairs = []
-            known.age()
+            known.trim()
         elif not content.startswith("#"):
             try:
                 pairs.append(known[content])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 
-from qyard.classad.ad import Ad, Expr, Stored
+from qyard.classad.ad import Ad, Expr, Stored, attribute
 from qyard.classad.limits import (
     CHARS_PER_STEP,
     MAX_EVALUATION_DEPTH,
@@ -108,9 +108,7 @@ class Scope:
     def find(self, key: str) -> Stored | None:
         if self.side is not None:
             self.run.reads[self.side, key] = None
-        ad = self._ad
-        at = ad._layout.index.get(key)
-        return None if at is None else ad._values[at] if at >= 0 else ad._inherited[at]
+        return attribute(self._ad, key)
 
     def whole(self) -> Ad:
         if self.side is not None:

@@ -94,6 +94,8 @@ def children(node: Node) -> Iterable[Node]:
 def levels(root: Node) -> list[list[Node]]:
     """Every node, by its distance from the root. It needs no stack, whatever the height."""
     found = [[root]]
-    while below := [child for node in found[-1] for child in children(node)]:
+    while below := [
+        child for node in found[-1] if type(node) not in (Literal, Name) for child in children(node)
+    ]:
         found.append(below)
     return found

@@ -17,6 +17,7 @@ _COMMANDS = {
     "release": ("acting", "let held jobs run"),
     "retry": ("acting", "run failed jobs again"),
     "nodes": ("listing", "list the pool's nodes"),
+    "eval": ("evaluating", "evaluate a ClassAd expression"),
     "pool": ("pools", "start, stop or inspect the personal pool"),
     "login": ("pools", "use a pool on another host from now on"),
     "logout": ("pools", "go back to the personal pool"),

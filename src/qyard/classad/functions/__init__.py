@@ -16,21 +16,19 @@ from qyard.classad.scalars import fold
 # It evaluates only one of its branches, so the compiler treats it as the operator `? :`.
 CONDITIONAL = "ifthenelse"
 
-FUNCTIONS = {
-    fold(name): function
-    for family in (
-        conversions,
-        dates,
-        job_text,
-        lists,
-        numbers,
-        patterns,
-        reflection,
-        string_lists,
-        strings,
-    )
-    for name, function in family.FUNCTIONS.items()
-}
+_FAMILIES = (
+    conversions,
+    dates,
+    job_text,
+    lists,
+    numbers,
+    patterns,
+    reflection,
+    string_lists,
+    strings,
+)
+FUNCTIONS = {fold(name): body for family in _FAMILIES for name, body in family.FUNCTIONS.items()}
+NAMES = ["ifThenElse", *(name for family in _FAMILIES for name in family.FUNCTIONS)]
 
 
 def is_known(name: str) -> bool:
