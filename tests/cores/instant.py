@@ -12,6 +12,7 @@ from qyard.scheduling import manager
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.effects import Send
 from qyard.scheduling.roster import Hello
+from qyard.scheduling.rules import Rules
 
 RUN_MS = 300  # Too long to be sent ahead, and long enough for alarms to ring in between.
 
@@ -19,7 +20,7 @@ RUN_MS = 300  # Too long to be sent ahead, and long enough for alarms to ring in
 class InstantPool:
     def __init__(self):
         self.now_ms = self.submitted = self.finished = 0
-        self.core = manager.Manager(manager.Rules(1 << 40, True), Recovered(1), Random(0), 0)
+        self.core = manager.Manager(Rules(1 << 40, True), Recovered(1), Random(0), 0)
         self._willing, self._inbox, self._running = [], deque(), deque()
 
     def add_node(self, cpus, memory=1_000, *, ad="[Requirements = true]", willing=True):
@@ -48,6 +49,11 @@ class InstantPool:
         while self.finished < jobs:
             if self._inbox:
                 self._answer(self._inbox.popleft())
+                continue
+            wake_ms = self.core.wake_at_ms()
+            if not self._running or wake_ms < self._running[0][2]:
+                self.now_ms = max(self.now_ms, wake_ms)
+                self.step(manager.Ticked(0))
                 continue
             session, serial, end_ms = self._running.popleft()
             self.now_ms, self.finished = end_ms, self.finished + 1

@@ -6,8 +6,8 @@ from tests.simulation.world import World
 
 
 class Pool(World):
-    def __init__(self):
-        super().__init__(seed=0, weather=CALM)
+    def __init__(self, **rules):
+        super().__init__(seed=0, weather=CALM, **rules)
 
     def wait(self, duration_ms):
         self.timeline.run_for(duration_ms)

@@ -6,16 +6,17 @@ import pytest
 
 from qyard.model.attempts import Result
 from qyard.model.ranges import RangeSet
-from qyard.model.records import Placement, SubmissionRecord
+from qyard.model.records import Placement, Recovered, SubmissionRecord
 from qyard.model.spec import Submission
 from qyard.model.states import Action, Outcome, State
-from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.cluster import Cluster, IllegalMoveError
 from qyard.scheduling.jobs import Jobs
+from qyard.scheduling.manager import Manager
+from qyard.scheduling.rules import Rules
 from tests.simulation.store import Store
 from tests.simulation.users import part
 
-IDLE, RUNNING, HELD, DONE, FAILED, CANCELLED = State
+IDLE, RUNNING, _, HELD, DONE, FAILED, CANCELLED = State
 AFTER_ACTION = {
     Action.CANCEL: {IDLE: CANCELLED, RUNNING: CANCELLED, HELD: CANCELLED},
     Action.HOLD: {IDLE: HELD, RUNNING: HELD},
@@ -36,21 +37,26 @@ def cluster_of(*parts):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_states_follow_the_model_and_survive_a_restart(seed):
-    rng, store, backlog = Random(seed), Store(), Backlog()
+    rng, store, backlog = (
+        Random(seed),
+        Store(),
+        Manager(Rules(), Recovered(1), Random(0), 0).backlog,
+    )
     cluster = cluster_of(part(1, 5), part(1, 4, hold=True), part(1, 3))
     model, placed = [IDLE] * 5 + [HELD] * 4 + [IDLE] * 3, []
     jobs = Jobs(backlog, store.write)
     jobs.submit(cluster)
     for serial in range(100):
+        backlog.admit()
         choice = rng.choice(("act", "place", "place", "start", "finish"))
         if choice == "act":
-            action = rng.choices(list(Action), (1, 4, 6, 4))[0]
+            action = rng.choices(list(AFTER_ACTION), (1, 4, 6, 4))[0]
             procs = RangeSet.of(rng.sample(range(12), rng.randint(1, 6)))
             jobs.control(cluster, action, procs, store.failed(1))
             for proc in procs:
                 model[proc] = AFTER_ACTION[action].get(model[proc], model[proc])
-        elif choice == "place" and backlog.lineup.heads:
-            placed += backlog.take(backlog.lineup.heads[0], 1)
+        elif choice == "place" and backlog.lines:
+            placed += backlog.take(next(iter(backlog.lines)).heads[0], 1)
             assert model[placed[-1]] is IDLE
             assert placed[-1] not in placed[:-1]
             jobs.place(cluster, placed[-1], Placement(serial, "node", "life"))

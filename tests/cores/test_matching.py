@@ -5,7 +5,8 @@ import pytest
 from qyard.model.matching import CLOCK_RECHECK_MS
 from qyard.model.messages import Decline, Offer, Renewal
 from qyard.model.spec import Callback
-from qyard.scheduling.dispatch import MAX_LANES_RANKED, OFFER_PATIENCE_MS
+from qyard.scheduling.matcher import MAX_LANES_RANKED
+from qyard.scheduling.offers import OFFER_PATIENCE_MS
 from tests.cores.pool import Pool
 from tests.simulation.users import part
 from tests.simulation.weather import Ambush, Weather, is_a

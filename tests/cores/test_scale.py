@@ -16,7 +16,7 @@ from qyard.scheduling.manager import Commanded
 from tests.cores.instant import InstantPool
 from tests.simulation.users import part
 
-SMALL = 150
+SMALL = 250
 LARGE = int(os.environ.get("QYARD_QUEUE", "1200"))
 
 
@@ -51,7 +51,7 @@ QUEUES = {
     "matched singly, ranked by the node": (
         matched_singly,
         {},
-        [FOUR | {"ad": "[Requirements = true; Rank = TARGET.ProcId]"}],
+        [FOUR | {"ad": "[Requirements = true; Rank = TARGET.ProcId; RankPreempts = false]"}],
     ),
 }
 

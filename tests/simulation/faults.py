@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from qyard.scheduling.manager import Drained
 from tests.simulation.network import DOWN, UP
 from tests.simulation.weather import OUTAGES
 
@@ -71,6 +72,25 @@ class Faults:
         if host.qd:
             host.qd.leave(now=True)
 
+    def admin_drain(self, host, duration_ms, *, now=False):
+        self._order(Drained(host.name, drained=True, now=now))
+        self._world.timeline.after(duration_ms, self._order, Drained(host.name, drained=False))
+
+    def evacuate(self, host, duration_ms):
+        self._world.judge.evacuated.add(host.name)
+        self.admin_drain(host, duration_ms, now=True)
+
+    def break_node(self, host, duration_ms):
+        host.is_broken = True
+        self._world.timeline.after(duration_ms, setattr, host, "is_broken", False)
+
+    def suspend_by_policy(self, host, duration_ms, name="Suspend"):
+        host.reconfigure(**{name: "true"})
+        self._world.timeline.after(duration_ms, lambda: host.reconfigure(**{name: "false"}))
+
+    def evict_by_policy(self, host, duration_ms):
+        self.suspend_by_policy(host, duration_ms, "Evict")
+
     def pause(self, host, duration_ms):
         host.pause(duration_ms)
 
@@ -117,6 +137,10 @@ class Faults:
     def shrink_briefly(self, host, _):
         host.reconfigure({"cpus": 1, "memory": 1})
         self._world.timeline.after(100, host.reconfigure, host.built_with)
+
+    def _order(self, order):
+        if self._world.qm and order.name in self._world.qm.core.roster.nodes:
+            self._world.qm.step(order)
 
     @property
     def _lease_ms(self):

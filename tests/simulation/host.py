@@ -37,6 +37,7 @@ class Host:
         self.qd = self.qe = None
         self.processes = {}  # By serial. Those of a dead qe stay until the next ends them.
         self.saved = ()
+        self.is_broken = False  # Every job fails on it at once.
         self.paused_until = None
         self.resumed_ms = -1_000
         self._frozen = []

@@ -3,14 +3,16 @@
 It never asks a core what it believes, except to compare that with the store after a restart.
 """
 
-from collections import Counter
 from dataclasses import dataclass, field
-from math import inf
+
+from msgspec.structs import replace
 
 from qyard.model import orders, records
 from qyard.model.ranges import RangeSet
 from qyard.model.states import ENDED, Action, Outcome, State
+from qyard.scheduling.health import SHORTEST_STREAK
 from qyard.scheduling.jobs import MAX_LOSSES
+from tests.simulation import limits
 from tests.simulation.qe import KILL_MS
 
 DURABLE = "promise 1: an accepted submission survives"
@@ -20,6 +22,8 @@ NO_OVERLAP = "promise 4: two attempts never run at once"
 NO_HARM = "promise 5: a short outage kills nothing"
 PROGRESS = "progress after healing"
 LIMITS = "limits and requirements hold"
+
+INTERRUPTIONS = (Outcome.LOST, Outcome.STOPPED, Outcome.EVICTED)
 
 
 class BrokenError(AssertionError):
@@ -34,6 +38,7 @@ class Job:
     spec: object
     state: State
     requests: dict
+    owner: str
     has_record: bool = False
     is_placed: bool = False
     serial: int | None = None  # Of the latest attempt in the store.
@@ -48,6 +53,8 @@ class Placed:
     job: Job
     node: str
     at_ms: int
+    requests: dict
+    preempted: bool = False
     process: object = None
     result: object = None
     excused: bool = False  # Its node was in trouble, so it may count as lost.
@@ -58,6 +65,7 @@ class Judge:
         self._world, self._timeline = world, world.timeline
         self.jobs, self.attempts, self.running = {}, {}, {}
         self.last_result_ms = 0
+        self.evacuated = set()  # Nodes that an admin has drained with --now.
         self._told = {}
         self._terms, self._lease_until, self._troubled_ms = {}, {}, {}
 
@@ -118,7 +126,8 @@ class Judge:
         if job.runs:
             self._check_cause(job, self.attempts[job.runs[-1].serial])
         job.runs.append(process)
-        self._check_limits(job, process)
+        for fault in limits.broken_by(self, self._world, process, self._terms[process.host.name]):
+            self.require(False, LIMITS, f"{what} {fault}")
 
     def ended(self, process, result):
         process.alive, process.result = False, result
@@ -127,7 +136,7 @@ class Judge:
             killed = result is None or result.outcome is Outcome.LOST
             self.require(not killed, NO_HARM, f"{process.job} was killed")
 
-    def _is_supervised(self, process):
+    def is_supervised(self, process):
         """Promise 4 holds as long as the node's qe is running."""
         host = process.host
         being_killed = process.started_ms < host.resumed_ms >= self._timeline.now - KILL_MS
@@ -135,7 +144,7 @@ class Judge:
         return host.qe is process.qe and (host.leaseless or not asleep)
 
     def _check_alone(self, process):
-        copies = [p for p in self.running if p.job == process.job and self._is_supervised(p)]
+        copies = [p for p in self.running if p.job == process.job and self.is_supervised(p)]
         where = [copy.host.name for copy in copies]
         self.require(len(copies) < 2, NO_OVERLAP, f"{process.job} runs on {where}")
 
@@ -144,20 +153,9 @@ class Judge:
         self.require(result, NO_REPEAT, f"{what}, and its last run has no result")
         self.require(not result.succeeded, NO_REPEAT, f"{what} after a success")
         self.require(job.failures <= job.spec.retries, NO_REPEAT, f"{what} without retries left")
-        if result.outcome is Outcome.LOST and not job.spec.rerun:
+        if result.outcome in INTERRUPTIONS and not job.spec.rerun:
             asked = self._was_asked(previous, Action.HOLD, Action.RETRY)
             self.require(asked, NO_REPEAT, f"{what} in spite of --no-rerun")
-
-    def _check_limits(self, job, process):
-        host, (cluster, _) = process.host, job.name
-        for name, total in self._terms[host.name].items():
-            used = sum(p.requests[name] for p in self.running if p.host is host)
-            self.require(used <= total, LIMITS, f"{host.name} uses {used} of {total} {name}")
-        limit = self._world.store.submissions[cluster].submission.max_running
-        at_once = Counter(p.job[0] for p in self.running if self._is_supervised(p))[cluster]
-        self.require(at_once <= (limit or at_once), LIMITS, f"{cluster} runs {at_once} at once")
-        self.require(_is_licensed(job, host), LIMITS, f"{job.name} has no licence on {host.name}")
-        self.require(process.requests == job.requests, LIMITS, f"{job.name} gets other resources")
 
     def _last_trouble_ms(self, host):
         """When the node was last without a qe or a lease, or was being stopped."""
@@ -183,8 +181,11 @@ class Judge:
                 for proc, spec in enumerate(specs):
                     name, state = (record.cluster, proc), State.HELD if spec.hold else State.IDLE
                     self.require(name not in self.jobs, DURABLE, f"{name} is overwritten")
-                    self.jobs[name] = Job(name, spec, state, spec.requests)
+                    self.jobs[name] = Job(name, spec, state, spec.requests, record.owner)
             case records.StatesRecord():
+                for changes, bounds in record.edits:
+                    for job in (self.jobs[record.cluster, proc] for proc in RangeSet(bounds)):
+                        job.requests = job.spec.requests | changes.requests
                 for state, bounds in record.bounds.items():
                     for job in (self.jobs[record.cluster, proc] for proc in RangeSet(bounds)):
                         agrees = state is job.state or not job.has_record
@@ -194,13 +195,35 @@ class Judge:
     def _job_committed(self, job, record):
         placement = record.placement
         job.has_record, job.is_placed = True, placement is not None
-        job.requests = job.spec.requests | (record.changes.requests if record.changes else {})
+        if record.failures < job.failures and job.state not in ENDED:
+            self._check_excuse(job, record)
         if placement and placement.serial != job.serial:
             self.require(placement.serial not in self.attempts, ONE_RESULT, "a number is reused")
             self.require(job.state is State.IDLE, NO_REPEAT, f"{job.name} is placed {job.state}")
             job.serial = placement.serial
-            self.attempts[job.serial] = Placed(job, placement.node, self._timeline.now)
+            self.attempts[job.serial] = Placed(
+                job, placement.node, self._timeline.now, job.requests
+            )
+        if placement and placement.preempted:
+            self._check_preemption(job, self.attempts[job.serial])
         self._enter(job, record.state)
+
+    def _check_excuse(self, job, record):
+        ended = [
+            p.process.result
+            for p in self.attempts.values()
+            if p.process and p.node == record.last_node
+        ]
+        failed = sum(bool(result and result.code) for result in ended)
+        is_fair = job.spec.rerun and failed >= SHORTEST_STREAK
+        self.require(is_fair, NO_REPEAT, f"{job.name} is let off a failure on a sound node")
+        job.failures, job.losses = record.failures, job.losses + 1
+
+    def _check_preemption(self, job, placed):
+        placed.preempted = True
+        is_ranked = "Rank" in self._world.host(placed.node).attributes
+        has_cause = job.spec.preemptible or is_ranked or placed.node in self.evacuated
+        self.require(has_cause, NO_REPEAT, f"{job.name} is preempted for nothing")
 
     def _result_committed(self, placed, result):
         job, what = placed.job, f"attempt {result.serial} at {placed.job.name}"
@@ -214,11 +237,16 @@ class Judge:
             self.require(placed.excused or not placed.process, promise, f"{what} is given up")
             return
         real = placed.process and placed.process.result
+        if result.outcome is Outcome.EVICTED:
+            has_policy = "Evict" in self._world.host(placed.node).attributes
+            self.require(has_policy, NO_REPEAT, f"{what} is evicted by no policy")
+            result = replace(result, message="")
+            real = real and replace(real, outcome=Outcome.EVICTED)
         self.require(real == result, ONE_RESULT, f"{what} ended as {real}, not as {result}")
         if result.outcome is Outcome.STOPPED:
             asked = self._was_asked(placed, Action.HOLD, Action.CANCEL)
-            self.require(asked, NO_REPEAT, f"{what} was stopped unasked")
-        else:
+            self.require(asked or placed.preempted, NO_REPEAT, f"{what} was stopped unasked")
+        elif result.outcome is not Outcome.EVICTED:
             job.failures += not result.succeeded
 
     def _enter(self, job, state):
@@ -233,8 +261,12 @@ class Judge:
         if state is State.DONE:
             self.require(last.result and last.result.succeeded, ONE_RESULT, what)
         elif state is State.FAILED and last.result and last.result.outcome is Outcome.LOST:
-            self.require(last.excused, NO_HARM, f"{what} though its node was well")
+            self.require(
+                last.excused or last.preempted, NO_HARM, f"{what} though its node was well"
+            )
             self.require(not job.spec.rerun or job.losses >= MAX_LOSSES, ONE_RESULT, what)
+        elif state is State.FAILED and last.result and last.result.outcome in INTERRUPTIONS:
+            self.require(not job.spec.rerun, ONE_RESULT, f"{what} for having given way")
         elif state is State.FAILED:
             self.require(job.failures > job.spec.retries, ONE_RESULT, f"{what} with retries left")
         elif state is State.CANCELLED:
@@ -245,23 +277,6 @@ class Judge:
             self.require(Action.RELEASE in job.asked_ms, NO_REPEAT, f"{what} unasked")
         job.state = state
 
-    def could_start_on(self, host):
-        """The jobs that wait, are not on their way anywhere, and fit beside what runs there."""
-        free = Counter(host.resources)
-        for process in host.processes.values():
-            free.subtract(process.requests)
-        open_attempts = Counter(job.name[0] for job in self.jobs.values() if job.is_placed)
-        for job in self.jobs.values():
-            if job.state is State.IDLE and not job.is_placed and _is_licensed(job, host):
-                limit = self._world.store.submissions[job.name[0]].submission.max_running
-                fits = all(free[name] >= amount for name, amount in job.requests.items())
-                if fits and open_attempts[job.name[0]] < (limit or inf):
-                    yield job.name
-
     def conclude(self):
         for serial, placed in self.attempts.items():
             self.require(placed.result or not placed.process, ONE_RESULT, f"{serial} has no result")
-
-
-def _is_licensed(job, host):
-    return job.spec.requirements != "TARGET.Licensed" or host.attributes.get("Licensed") == "true"

@@ -80,6 +80,8 @@ class Qe:
         _, duration_ms, failing_percent = template.job.argv
         process.code = int(world.rng.randrange(100) < int(failing_percent))
         process.duration_ms = int(duration_ms if isinstance(duration_ms, str) else attempt.item)
+        if host.is_broken:
+            process.code, process.duration_ms = 127, 3
         host.after(process.duration_ms, self._exit_if_done, process)
 
     def _freeze(self, process, frozen):

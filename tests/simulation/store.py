@@ -8,7 +8,7 @@ from qyard.model.states import LIVE, State
 class Store:
     def __init__(self):
         self.submissions, self.states, self.jobs, self.nodes = {}, {}, {}, {}
-        self._next_serial = 1
+        self.usage, self._next_serial = {}, 1
 
     def write(self, record):
         match record:
@@ -20,6 +20,8 @@ class Store:
                 self.submissions[record.cluster], self.jobs[record.cluster] = record, {}
             case records.StatesRecord():
                 self.states[record.cluster] = record
+            case records.UsageRecord():
+                self.usage[record.owner] = record
             case records.NodeRecord():
                 self.nodes[record.name] = record
 
@@ -42,4 +44,5 @@ class Store:
             self._next_serial,
             tuple(self.cluster(number) for number, states in self.states.items() if states.live),
             tuple(node for node in self.nodes.values() if node.key),
+            tuple(self.usage.values()),
         )

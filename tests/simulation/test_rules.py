@@ -9,9 +9,9 @@ import pytest
 
 from qyard.model import messages
 from qyard.scheduling.assignments import Assignments
-from qyard.scheduling.dispatch import Dispatcher
 from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.manager import Manager
+from qyard.scheduling.offers import Offers
 from qyard.scheduling.roster import Roster
 from qyard.volunteering.ledger import Ledger
 from qyard.volunteering.link import Link
@@ -46,7 +46,7 @@ SAME_INCARNATION = "opened.incarnation == holdings.incarnation"
 
 RULES = {
     "an older decline is ignored": Rule(
-        [(Dispatcher.hear, "answer.version != node.version or ", "")],
+        [(Offers.hear, "answer.version != node.version or ", "")],
         judge.PROGRESS,
         replace(
             BUSY_NODE,

@@ -2,20 +2,22 @@
 
 from functools import partial
 
+from qyard.model.changes import Changes
 from qyard.model.ranges import RangeSet
-from qyard.model.records import Changes
 from qyard.model.spec import Callback, JobSpec, Part, Submission
 from qyard.model.states import Action
 from tests.simulation.host import DOMAIN
 
 ASK_AGAIN_MS = 700
+EXTRA_REQUESTS = ({"seat": 1}, {"seat": 2}, {"gpus": 1}, {"gpus": 2}, {"milligpus": 400})
+EDITS = (Changes({"memory": 200}), Changes({"cpus": 2}), Changes(priority=9), Changes(rank="1"))
 
 
-def part(duration_ms, count=1, *, failing_percent=0, cpus=1, memory=1, **spec):
+def part(duration_ms, count=1, *, failing_percent=0, cpus=1, memory=1, more=None, **spec):
     """`count` jobs of one length, or one job for each length in a list."""
     items = tuple(map(str, duration_ms)) if isinstance(duration_ms, list) else ()
     argv = ("work", ("", "item", "") if items else str(duration_ms), str(failing_percent))
-    job = JobSpec(argv, "/", requests={"cpus": cpus, "memory": memory}, **spec)
+    job = JobSpec(argv, "/", requests={"cpus": cpus, "memory": memory, **(more or {})}, **spec)
     return Part(job, items=items) if items else Part(job, array=((0, count, 1),))
 
 
@@ -91,6 +93,13 @@ class Users:
             "requirements": rng.choice(("true", "true", "true", "TARGET.Licensed")),
             "rank": rng.choice(("0", "0", "TARGET.Cpus", "-TARGET.Cpus")),
         }
+        if weather.shared:
+            spec |= {
+                "more": rng.choice(({},) * 6 + EXTRA_REQUESTS),
+                "preemptible": rng.random() < 0.25,
+                "exclusive": rng.random() < 0.1,
+                "time_limit_s": rng.choice((None, 4 * long_ms / 1000, 8 * long_ms / 1000)),
+            }
         return part(durations, count, **spec | weather.overrides)
 
     def _keep_commanding(self):
@@ -108,6 +117,9 @@ class Users:
         if name == "hold_briefly":
             self.command(cluster, Action.HOLD, procs)
             world.timeline.after(rng.randrange(300), self.command, cluster, Action.RELEASE, procs)
+        elif name in ("edit", "boost"):
+            changes = rng.choice(EDITS) if name == "edit" else Changes(boosted=True)
+            self.command(cluster, Action.EDIT, procs, changes)
         else:
             changes = rng.choice((None, Changes({"memory": 300}))) if name == "retry" else None
             self.command(cluster, Action(name), procs, changes)

@@ -21,6 +21,7 @@ class Ambush:
 class Weather:
     storm_ms: int = 40_000
     lease_ms: int = 8_000
+    set_aside_ms: int = 600_000
     nodes: int = 3
     leaseless: float = 0.0  # The chance that a node is.
     # The chance of each for a datagram. A straggler may take more than two leases.
@@ -37,6 +38,7 @@ class Weather:
     gentle: bool = False  # One outage at a time, under half the lease: nothing may be lost.
     workloads: tuple[str, ...] = ("short", "mixed", "medium", "long", "failing", "parts", "single")
     submissions: int = 7
+    shared: bool = False  # With licences, GPUs, limits for users, and preemptible jobs.
     large_outputs: float = 0.0  # The chance that a result must wait for an upload.
     overrides: dict = field(default_factory=dict)  # Of every job's spec.
     commands: tuple[str, ...] = ("cancel", "hold", "hold_briefly", "release", "retry", "retry")
@@ -45,9 +47,10 @@ class Weather:
 
 CALM = Weather()
 
-HARMLESS = ("jump_wall_clock", "restrict_policy", "resize", "drain")
+HARMLESS = ("jump_wall_clock", "restrict_policy", "resize", "drain", "admin_drain")
 OUTAGES = ("crash_qm", "crash_qd", "cut_both_ways", "cut_upstream", "cut_downstream", "pause")
 HARMFUL = ("crash_qe", "power_off", "stop_qe", "evict", "change_lease", "pause_past_lease")
+HARMFUL += ("evacuate", "break_node", "suspend_by_policy", "evict_by_policy")
 
 
 def is_a(kind):
@@ -77,6 +80,7 @@ def stormy(rng):
     return Weather(
         nodes=rng.randint(1, 4),
         leaseless=0.15,
+        set_aside_ms=4_000,
         large_outputs=rng.choice((0, 0.2)),
         loss=rng.choice((0, 0.05, 0.2, 0.4)),
         repeats=rng.choice((0, 0.1, 0.4)),
@@ -90,6 +94,8 @@ def stormy(rng):
         ambushes=tuple(
             Ambush(moment, 0.03, rng.choice(faults), late_ms) for moment in rng.sample(_MOMENTS, 2)
         ),
+        shared=rng.random() < 0.6,
+        commands=(*CALM.commands, "suspend", "suspend", "resume", "edit", "edit", "boost"),
         command_every_ms=rng.choice((1_000, 4_000, 20_000)),
     )
 

@@ -4,10 +4,12 @@ from itertools import count
 from random import Random
 
 from qyard.model.states import ENDED, Action, State
-from qyard.scheduling.manager import Rules
+from qyard.scheduling.manager import Drained
+from qyard.scheduling.rules import Rules, Terms
 from tests.simulation.faults import Faults
 from tests.simulation.host import Host
 from tests.simulation.judge import PROGRESS, Judge
+from tests.simulation.limits import could_start_on
 from tests.simulation.network import Network
 from tests.simulation.qm import Qm
 from tests.simulation.store import Store
@@ -19,14 +21,22 @@ from tests.simulation.weather import CALM
 STALLED_AFTER_MS = 150_000
 IDLE_AT_MOST_MS = 12_000  # The longest back-offs: to register, and to repeat an offer.
 NODE_RANKS = ({}, {}, {"Rank": 'TARGET.Owner == "bob"'}, {"Rank": "TARGET.RequestCpus"})
+SHARED_POOL = {
+    "resources": {"seat": 3},
+    "users": {"bob": Terms(weight=2, max_running=4)},
+    "half_life_ms": 30_000,
+}
+GPUS = {"gpu:A": 1_000, "gpu:B": 1_000}
 
 
 class World:
-    def __init__(self, seed=0, weather=CALM):
+    def __init__(self, seed=0, weather=CALM, **rules):
         self.rng, self.timeline, self.numbers = Random(seed), Timeline(), count(1)
         self.weather = self.storm = weather
         self.gentle, self.healed = weather.gentle, False
-        self.rules, self.store, self.hosts = Rules(weather.lease_ms), Store(), []
+        rules = {"set_aside_ms": weather.set_aside_ms, **(SHARED_POOL if weather.shared else rules)}
+        self.rules = Rules(weather.lease_ms, **rules)
+        self.store, self.hosts = Store(), []
         self.network, self.judge = Network(self), Judge(self)
         self.users, self.faults = Users(self), Faults(self)
         self._idle_since = {}
@@ -57,6 +67,7 @@ class World:
                 cpus=rng.choice((1, 2, 3, 6) if number else (2, 4)),
                 memory=rng.choice((512, 1024, 4096) if number else (1024, 4096)),
                 leaseless=rng.random() < weather.leaseless,
+                resources=GPUS if weather.shared and (not number or rng.random() < 0.5) else {},
                 Licensed=rng.choice(("true", "false")) if number else "true",
                 **rng.choice(NODE_RANKS),
             )
@@ -74,6 +85,11 @@ class World:
             held = {job.name[0] for job in judge.jobs.values() if job.state is State.HELD}
             for cluster in sorted(held & self.users.accepted.keys()):
                 self.users.command(cluster, Action.RELEASE)
+            stopped = {j.name[0] for j in judge.jobs.values() if j.state is State.SUSPENDED}
+            for cluster in sorted(stopped):
+                self.users.command(cluster, Action.RESUME)
+            for name in [name for name, node in self.store.nodes.items() if node.drained]:
+                self.to_qm("step", Drained(name, drained=False))
             self.timeline.run_for(1_000)
             self._check_that_room_is_used()
             left = next(self._leftovers(), None)
@@ -88,7 +104,7 @@ class World:
         now, idle = self.timeline.now, {}
         if self.qm and now > self.network.clear_at_ms:
             for host in filter(_is_open, self.hosts):
-                for name in self.judge.could_start_on(host):
+                for name in could_start_on(self.judge, self, host):
                     idle[host.name, name] = since = self._idle_since.get((host.name, name), now)
                     waited = now - since > IDLE_AT_MOST_MS
                     self.judge.require(not waited, PROGRESS, f"{name} could run on {host.name}")
@@ -102,13 +118,19 @@ class World:
             if job.state not in ENDED:
                 yield f"{job.name} is still {job.state}"
         core = self.qm.core
-        if core.jobs.clusters or core.backlog.lineup.heads or self.store.recover().clusters:
+        if core.jobs.clusters or core.backlog.lines or self.store.recover().clusters:
             yield "qm still has a live cluster"
         for node in core.roster.nodes.values():
             awaited = node.attempts or node.uncommitted or node.unstarted or node.stopping
-            in_use = {name: n for name, n in node.free.items() if n} != node.profile.resources
-            if awaited or node.by_lane or in_use:
+            in_use = {name: n for name, n in node.free.items() if n} != {
+                name: n for name, n in node.profile.resources.items() if n
+            }
+            if awaited or node.by_lane or in_use or node.reservation or node.turning:
                 yield f"qm still counts something against {node.name}"
+        if any(quota.used for quota in core.quotas.all.values()):
+            yield "qm still counts something against a quota"
+        if any(account.open_attempts for account in core.accounts.by_owner.values()):
+            yield "qm still charges somebody"
         for host in self.hosts:
             if host.paused_until is not None or not (host.qd and host.qd.core):
                 yield f"{host.name} is not back"
@@ -120,4 +142,5 @@ class World:
 
 def _is_open(host):
     serving = host.qd and not host.qd.leaving and host.paused_until is None
-    return serving and host.attributes["Requirements"] == "true"
+    is_hostile = "true" in (host.attributes.get("Suspend"), host.attributes.get("Evict"))
+    return serving and host.attributes["Requirements"] == "true" and not is_hostile

@@ -1,4 +1,4 @@
-"""qs cancel, hold, release and retry."""
+"""qs cancel, hold, release, retry, suspend, resume and edit."""
 
 from functools import partial
 
@@ -14,6 +14,12 @@ _ACTIONS = {
     "hold": ("Keep jobs from running. Running ones are stopped, to start afresh.", "held", "held"),
     "release": ("Let held jobs run.", "released", None),
     "retry": ("Run failed jobs again under the same ids, with any new requests.", "requeued", None),
+    "suspend": (
+        "Stop running jobs where they are. They keep their room.",
+        "suspended",
+        "suspended",
+    ),
+    "resume": ("Let suspended jobs go on.", "resumed", None),
 }
 
 
@@ -26,8 +32,7 @@ def _act(action: str, words: list[str]) -> int:
     if action == "retry":
         options.add_needs(parser)
     arguments = parser.read(words)
-    if not arguments.ids and arguments.where is None:
-        raise InputError("no jobs are named", fix="give job ids, or --where true for all of them")
+    _require_jobs(arguments.ids, arguments.where)
     changes = (
         submission.changes(options.needs(arguments), options.warn) if action == "retry" else None
     )
@@ -42,4 +47,36 @@ def _act(action: str, words: list[str]) -> int:
     return 0
 
 
-cancel, hold, release, retry = (partial(_act, action) for action in _ACTIONS)
+def edit(words: list[str]) -> int:
+    parser = options.parser(
+        "edit",
+        "Change jobs that have not succeeded or been cancelled. It counts from their next start.",
+        "[ID...] [--where EXPR] ATTR=EXPR...",
+        "qs edit 12 RequestMemory=8G JobPrio=5 'Requirements=TARGET.has_avx2'",
+    )
+    parser.add_argument("words", nargs="*", metavar="ID | ATTR=EXPR")
+    parser.add_argument("--where", metavar="EXPR", help="only jobs for which this holds")
+    options.add_needs(parser)
+    arguments = parser.read(words)
+    ids = [word for word in arguments.words if "=" not in word]
+    pairs = (word.split("=", 1) for word in arguments.words if "=" in word)
+    attributes = {name.strip(): text for name, text in pairs}
+    _require_jobs(ids, arguments.where)
+    changes, queue = (
+        submission.changes(options.needs(arguments), options.warn),
+        options.open_queue(arguments),
+    )
+    answer = queue.edit(ids, arguments.where, changes, attributes)
+    if not (count := answer["count"]) and arguments.where is None:
+        raise RefusedError(f"there is nothing to edit: {tally(queue.counts(ids))}")
+    later = f"; {answer['started']:,} of them started under the old terms, and keep those"
+    say(f"qs: edited {count:,} job{'s' * (count != 1)}{later * bool(answer['started'])}")
+    return 0
+
+
+def _require_jobs(ids: list[str], where: str | None) -> None:
+    if not ids and where is None:
+        raise InputError("no jobs are named", fix="give job ids, or --where true for all of them")
+
+
+cancel, hold, release, retry, suspend, resume = (partial(_act, action) for action in _ACTIONS)

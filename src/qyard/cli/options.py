@@ -1,6 +1,7 @@
 """The options that several qs commands share."""
 
-from argparse import Namespace
+import re
+from argparse import ArgumentTypeError, Namespace
 from collections.abc import Mapping
 from typing import cast
 
@@ -33,8 +34,8 @@ def add_needs(made: Parser) -> None:
     add("--cpus", type=whole_number, metavar="N", help="default: 1")
     add("--memory", type=size, metavar="SIZE", help="such as 512M or 2G")
     add("--disk", type=size, metavar="SIZE")
-    add("--gpus", type=whole_number, metavar="N")
-    add("--resource", type=_amount, action="append", metavar="NAME=N", help="a node's own kind")
+    add("--gpus", type=_gpus, metavar="N", help="whole ones, or a share of one such as 0.25")
+    add("--resource", type=_amount, action="append", metavar="NAME=N", help="such as a licence")
     add("--time", type=checked(parse_seconds), help="end it after, say, 90s, 2h or 1:30:00")
 
 
@@ -49,6 +50,7 @@ def add_job_options(made: Parser) -> None:
     add("--rank", metavar="EXPR", help="prefer nodes for which this is higher")
     add("--attr", type=assignment, action="append", metavar="NAME=EXPR", help="add to the job's ad")
     add("--on", metavar="NODE", help="only this node")
+    add("--exclusive", action="store_true", default=None, help="have the node to itself")
     add = made.add_argument_group("how").add_argument
     add("--stdout", metavar="PATH", help="none discards it")
     add("--stderr", metavar="PATH")
@@ -57,6 +59,7 @@ def add_job_options(made: Parser) -> None:
     add("--retries", type=whole_number, metavar="N", help="further tries after a failure")
     add("--no-rerun", dest="rerun", action="store_false", default=None, help="fail if node is lost")
     add("--priority", type=whole_number, metavar="N", help="higher goes first")
+    add("--preemptible", action="store_true", default=None, help="give way to other jobs")
     add("--max-running", type=whole_number, metavar="N")
     add("--hold", action="store_true", default=None, help="wait for qs release")
     add("--name")
@@ -102,6 +105,12 @@ def refuse_items(arguments: Namespace) -> None:
 def _named(arguments: Namespace, names: frozenset[str]) -> dict[str, object]:
     given: Mapping[str, object] = vars(arguments)
     return {name: given[name] for name in names if name in given}
+
+
+def _gpus(text: str) -> float:
+    if not re.fullmatch(r"\d{1,9}(\.\d{1,9})?|\.\d{1,9}", text.strip(), re.ASCII):
+        raise ArgumentTypeError(f"{text!r} is not a number, such as 2 or 0.25")
+    return float(text)
 
 
 def _amount(text: str) -> tuple[str, int]:

@@ -7,13 +7,15 @@ import re
 import stat
 import time
 from argparse import SUPPRESS
+from typing import Any
 
 from msgspec.structs import replace
 
 from qyard.cli import program
 from qyard.cli.program import Parser, checked, say
 from qyard.manager.credentials import Credentials, Grant
-from qyard.manager.directory import ALL_INTERFACES, PoolDirectory
+from qyard.manager.directory import PoolDirectory
+from qyard.manager.settings import ALL_INTERFACES
 from qyard.model.errors import InputError, RefusedError, suggestion
 from qyard.model.units import parse_seconds
 from qyard.wire.addresses import parse_address
@@ -23,6 +25,9 @@ _SUMMARIES = {
     "init": "Make a pool: its settings, its keys and an empty store.",
     "serve": "Run the manager. It reloads on SIGHUP and stops on SIGTERM.",
     "token": "Print a token for nodes or for a user; or list or revoke tokens.",
+    "drain": "Give nodes no more jobs.",
+    "undrain": "Give jobs again to nodes that were drained or set aside.",
+    "boost": "Put urgent jobs before all others.",
     "forget": "Free the name of a node that is gone for good.",
 }
 
@@ -116,22 +121,55 @@ def _revoke(credentials: Credentials, name: str) -> None:
     say(f"qm: revoked {len(chosen)} token{'s' * (len(chosen) != 1)}")
 
 
+def _drain(parser: Parser, words: list[str]) -> None:
+    parser.add_argument("nodes", nargs="+", metavar="NODE")
+    parser.add_argument("--now", action="store_true", help="also preempt the jobs that they run")
+    arguments = parser.read(words)
+    request = {"names": arguments.nodes, "now": arguments.now}
+    running = _call(arguments.directory, "drain", request)["running"]
+    fate = "being stopped" if arguments.now else "left to finish"
+    jobs = f"; {running:,} job{' is' if running == 1 else 's are'} {fate}" * bool(running)
+    say(f"qm: no more jobs go to {', '.join(arguments.nodes)}{jobs}")
+
+
+def _undrain(parser: Parser, words: list[str]) -> None:
+    parser.add_argument("nodes", nargs="+", metavar="NODE")
+    arguments = parser.read(words)
+    _call(arguments.directory, "drain", {"names": arguments.nodes, "drained": False})
+    say(f"qm: jobs go to {', '.join(arguments.nodes)} again")
+
+
+def _boost(parser: Parser, words: list[str]) -> None:
+    parser.add_argument("ids", nargs="+", metavar="ID", help="12 or 12.3")
+    parser.add_argument("--undo", action="store_true", help="make them ordinary again")
+    arguments = parser.read(words)
+    request = {"action": "edit", "ids": arguments.ids, "changes": {"boosted": not arguments.undo}}
+    if not (count := _call(arguments.directory, "act", request)["count"]):
+        raise RefusedError("there is nothing to boost: those jobs have ended")
+    say(f"qm: {'un' * arguments.undo}boosted {count:,} job{'s' * (count != 1)}")
+
+
 def _forget(parser: Parser, words: list[str]) -> None:
+    parser.add_argument("node", metavar="NODE")
+    arguments = parser.read(words)
+    _call(arguments.directory, "forget", {"name": arguments.node})
+    say(f"qm: the name {arguments.node} is free")
+
+
+def _call(directory: str, route: str, request: dict[str, Any]) -> dict[str, Any]:
     from qyard.client.connection import Connection
     from qyard.client.endpoints import LocalEndpoint
 
-    parser.add_argument("node", metavar="NODE")
-    arguments = parser.read(words)
-    PoolDirectory(arguments.directory).require_made()
-    Connection(LocalEndpoint(arguments.directory)).call("forget", {"name": arguments.node})
-    say(f"qm: the name {arguments.node} is free")
+    PoolDirectory(directory).require_made()
+    return Connection(LocalEndpoint(directory)).call(route, request)
 
 
 def _dispatch(words: list[str]) -> int:
     name = program.choose("qm", _SUMMARIES, words, "The manager of a qyard pool.")
     parser = Parser(f"qm {name}", _SUMMARIES[name])
     parser.add_argument("directory", metavar="DIR", help="the pool's directory")
-    {"init": _init, "serve": _serve, "token": _token, "forget": _forget}[name](parser, words[1:])
+    commands = (_init, _serve, _token, _drain, _undrain, _boost, _forget)
+    dict(zip(_SUMMARIES, commands, strict=True))[name](parser, words[1:])
     return 0
 
 

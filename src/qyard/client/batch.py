@@ -79,6 +79,26 @@ class Batch:
     def release(self) -> int:
         return self._queue.act("release", self._ids)
 
+    def suspend(self) -> int:
+        return self._queue.act("suspend", self._ids)
+
+    def resume(self) -> int:
+        return self._queue.act("resume", self._ids)
+
+    def edit(
+        self, attrs: Mapping[str, object] | None = None, **needs: Unpack[submission.Needs]
+    ) -> int:
+        """Sets attributes to ClassAd expressions, and requests as `submit` takes them."""
+        submission.refuse_unknown(needs, submission.Needs.__optional_keys__)
+        texts = {name: str(value) for name, value in (attrs or {}).items()}
+        return int(
+            self._queue.edit(self._ids, None, submission.changes(needs, warn), texts)["count"]
+        )
+
+    def why(self) -> list[dict[str, Any]]:
+        """What `qs why --json` prints."""
+        return self._queue.why(self._ids)
+
     def retry(self, **needs: Unpack[submission.Needs]) -> int:
         """Runs the failed jobs again, with new requests if any are given."""
         submission.refuse_unknown(needs, submission.Needs.__optional_keys__)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from qyard.client import preflight
 from qyard.client.connection import LONG_POLL_S, PATIENCE_S, Connection, Json
@@ -10,7 +10,7 @@ from qyard.client.submission import Warn
 from qyard.model.errors import InputError, RefusedError, UnreachableError
 from qyard.model.ranges import RangeSet
 
-LIVE_STATES = ("idle", "running", "held")
+LIVE_STATES = ("idle", "running", "suspended", "held")
 ALL_STATES = (*LIVE_STATES, "done", "failed", "cancelled")
 FOREVER_S = float("inf")
 FOLLOW_INTERVAL_S = 0.2
@@ -65,6 +65,16 @@ class Queue:
             self.counts(ids)
             patience_s = 0
         return int(self.connection.call("act", request, patience_s)["count"])
+
+    def edit(
+        self, ids: Sequence[str], where: str | None, changes: Json, attributes: Mapping[str, str]
+    ) -> Json:
+        request = {"action": "edit", "ids": ids, "where": where, "changes": changes}
+        return self.connection.call("act", {**request, "attributes": dict(attributes)})
+
+    def why(self, ids: Sequence[str]) -> list[Json]:
+        explained: list[Json] = self.connection.call("why", {"ids": ids})["jobs"]
+        return explained
 
     def counts(self, ids: Sequence[str]) -> dict[str, int]:
         counts: dict[str, int] = self.connection.call("wait", {"ids": ids})["counts"]

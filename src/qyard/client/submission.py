@@ -5,11 +5,13 @@ import re
 import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
+from types import UnionType
 from typing import Any, TypedDict
 
 from qyard.client.connection import Json
 from qyard.model.errors import InputError, suggestion
 from qyard.model.limits import MAX_JOBS
+from qyard.model.resources import GPU_REQUESTS, gpu_request
 from qyard.model.text import Text
 from qyard.model.units import KIB, MIB, parse_seconds, parse_size
 
@@ -17,8 +19,9 @@ Word = str | os.PathLike[str]
 Warn = Callable[[str], None]
 SUSPICIOUS_MIB = 32
 _LITERAL_WORDS = ("true", "false", "undefined", "error")
-_KINDS: tuple[tuple[type, str, tuple[str, ...]], ...] = (
-    (int, "a whole number", ("cpus", "gpus", "retries", "priority", "max_running")),
+_KINDS: tuple[tuple[type | UnionType, str, tuple[str, ...]], ...] = (
+    (int, "a whole number", ("cpus", "retries", "priority", "max_running")),
+    (int | float, "a number", ("gpus",)),
     (Mapping, "a dict", ("resources", "attrs", "env")),
     (Iterable, "a list or a range", ("array", "items", "rows")),
     (str, "text", ("require", "rank", "on", "name", "key")),
@@ -29,7 +32,7 @@ class Needs(TypedDict, total=False):
     cpus: int | None
     memory: str | int | None  # A bare number is in MiB, as for `disk`.
     disk: str | int | None
-    gpus: int | None
+    gpus: float | None  # Whole ones, or a fraction of one.
     resources: Mapping[str, int] | None
     time: str | float | None  # A bare number is in seconds.
 
@@ -47,6 +50,8 @@ class Options(Needs, total=False):
     rerun: bool | None
     priority: int | None
     max_running: int | None
+    preemptible: bool | None
+    exclusive: bool | None
     hold: bool | None
     name: str | None
     key: str | None
@@ -101,8 +106,10 @@ def for_file(path: Word, assignments: Sequence[str], options: Options, warn: War
 def changes(needs: Needs, warn: Warn) -> Json:
     """The requests and time limit among the options, in the pool's own units."""
     requests = {name.lower(): amount for name, amount in (needs.get("resources") or {}).items()}
-    given = {"cpus": needs.get("cpus"), "gpus": needs.get("gpus")}
-    requests |= {name: amount for name, amount in given.items() if amount is not None}
+    if (cpus := needs.get("cpus")) is not None:
+        requests["cpus"] = cpus
+    if (gpus := needs.get("gpus")) is not None:
+        requests |= gpu_request(gpus)
     for name, size, unit in (
         ("memory", needs.get("memory"), MIB),
         ("disk", needs.get("disk"), KIB),
@@ -199,10 +206,13 @@ def _bounded(entries: Iterable[Any]) -> list[Any]:
 
 def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> None:
     asked = changes(options, warn)
-    job |= asked | {"requests": job["requests"] | asked["requests"]}
+    outdated = GPU_REQUESTS if options.get("gpus") is not None else ()
+    requests = {name: amount for name, amount in job["requests"].items() if name not in outdated}
+    job |= asked | {"requests": requests | asked["requests"]}
     plain = {
         "requirements": options.get("require"),
         **{n: options.get(n) for n in ("rank", "retries", "rerun", "priority", "hold", "name")},
+        **{name: options.get(name) for name in ("preemptible", "exclusive")},
     }
     job |= {name: value for name, value in plain.items() if value is not None}
     for stream, path in (("stdout", options.get("stdout")), ("stderr", options.get("stderr"))):

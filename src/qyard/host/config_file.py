@@ -2,7 +2,8 @@
 
 import re
 import tomllib
-from typing import TypeVar
+from collections.abc import Iterator
+from typing import TypeVar, get_args, get_origin
 
 import msgspec
 
@@ -28,13 +29,12 @@ def read_config(path: str, kind: type[_Settings]) -> _Settings:
     except InputError as error:
         raise error.at(path) from None
 
-    known = kind.__struct_fields__
     for key, value in table.items():
-        found = re.search(rf"^[ \t\[]*{re.escape(key)}\b", text, re.MULTILINE)
-        where = f"{path}:{text.count(chr(10), 0, found.start()) + 1}" if found else path
-        if key not in known:
-            fix = suggestion(key, known) or f"the keys are {', '.join(known)}"
-            raise InputError(f"{key} is not a setting", fix=fix, where=where)
+        where = _place(path, text, (key,))
+        for keys, known in _unknown_keys({key: value}, kind, ()):
+            fix = suggestion(keys[-1], known) or f"the keys are {', '.join(known)}"
+            cause = f"{'.'.join(keys)} is not a setting"
+            raise InputError(cause, fix=fix, where=_place(path, text, keys))
         try:
             # One at a time, to know whose line is at fault.
             msgspec.convert({key: value}, kind, strict=False)
@@ -43,6 +43,34 @@ def read_config(path: str, kind: type[_Settings]) -> _Settings:
         except InputError as error:
             raise InputError(f"{key}: {error.cause}", fix=error.fix, where=where) from None
     return msgspec.convert(table, kind, strict=False)  # So "8" will do for 8.
+
+
+def _unknown_keys(
+    value: object, kind: object, above: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], tuple[str, ...]]]:
+    """Each with the tables that hold it, and the keys that would be right there."""
+    if not isinstance(value, dict):
+        return
+    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        fields = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
+        for key, inner in value.items():
+            if key in fields:
+                yield from _unknown_keys(inner, fields[key], (*above, key))
+            else:
+                yield (*above, key), tuple(fields)
+    elif get_origin(kind) is dict:
+        for key, inner in value.items():
+            yield from _unknown_keys(inner, get_args(kind)[1], (*above, key))
+
+
+def _place(path: str, text: str, keys: tuple[str, ...]) -> str:
+    offset = None
+    for key in keys:
+        lead = r"^[ \t\[]*" if offset is None else r"(?:^[ \t]*|[.{,] *)\"?"
+        pattern = re.compile(rf"{lead}{re.escape(key)}(?![\w-])", re.MULTILINE)
+        if found := pattern.search(text, offset or 0):
+            offset = found.end()
+    return path if offset is None else f"{path}:{text.count(chr(10), 0, offset) + 1}"
 
 
 def _parse(text: str) -> dict[str, object]:

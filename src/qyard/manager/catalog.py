@@ -32,6 +32,10 @@ class Caller:
     def may_see(self, cluster: Cluster) -> bool:
         return self.is_admin or cluster.record.owner == self.name
 
+    def require_admin(self, deed: str) -> None:
+        if not self.is_admin:
+            raise RefusedError(f"only the pool's admin can {deed}")
+
 
 class Catalog:
     def __init__(self, engine: Engine, store: Store) -> None:

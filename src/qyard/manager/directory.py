@@ -9,46 +9,15 @@ import os
 import socket
 import ssl
 
-from msgspec import Struct
-
 from qyard.host import layout
-from qyard.host.config_file import read_config, seconds
+from qyard.host.config_file import read_config
 from qyard.host.files import read_if_present, write_durably
+from qyard.manager.settings import TEMPLATE, ManagerSettings
 from qyard.manager.store import Store
 from qyard.model.errors import InputError, RefusedError
-from qyard.scheduling.manager import Rules
 from qyard.wire.addresses import DEFAULT_PORT, Address, format_address, is_loopback, parse_address
 
-ALL_INTERFACES = f"0.0.0.0:{DEFAULT_PORT}"
 RECEIVE_BUFFER_BYTES = 4 << 20
-
-_CONFIG = """\
-# UDP and TCP. Port 0 takes a free port and keeps to it.
-listen = "{listen}"
-
-# The addresses that tokens give out. By default they follow from `listen`.
-# advertise = ["head.example.org:{port}"]
-
-# How long a silent node keeps its jobs.
-# lease = "10m"
-
-# True if every node sees every submit directory under the same path.
-# shared_file_system = false
-"""
-
-
-class ManagerSettings(Struct, frozen=True):
-    listen: str = ALL_INTERFACES
-    advertise: tuple[str, ...] = ()
-    lease: str | float = "10m"
-    shared_file_system: bool = False
-
-    def __post_init__(self) -> None:
-        _ = self.rules, [parse_address(text) for text in (self.listen, *self.advertise)]
-
-    @property
-    def rules(self) -> Rules:
-        return Rules(int(seconds(self.lease, at_least=1) * 1000), self.shared_file_system)
 
 
 class PoolDirectory:
@@ -72,7 +41,9 @@ class PoolDirectory:
         for folder in (layout.OUTPUT, "tokens"):
             os.makedirs(self.file(folder), 0o700, exist_ok=True)
         if not os.path.exists(self.config_path):
-            config = _CONFIG.format(listen=format_address(parse_address(listen)), port=DEFAULT_PORT)
+            config = TEMPLATE.format(
+                listen=format_address(parse_address(listen)), port=DEFAULT_PORT
+            )
             write_durably(self.config_path, config.encode())
         write_durably(self.tls_path, _self_signed_certificate())
         Store.create(self.store_path)

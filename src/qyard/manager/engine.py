@@ -14,7 +14,8 @@ from qyard.manager.journal import Journal
 from qyard.manager.store import Store
 from qyard.model.records import JobRecord, Record, StatesRecord
 from qyard.scheduling.effects import Admit, Close, Log, Send
-from qyard.scheduling.manager import Event, Manager, Rules, Ticked
+from qyard.scheduling.manager import Event, Manager, Ticked
+from qyard.scheduling.rules import Rules
 
 log = logging.getLogger(__name__)
 

@@ -1,17 +1,18 @@
 """The routes that show jobs, submissions and nodes, a page at a time."""
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 
-from qyard.classad import Ad, Expr, holds, to_json
+from qyard.classad import Ad, Expr, Memo, is_true, to_json
 from qyard.host.clock import boot_ms
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
+from qyard.manager.pacing import Turns
 from qyard.manager.requests import NodeQuery, Query
+from qyard.model.errors import InputError
 from qyard.model.ranges import RangeSet
-from qyard.model.resources import attribute_name
+from qyard.model.resources import as_attributes, take
 from qyard.model.states import LIVE, State
 from qyard.model.text import outline
 from qyard.model.validation import checked_expression
@@ -20,7 +21,6 @@ from qyard.scheduling.node_view import NodeView
 
 JOBS_PER_PAGE = 1_000
 SUBMISSIONS_PER_PAGE = 500
-LONGEST_TURN_S = 0.01  # Then the nodes get theirs.
 SILENT_AFTER_HEARTBEATS = 3
 
 Json = dict[str, object]
@@ -33,13 +33,14 @@ def constraint(where: str | None) -> Expr | None:
 async def matching(
     ads: Iterable[tuple[int, Ad]], condition: Expr | None
 ) -> AsyncIterator[tuple[int, Ad]]:
-    turn_ends = time.monotonic() + LONGEST_TURN_S
+    turns, memo, now = Turns(), Memo(), time.time()
     for number, ad in ads:
-        if condition is None or holds(condition, ad):
+        trace = memo.trace(condition, ad, None, now=now) if condition else None
+        if trace and trace.hit_limit:
+            raise InputError("--where takes more work to evaluate than the limit allows")
+        if trace is None or is_true(trace.value):
             yield number, ad
-        if time.monotonic() > turn_ends:
-            await asyncio.sleep(0)
-            turn_ends = time.monotonic() + LONGEST_TURN_S
+        await turns.pause_if_due()
 
 
 def count_states(cluster: Cluster, procs: RangeSet) -> Counter[str]:
@@ -74,7 +75,7 @@ class Listings:
         found: list[Json] = []
         after = None
         async for cluster, _ in self._walk(query, caller):
-            first = cluster.submitted(0, None)
+            first = cluster.submitted(0)
             first["Argv"] = [*map(outline, cluster.parts[0].job.argv)]
             shown = ("ClusterId", "Owner", "QDate", "JobBatchName", "Argv")
             counts = count_states(cluster, RangeSet.span(0, cluster.size))
@@ -107,18 +108,23 @@ class Listings:
                 yield cluster, procs
 
     def _node_ad(self, node: NodeView) -> Ad:
-        running = [one for s, one in node.attempts.items() if s not in node.unstarted]
-        used: Counter[str] = Counter()
+        running = [one for one in node.occupants() if one.attempt.serial not in node.unstarted]
+        free = dict(node.profile.resources)
         for opened in running:
-            used.update({} if opened.vacated else opened.lane.shape.requests)
+            take(free, opened.claim)
+        amounts = as_attributes({name: max(0, free[name]) for name in node.profile.resources})
+        state = self._state(node, is_busy=bool(running))
+        status: dict[str, object] = {"Name": node.name, "State": state, "RunningJobs": len(running)}
+        status |= {f"Free{name}": amount for name, amount in amounts.items()}
+        if node.set_aside:
+            status["StateReason"] = node.set_aside
+        return node.ad.overlay(status)
+
+    def _state(self, node: NodeView, *, is_busy: bool) -> str:
         if is_silent(node, self._engine):
-            state = "silent"
-        else:
-            state = ("busy" if running else "idle") if node.profile.accepting else "leaving"
-        free = {
-            f"Free{attribute_name(name)}": max(0, amount - used[name])
-            for name, amount in node.profile.resources.items()
-        }
-        return Ad(
-            {**node.ad, "Name": node.name, "State": state, "RunningJobs": len(running), **free}
-        )
+            return "silent"
+        if not node.profile.accepting:
+            return "leaving"
+        if node.record.drained:
+            return "draining" if is_busy else "drained"
+        return "set aside" if node.set_aside else "busy" if is_busy else "idle"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from qyard.model.records import Changes
+from qyard.model.changes import Changes
 from qyard.model.states import Action, State
 
 LONGEST_WAIT_S = 60
@@ -38,6 +38,7 @@ class Command(Struct, frozen=True):
     ids: tuple[str, ...] = ()
     where: str | None = None
     changes: Changes | None = None
+    attributes: dict[str, str] = {}  # Further changes, as `qs edit` takes them.
 
 
 class OutputQuery(Struct, frozen=True):
@@ -53,3 +54,17 @@ class NodeQuery(Struct, frozen=True):
 
 class NodeName(Struct, frozen=True):
     name: str
+
+
+class Drain(Struct, frozen=True):
+    names: tuple[str, ...]
+    drained: bool = True
+    now: bool = False
+
+
+class JobIds(Struct, frozen=True):
+    ids: tuple[str, ...]
+
+
+class Nothing(Struct, frozen=True):
+    pass

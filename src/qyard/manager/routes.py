@@ -12,9 +12,11 @@ import msgspec
 from aiohttp import web
 
 from qyard.manager import requests
+from qyard.manager.administering import Administering
 from qyard.manager.catalog import Caller
 from qyard.manager.commands import Commands
 from qyard.manager.credentials import Credentials
+from qyard.manager.explaining import Explaining
 from qyard.manager.listings import Json, Listings
 from qyard.manager.outputs import Outputs
 from qyard.manager.waiting import Waiting
@@ -24,7 +26,7 @@ from qyard.model.limits import MAX_BODY_BYTES
 from qyard.model.validation import decode_submission
 
 MAX_QUERY_BYTES = 16 << 20
-CHECK_IN_THREAD_BYTES = 256 << 10
+CHECK_IN_THREAD_BYTES = 32 << 10
 
 _Body = TypeVar("_Body", bound=msgspec.Struct)
 _Handler = Callable[[web.BaseRequest, Caller], Awaitable[web.Response]]
@@ -49,6 +51,8 @@ class Routes:
         listings: Listings,
         waiting: Waiting,
         outputs: Outputs,
+        explaining: Explaining,
+        administering: Administering,
     ) -> None:
         self._credentials, self._commands, self._outputs = credentials, commands, outputs
         self._admins = {uid: Caller(user_name(uid), is_admin=True) for uid in (0, os.getuid())}
@@ -61,7 +65,10 @@ class Routes:
             "/v1/harvest": _json(requests.Harvest, waiting.harvest),
             "/v1/output": self._output,
             "/v1/nodes": _json(requests.NodeQuery, listings.nodes),
-            "/v1/forget": _json(requests.NodeName, commands.forget_node),
+            "/v1/why": _json(requests.JobIds, explaining.why),
+            "/v1/shares": _json(requests.Nothing, administering.shares),
+            "/v1/drain": _json(requests.Drain, administering.drain),
+            "/v1/forget": _json(requests.NodeName, administering.forget),
         }
 
     async def handle(self, request: web.BaseRequest) -> web.Response:

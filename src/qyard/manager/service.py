@@ -17,12 +17,14 @@ from qyard.host import daemon, layout
 from qyard.host.files import write_durably
 from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
+from qyard.manager.administering import Administering
 from qyard.manager.catalog import Catalog
 from qyard.manager.commands import Commands
 from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.doorway import Doorway
 from qyard.manager.engine import Engine
+from qyard.manager.explaining import Explaining
 from qyard.manager.gateway import Gateway
 from qyard.manager.listings import Listings
 from qyard.manager.outputs import Outputs
@@ -86,13 +88,15 @@ async def _run(
             f"the store {directory.store_path} is damaged: {error}", fix=fix
         ) from None
     catalog, relay = Catalog(engine, reader), Relay(engine)
-    gateway = Gateway(datagrams, credentials, engine)
+    gateway, explaining = Gateway(datagrams, credentials, engine), Explaining(engine, catalog)
     routes = Routes(
         credentials,
-        Commands(engine, catalog, reader.last_cluster()),
+        Commands(engine, catalog, explaining, reader.last_cluster()),
         Listings(engine, catalog),
         Waiting(engine, catalog, relay),
         Outputs(directory.file(layout.OUTPUT), engine, catalog, gateway),
+        explaining,
+        Administering(engine),
     )
     http = web.Server(routes.handle, handler_cancellation=True, access_log=None)
     doorway, cap = Doorway(http, gateway.new_tunnel, relay), _connection_cap()

@@ -31,6 +31,7 @@ MIGRATIONS = (
         serial INTEGER PRIMARY KEY, cluster INTEGER NOT NULL, proc INTEGER NOT NULL,
         node TEXT NOT NULL, record BLOB NOT NULL);
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE usage (owner TEXT PRIMARY KEY, record BLOB NOT NULL);
     """,
 )
 FORMAT_VERSION = len(MIGRATIONS)
@@ -47,12 +48,14 @@ _UPSERTS = {
     " SET state = excluded.state, live = excluded.live, record = excluded.record",
     "results": "",  # A second result for one attempt is an error.
     "nodes": "ON CONFLICT (name) DO UPDATE SET record = excluded.record",
+    "usage": "ON CONFLICT (owner) DO UPDATE SET record = excluded.record",
 }
 
 _submission = Decoder(records.SubmissionRecord).decode
 _states = Decoder(records.StatesRecord).decode
 _job = Decoder(records.JobRecord).decode
 _node = Decoder(records.NodeRecord).decode
+_usage = Decoder(records.UsageRecord).decode
 _result = Decoder(Result).decode
 
 
@@ -122,7 +125,9 @@ class Store:
         live = self._db.execute("SELECT cluster FROM states WHERE live = 1").fetchall()
         clusters = filter(None, (self.cluster(cluster) for (cluster,) in live))
         nodes = (_node(blob) for (blob,) in self._db.execute("SELECT record FROM nodes"))
-        return records.Recovered(serial[0], tuple(clusters), tuple(n for n in nodes if n.key))
+        usage = tuple(_usage(blob) for (blob,) in self._db.execute("SELECT record FROM usage"))
+        known = tuple(node for node in nodes if node.key)
+        return records.Recovered(serial[0], tuple(clusters), known, usage)
 
     def cluster(self, cluster: int) -> records.StoredCluster | None:
         query = (
@@ -185,3 +190,5 @@ def _row(record: records.Record) -> tuple[str, object, tuple[object, ...]]:
             return "submissions", cluster, (cluster, owner, submission.key or None, encode(record))
         case records.NodeRecord(name):
             return "nodes", name, (name, encode(record))
+        case records.UsageRecord(owner):
+            return "usage", owner, (owner, encode(record))

@@ -4,14 +4,13 @@ import re
 import signal
 from collections.abc import Iterable, Mapping
 
-from msgspec.structs import replace
-
 from qyard.classad import ERROR, ParseError, parse_expr
 from qyard.model.attempts import Result
-from qyard.model.records import Changes, JobRecord, SubmissionRecord
-from qyard.model.resources import attribute_name
+from qyard.model.changes import Changes, with_changes
+from qyard.model.records import JobRecord, SubmissionRecord
+from qyard.model.resources import as_attributes, gpus_in
 from qyard.model.spec import JobSpec, Part
-from qyard.model.states import FAILURE_CAUSES, Outcome, State
+from qyard.model.states import FAILURE_CAUSES, STARTED, Outcome, State
 from qyard.model.text import Text, fill, variables
 
 _JOB_STATUS = {
@@ -21,23 +20,18 @@ _JOB_STATUS = {
     State.DONE: 4,
     State.FAILED: 4,
     State.HELD: 5,
+    State.SUSPENDED: 7,
 }
 
 # What only the pool may say about a job.
 RESERVED = frozenset(
     {"clusterid", "procid", "owner", "qdate", "jobstate", "jobstatus", "argv", "cmd", "arguments"}
-    | {"iwd", "in", "out", "err", "item", "foreground"}
+    | {"iwd", "in", "out", "err", "item", "foreground", "boosted", "assignedgpus"}
+    | {"withheldattributes"}
     | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
     | {"holdreason", "remotehost", "lastremotehost", "jobcurrentstartdate", "completiondate"}
     | {"remotewallclocktime", "remoteusercpu", "remotesyscpu", "residentsetsize", "memoryusage"}
 )
-
-
-def with_changes(job: JobSpec, changes: Changes | None) -> JobSpec:
-    if changes is None:
-        return job
-    time_limit_s = changes.time_limit_s or job.time_limit_s
-    return replace(job, requests=job.requests | changes.requests, time_limit_s=time_limit_s)
 
 
 def submitted_attributes(
@@ -55,6 +49,8 @@ def submitted_attributes(
         "Err": job.stderr and fill(job.stderr, values),
         "AllowedExecuteDuration": job.time_limit_s,
         "Foreground": True if record.submission.callback else None,
+        "Boosted": True if changes and changes.boosted else None,
+        "Exclusive": job.exclusive or None,
     }
     return {
         "ClusterId": record.cluster,
@@ -69,19 +65,21 @@ def submitted_attributes(
         **{name: value for name, value in optional.items() if value is not None},
         "Environment": _quote_words(f"{k}={fill(v, values)}" for k, v in job.env.items()),
         "GetEnv": job.inherit_env,
-        **{f"Request{attribute_name(name)}": amount for name, amount in job.requests.items()},
+        **{f"Request{name}": amount for name, amount in as_attributes(job.requests).items()},
         "Requirements": _expression(job.requirements, values),
         "Rank": _expression(job.rank, values),
         "JobPrio": job.priority,
+        "Preemptible": job.preemptible,
         "MaxRetries": job.retries,
         "FileSystemDomain": record.submission.host,
         **{name: _expression(text, values) for name, text in job.attrs.items()},
     }
 
 
-def varying_attributes(part: Part) -> set[str]:
+def varying_attributes(part: Part, job: JobSpec) -> set[str]:
     """The lower-case names of the submitted attributes that can differ within a part."""
-    job = part.job
+    if part.count == 1:
+        return set()
     sources: dict[str, Iterable[Text | None]] = {
         "cmd": job.argv[:1],
         "arguments": job.argv[1:],
@@ -112,10 +110,12 @@ def status_attributes(state: State, job: JobRecord | None) -> dict[str, object]:
         return status
     if job.last_node:
         status["LastRemoteHost"] = job.last_node
-    if job.placement and state is State.RUNNING:
+    if job.placement and state in STARTED:
         status["NumJobStarts"] = job.starts + 1
         status["RemoteHost"] = job.placement.node
         status["JobCurrentStartDate"] = job.placement.started_at
+        if gpus := gpus_in(job.placement.claim or {}):
+            status["AssignedGPUs"] = ",".join(gpus)
     elif job.last:
         status |= _usage(job.last)
         if state in (State.DONE, State.FAILED):

@@ -3,7 +3,8 @@
 MAX_JOBS = 10_000_000  # In one submission.
 MAX_PARTS = 100_000  # Runs of jobs that differ in more than their arguments, paths and values.
 MAX_ARRAY_RANGES = 1_000
-MAX_JOBS_MATCHED_SINGLY = 100_000  # Jobs whose matching reads an attribute that differs by job.
+MAX_EDITS = 1_000  # Unlike sets of changes among one submission's jobs.
+MAX_EXPRESSION_CHARS = 128 << 10  # One job's Requirements, Rank and attributes together.
 MAX_BODY_BYTES = 256 << 20
 MAX_JOB_BYTES = 2 << 20  # One job's arguments, environment, paths and attributes.
 MAX_RETRIES = 10_000

@@ -59,9 +59,7 @@ class Offer(_Message, frozen=True, tag=3):
     ad: str
     requests: dict[str, int]
     waiting: int
-    displacing: bool = (
-        False  # Room would be made by preemption, so its lack is no reason to decline.
-    )
+    displacing: bool = False  # Room would be made for it, so its lack is no reason to decline.
 
 
 class Volunteer(_Message, frozen=True, tag=4):

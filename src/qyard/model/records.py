@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from qyard.model.attempts import Result
+from qyard.model.changes import Changes
 from qyard.model.spec import Submission
 from qyard.model.states import State
 
@@ -23,13 +24,7 @@ class StatesRecord(Struct, frozen=True, array_like=True):
     cluster: int
     live: bool
     bounds: dict[State, tuple[int, ...]]
-
-
-class Changes(Struct, frozen=True, omit_defaults=True):
-    """New requests that `qs retry` gave a job."""
-
-    requests: dict[str, int] = {}
-    time_limit_s: float | None = None
+    edits: tuple[tuple[Changes, tuple[int, ...]], ...] = ()  # No job is in two of them.
 
 
 class Placement(Struct, frozen=True, array_like=True, gc=False):
@@ -38,6 +33,9 @@ class Placement(Struct, frozen=True, array_like=True, gc=False):
     incarnation: str
     started_at: int = 0
     stopping: bool = False
+    claim: dict[str, int] | None = None  # What it takes, if not the requests that were submitted.
+    preempted: bool = False  # It is stopping, and not because its owner asked.
+    turn: int = 0  # How often it was suspended or resumed by hand. Odd: it is to be suspended.
 
 
 class JobRecord(Struct, frozen=True, array_like=True, gc=False):
@@ -52,7 +50,6 @@ class JobRecord(Struct, frozen=True, array_like=True, gc=False):
     losses: int = 0
     last_node: str = ""
     last: Result | None = None  # Of the last attempt that started, without its output.
-    changes: Changes | None = None
 
 
 class ResultRecord(Struct, frozen=True, array_like=True, gc=False):
@@ -67,13 +64,28 @@ class NodeRecord(Struct, frozen=True, array_like=True):
     key: bytes  # Empty once the name is free again.
     lease_ms: int | None  # The longest that the node may still be counting on.
     address: tuple[str, int] | None = None
+    drained: bool = False
+
+
+class UsageRecord(Struct, frozen=True, array_like=True):
+    owner: str
+    cpu_s: float  # Decayed until `at_s`.
+    at_s: float
 
 
 class SerialRecord(Struct, frozen=True, array_like=True):
     next_serial: int
 
 
-Record = SubmissionRecord | StatesRecord | JobRecord | ResultRecord | NodeRecord | SerialRecord
+Record = (
+    SubmissionRecord
+    | StatesRecord
+    | JobRecord
+    | ResultRecord
+    | NodeRecord
+    | UsageRecord
+    | SerialRecord
+)
 
 
 class StoredCluster(Struct, frozen=True):
@@ -89,3 +101,4 @@ class Recovered(Struct, frozen=True):
     next_serial: int
     clusters: tuple[StoredCluster, ...] = ()
     nodes: tuple[NodeRecord, ...] = ()
+    usage: tuple[UsageRecord, ...] = ()

@@ -6,6 +6,8 @@ own, and an attempt's *claim* names the ones that it was given.
 
 from collections.abc import Mapping
 
+from qyard.model.errors import InputError
+
 Amounts = Mapping[str, int]
 
 GPUS, GPU_SHARE = "gpus", "milligpus"
@@ -34,6 +36,16 @@ def as_attributes(amounts: Amounts) -> dict[str, float]:
         whole, rest = divmod(total := sum(thousandths), WHOLE_GPU)
         shown["GPUs"] = total / WHOLE_GPU if rest else whole
     return shown
+
+
+def gpu_request(count: float) -> dict[str, int]:
+    """A number of GPUs, or a fraction of one, as a request."""
+    if 0 < count < 1:
+        return {GPU_SHARE: min(max(1, int(count * WHOLE_GPU + 1e-6)), WHOLE_GPU - 1)}
+    if not 0 <= count < 1 << 50 or count % 1:
+        fix = "ask for whole GPUs, or for a share of one, such as 0.25"
+        raise InputError(f"a job cannot have {count:g} GPUs", fix=fix)
+    return {GPUS: int(count)}
 
 
 def gpus_in(amounts: Amounts) -> dict[str, int]:

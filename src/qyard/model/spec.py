@@ -28,6 +28,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     priority: int = 0
     hold: bool = False
     name: str = ""
+    preemptible: bool = False  # It gives way to jobs that are not.
+    exclusive: bool = False  # It takes all of its node's CPUs.
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

@@ -6,19 +6,22 @@ from enum import IntEnum, StrEnum
 class State(StrEnum):
     IDLE = "idle"
     RUNNING = "running"
+    SUSPENDED = "suspended"
     HELD = "held"
     DONE = "done"
     FAILED = "failed"
     CANCELLED = "cancelled"
 
 
-LIVE = (State.IDLE, State.RUNNING, State.HELD)
+STARTED = (State.RUNNING, State.SUSPENDED)
+LIVE = (State.IDLE, *STARTED, State.HELD)
 ENDED = (State.DONE, State.FAILED, State.CANCELLED)
 
 MOVES: dict[State, frozenset[State]] = {
-    # A short job's result can be the first that is heard of it.
-    State.IDLE: frozenset({State.RUNNING, State.HELD, *ENDED}),
-    State.RUNNING: frozenset({State.IDLE, State.HELD, *ENDED}),
+    # A short job's result can be the first that is heard of it, and recovery skips states too.
+    State.IDLE: frozenset({*STARTED, State.HELD, *ENDED}),
+    State.RUNNING: frozenset({State.IDLE, State.SUSPENDED, State.HELD, *ENDED}),
+    State.SUSPENDED: frozenset({State.IDLE, State.RUNNING, State.HELD, *ENDED}),
     # A job that ended before its hold reached the node keeps its result.
     State.HELD: frozenset({State.IDLE, *ENDED}),
     State.FAILED: frozenset({State.IDLE}),
@@ -32,14 +35,27 @@ class Action(StrEnum):
     HOLD = "hold"
     RELEASE = "release"
     RETRY = "retry"
+    SUSPEND = "suspend"
+    RESUME = "resume"
+    EDIT = "edit"
 
 
-# The states in which an action applies, and the state that it leads to.
-ACTIONS: dict[Action, tuple[tuple[State, ...], State]] = {
-    Action.CANCEL: (LIVE, State.CANCELLED),
-    Action.HOLD: ((State.IDLE, State.RUNNING), State.HELD),
-    Action.RELEASE: ((State.HELD,), State.IDLE),
-    Action.RETRY: ((State.FAILED,), State.IDLE),
+# The states in which an action applies.
+SOURCES: dict[Action, tuple[State, ...]] = {
+    Action.CANCEL: LIVE,
+    Action.HOLD: (State.IDLE, *STARTED),
+    Action.RELEASE: (State.HELD,),
+    Action.RETRY: (State.FAILED,),
+    Action.SUSPEND: STARTED,
+    Action.RESUME: STARTED,
+    Action.EDIT: (*LIVE, State.FAILED),
+}
+# Where it leads. Only a node's word makes a job suspended, or running again.
+TARGETS = {
+    Action.CANCEL: State.CANCELLED,
+    Action.HOLD: State.HELD,
+    Action.RELEASE: State.IDLE,
+    Action.RETRY: State.IDLE,
 }
 
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from qyard.classad import Expr, ParseError, parse_expr
 from qyard.model import limits
 from qyard.model.bodies import decode_body
+from qyard.model.changes import Changes, with_changes
 from qyard.model.errors import InputError
 from qyard.model.job_ad import RESERVED
-from qyard.model.resources import attribute_name
+from qyard.model.resources import GPU_SHARE, GPUS, WHOLE_GPU, attribute_name
 from qyard.model.spec import JobSpec, Part, Submission
-from qyard.model.text import NAMED_VARIABLES, Text, fill, variables
+from qyard.model.text import NAMED_VARIABLES, Text, fill, outline, variables
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]{0,199}"
 
@@ -36,7 +37,21 @@ def decode_submission(body: bytes) -> Submission:
     return submission
 
 
+def check_changes(job: JobSpec, changes: Changes) -> None:
+    """Whether the job would pass with the changes made."""
+    changed = with_changes(job, changes)
+    _check_settings(changed)
+    _require("\0" not in changed.name, "the name holds a NUL byte")
+    texts = (changed.requirements, changed.rank, *changed.attrs.values())
+    _check_length(sum(len(outline(text)) for text in texts))
+    expressions = {"Requirements": changes.requirements, "Rank": changes.rank, **changes.attrs}
+    for name, text in expressions.items():
+        if text is not None:
+            checked_expression(text, name)
+
+
 def checked_expression(text: str, what: str) -> Expr:
+    _within(len(text), 0, limits.MAX_EXPRESSION_CHARS, f"the length of {what}")
     try:
         expression = parse_expr(text)
     except ParseError as error:
@@ -59,6 +74,9 @@ def check_requests(requests: Mapping[str, int], time_limit_s: float | None) -> N
         check_attribute_name(name)
         _require(name == name.lower(), f"the resource {name} must be named in lower case")
         _within(amount, int(name == "cpus"), limits.MAX_REQUEST, f"the request for {name}")
+    if share := requests.get(GPU_SHARE):
+        _within(share, 1, WHOLE_GPU - 1, "a share of a GPU, in thousandths,")
+        _require(not requests.get(GPUS), "a job takes whole GPUs or a share of one, not both")
     if time_limit_s is not None:
         _within(time_limit_s, 0.001, limits.MAX_TIME_S, "the time limit in seconds")
 
@@ -82,12 +100,7 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
     if part.items or part.array:
         longest |= dict.fromkeys(("item", "stem"), max(part.items, key=len, default="0" * 20))
     size = inherited_bytes + len(longest.get("item", ""))
-    for text in _texts(job):
-        pieces = (text,) if isinstance(text, str) else text
-        known = len(pieces) % 2 and all(name in longest for name in pieces[1::2])
-        _require(bool(known), "a text names a variable that its jobs do not have")
-        _require("\0" not in "".join(pieces), "an argument, path or value holds a NUL byte")
-        size += sum(map(len, pieces[::2])) + sum(len(longest[name]) for name in pieces[1::2])
+    size += sum(_longest_length(text, longest) for text in _texts(job))
     size += sum(len(longest[str(place)]) for place in range(len(part.columns)))
     _within(size, 0, limits.MAX_JOB_BYTES, "the size of a job's arguments and environment")
     for cells in (part.items, *part.columns):
@@ -96,8 +109,21 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
     values = variables(1, 0, *part.row(0))
     _require(fill(job.cwd, values).startswith("/"), "the working directory must be absolute")
     expressions = {"Requirements": job.requirements, "Rank": job.rank, **job.attrs}
+    _check_length(sum(_longest_length(text, longest) for text in expressions.values()))
     for name, text in expressions.items():
         checked_expression(fill(text, values), name)
+
+
+def _longest_length(text: Text, longest: Mapping[str, str]) -> int:
+    pieces = (text,) if isinstance(text, str) else text
+    known = len(pieces) % 2 and all(name in longest for name in pieces[1::2])
+    _require(bool(known), "a text names a variable that its jobs do not have")
+    _require("\0" not in "".join(pieces), "an argument, path or value holds a NUL byte")
+    return sum(map(len, pieces[::2])) + sum(len(longest[name]) for name in pieces[1::2])
+
+
+def _check_length(length: int) -> None:
+    _within(length, 0, limits.MAX_EXPRESSION_CHARS, "the length of a job's expressions")
 
 
 def _check_settings(job: JobSpec) -> None:

@@ -3,20 +3,24 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from qyard.model import messages
+from qyard.model import messages, resources
 from qyard.model.attempts import Attempt, Result
 from qyard.model.records import Placement, Record, SerialRecord
 from qyard.model.states import Outcome
 from qyard.scheduling.backlog import Backlog
+from qyard.scheduling.charges import Charges
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.health import Health
 from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.lineup import Lane
-from qyard.scheduling.node_view import NodeView, OpenAttempt, Stance
+from qyard.scheduling.matcher import without
+from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing, Stance
 from qyard.scheduling.roster import Roster
 
 ANSWER_WITHIN_MS = 80
 REVOKE_AFTER_MS = 1_000
 PAUSE_AFTER_REFUSAL_MS = 200
+TURNS_PER_MESSAGE = 60
 
 _T = TypeVar("_T")
 
@@ -27,43 +31,80 @@ class Assignments:
         jobs: Jobs,
         backlog: Backlog,
         roster: Roster,
+        charges: Charges,
+        health: Health,
         save: Callable[[Record], None],
         next_serial: int,
     ) -> None:
         self._jobs, self._backlog, self._roster, self._save = jobs, backlog, roster, save
+        self._charges, self._health, self._present = charges, health, charges.present
         self._next_serial = next_serial
+        self._unsent: dict[NodeView, list[OpenAttempt]] = {}
 
-    def assign(self, node: NodeView, lane: Lane, count: int, now_ms: int, *, ahead: bool) -> None:
-        made = []
+    def assign(
+        self, node: NodeView, lane: Lane, pairing: Pairing, count: int, *, ahead: bool
+    ) -> None:
+        """Opens attempts, which `flush` then sends."""
+        unsent = self._unsent.setdefault(node, [])
         for proc in self._backlog.take(lane, count):
-            placement = Placement(self._next_serial, node.name, node.incarnation)
+            takes = resources.claim(pairing.takes, node.free)
+            claim = None if takes == lane.cluster.locate(proc)[0].job.requests else takes
+            placement = Placement(self._next_serial, node.name, node.incarnation, claim=claim)
             self._next_serial += 1
             self._jobs.place(lane.cluster, proc, placement)
-            made.append(self._open(node, lane, proc, placement, now_ms, ahead))
-        self._save(SerialRecord(self._next_serial))
-        self._send(node, made, now_ms)
+            opened = self._open(node, lane, proc, placement, takes, ahead)
+            opened.rank, opened.rank_until_ms = pairing.node_rank, pairing.judged_until_ms
+            self._charges.open(opened, pairing.rate, pairing.draws)
+            unsent.append(opened)
 
-    def restore(self, cluster: Cluster, proc: int, placement: Placement, now_ms: int) -> None:
-        node = self._roster.nodes[placement.node]
-        self._open(node, self._backlog.lane_for(cluster, proc), proc, placement, now_ms, False)
+    def flush(self) -> None:
+        if self._unsent:
+            self._save(SerialRecord(self._next_serial))
+        for node, made in self._unsent.items():
+            self._send(node, made)
+        self._unsent.clear()
+
+    def restore(self, cluster: Cluster, proc: int, placement: Placement) -> None:
+        node, lane = self._roster.nodes[placement.node], self._backlog.lane_for(cluster, proc)
+        takes = placement.claim or cluster.locate(proc)[0].job.requests
+        opened = self._open(node, lane, proc, placement, takes, False)
+        self._charges.reopen(opened)
         if placement.started_at:
-            del node.unstarted[placement.serial]
+            self._charges.start(node.unstarted.pop(placement.serial))
         if placement.stopping:
             node.stopping.add(placement.serial)
+        if placement.turn:
+            node.turning[placement.serial] = placement.turn
 
-    def stop(self, placements: Iterable[Placement], now_ms: int) -> None:
-        by_node: dict[str, list[int]] = {}
-        for placement in placements:
-            by_node.setdefault(placement.node, []).append(placement.serial)
-        for name, serials in by_node.items():
-            node = self._roster.nodes[name]
+    def stop(self, placements: Iterable[Placement]) -> None:
+        for node, chosen in self._by_node(placements):
+            serials = [placement.serial for placement in chosen]
             node.stopping.update(serials)
             self._tell(node, messages.Stop, serials)
-            self._await_answer(node, now_ms)
+            self._await_answer(node)
 
-    def reconcile(
-        self, node: NodeView, holdings: messages.Holdings, now_ms: int, wall_s: int
-    ) -> None:
+    def preempt(self, victims: Iterable[OpenAttempt]) -> None:
+        stopped = (self._jobs.preempt(one.lane.cluster, one.attempt.proc) for one in victims)
+        self.stop([placement for placements in stopped for placement in placements])
+
+    def turn(self, placements: Iterable[Placement]) -> None:
+        for node, chosen in self._by_node(placements):
+            node.turning |= {placement.serial: placement.turn for placement in chosen}
+            self._send_turns(node)
+            self._await_answer(node)
+
+    def revoke(self, node: NodeView, attempts: Iterable[OpenAttempt]) -> None:
+        """Asks once. If that is lost, they start, or `repeat` finds them stuck."""
+        fresh = [opened for opened in attempts if not opened.revoked]
+        for opened in fresh:
+            opened.revoked = True
+        self._tell(node, messages.Revoke, [opened.attempt.serial for opened in fresh])
+
+    def recall(self, placements: Iterable[Placement]) -> None:
+        for node, chosen in self._by_node(placements):
+            self.revoke(node, filter(None, (node.unstarted.get(one.serial) for one in chosen)))
+
+    def reconcile(self, node: NodeView, holdings: messages.Holdings) -> None:
         """Compares what a node holds as it registers with what was assigned to it."""
         node.incarnation = holdings.incarnation
         held = set(holdings.serials)
@@ -76,16 +117,15 @@ class Assignments:
             else:
                 self.close(node, Result(serial, Outcome.LOST, message="its node was restarted"))
         self._tell(node, messages.Stop, sorted(held - node.attempts.keys()))
-        self.hear(node, messages.Report(started=holdings.started), now_ms, wall_s)
-        self._await_answer(node, now_ms)
+        self.hear(node, messages.Report(started=holdings.started))
+        self._await_answer(node)
 
-    def hear(self, node: NodeView, report: messages.Report, now_ms: int, wall_s: int) -> None:
+    def hear(self, node: NodeView, report: messages.Report) -> None:
         node.repeat.tries = 0
         for serial in (*report.committed, *report.started, *report.vacated):
             node.commit(serial)
         for serial in (*report.started, *report.vacated):
-            if opened := node.unstarted.pop(serial, None):
-                self._jobs.start(opened.lane.cluster, opened.attempt.proc, wall_s)
+            self._start(node, serial)
         for serial in report.vacated:
             if opened := node.attempts.get(serial):
                 node.vacate(opened)
@@ -95,23 +135,45 @@ class Assignments:
             messages.Stop,
             [s for s in (*report.committed, *report.started) if s not in node.attempts],
         )
-        for result in report.results:
-            if opened := node.attempts.get(result.serial):
-                self._learn(node, opened.lane, result, now_ms)
-                self.close(node, result)
-        self._tell(node, messages.Ack, [result.serial for result in report.results])
+        self._tell(node, messages.Ack, [r.serial for r in report.results if self._accept(node, r)])
 
-    def close(self, node: NodeView, result: Result) -> None:
+    def hear_pauses(self, node: NodeView, pauses: Iterable[messages.Pause]) -> None:
+        for pause in pauses:
+            if opened := node.attempts.get(pause.serial):
+                node.commit(pause.serial)
+                self._start(node, pause.serial)
+                self._jobs.note_pause(opened.lane.cluster, opened.attempt.proc, pause.suspended)
+                if node.turning.get(pause.serial, 0) <= pause.turn:
+                    node.turning.pop(pause.serial, None)
+
+    def settle_doubts(self) -> None:
+        settled, self._health.settled = self._health.settled, []
+        closed: dict[NodeView, list[int]] = {}
+        for node, opened, excused in settled:
+            if opened.doubted and opened.attempt.serial in node.attempts:
+                self.close(node, opened.doubted, excused=excused)
+                closed.setdefault(node, []).append(opened.attempt.serial)
+        for node, serials in closed.items():
+            self._tell(node, messages.Ack, serials)
+            if node.set_aside:
+                self.revoke(node, node.unstarted.values())
+
+    def close(self, node: NodeView, result: Result, *, excused: bool = False) -> None:
         opened = node.close(result.serial)
-        self._jobs.finish(opened.lane.cluster, opened.attempt.proc, result)
+        result = opened.doubted or result
+        if not excused:
+            self._learn(node, opened.lane, result)
+        self._charges.close(opened, result)
+        self._jobs.finish(opened.lane.cluster, opened.attempt.proc, result, excused=excused)
         self._roster.changed[node] = None
 
     def close_all(self, node: NodeView, outcome: Outcome, message: str = "") -> None:
         for serial in list(node.attempts):
             self.close(node, Result(serial, outcome, message=message))
 
-    def repeat(self, node: NodeView, now_ms: int) -> None:
-        if not (node.uncommitted or node.unstarted or node.stopping):
+    def repeat(self, node: NodeView) -> None:
+        now_ms = self._present.now_ms
+        if not (node.uncommitted or node.unstarted or node.stopping or node.turning):
             node.repeat.reset()
             return
         node.repeat.again(now_ms)
@@ -122,7 +184,8 @@ class Assignments:
         ]
         for opened in unanswered:
             node.templates.pop(opened.attempt.template, None)  # The node may have dropped it.
-        self._send(node, unanswered, now_ms)
+        self._send(node, unanswered)
+        self._send_turns(node)
         self._tell(node, messages.Stop, sorted(node.stopping))
         waiting = {s: opened for s, opened in node.unstarted.items() if s not in node.uncommitted}
         if any(now_ms - opened.sent_ms >= REVOKE_AFTER_MS for opened in waiting.values()):
@@ -132,25 +195,61 @@ class Assignments:
                 opened.lane.cluster.run_ms = None
 
     def _open(
-        self, node: NodeView, lane: Lane, proc: int, placement: Placement, now_ms: int, ahead: bool
+        self,
+        node: NodeView,
+        lane: Lane,
+        proc: int,
+        placement: Placement,
+        takes: dict[str, int],
+        ahead: bool,
     ) -> OpenAttempt:
         part, index = lane.cluster.locate(proc)
-        attempt = Attempt(placement.serial, lane.template.id, proc, ahead, *part.row(index))
-        opened = OpenAttempt(attempt, lane, placement.incarnation, now_ms)
+        claim = without(takes, self._present.rules.resources)
+        stated = None if claim == lane.template.job.requests else claim
+        attempt = Attempt(placement.serial, lane.template.id, proc, ahead, *part.row(index), stated)
+        opened = OpenAttempt(attempt, lane, placement.incarnation, self._present.now_ms)
+        opened.takes, opened.claim = takes, claim
         node.open(opened)
         return opened
 
-    def _learn(self, node: NodeView, lane: Lane, result: Result, now_ms: int) -> None:
+    def _start(self, node: NodeView, serial: int) -> None:
+        if opened := node.unstarted.pop(serial, None):
+            self._charges.start(opened)
+            self._jobs.start(opened.lane.cluster, opened.attempt.proc, int(self._present.wall_s))
+
+    def _accept(self, node: NodeView, result: Result) -> bool:
+        """Whether the result is now recorded, and can be acknowledged."""
+        if (opened := node.attempts.get(result.serial)) is None:
+            return True
+        if result.serial in node.stopping:
+            self.close(node, result)
+        elif opened.doubted:
+            return False
+        elif self._health.excuses(node, opened, result):
+            self.close(node, result, excused=True)
+        elif self._health.doubts(node, opened, result):
+            opened.doubted = result
+            node.commit(result.serial)
+            self._start(node, result.serial)
+            node.vacate(opened)
+            self._roster.changed[node] = None
+            return False
+        else:
+            self.close(node, result)
+        return True
+
+    def _learn(self, node: NodeView, lane: Lane, result: Result) -> None:
         if result.outcome is Outcome.REFUSED:
             if pairing := node.pairings.get(lane.shape.id):
-                pairing.stance, pairing.until_ms = Stance.PARKED, now_ms + PAUSE_AFTER_REFUSAL_MS
+                pairing.stance = Stance.PARKED
+                pairing.until_ms = self._present.now_ms + PAUSE_AFTER_REFUSAL_MS
                 self._roster.set_alarm(node, pairing.until_ms)
         elif result.outcome <= Outcome.CANNOT_START:
             # It rises at once and falls slowly: sending too few ahead costs less than too many.
             sample_ms, cluster = result.wall_ms + 1, lane.cluster
             cluster.run_ms = max(sample_ms, 0.8 * (cluster.run_ms or 0) + 0.2 * sample_ms)
 
-    def _send(self, node: NodeView, opened: Sequence[OpenAttempt], now_ms: int) -> None:
+    def _send(self, node: NodeView, opened: Sequence[OpenAttempt]) -> None:
         for batch in _batches(opened, messages.ATTEMPTS_PER_MESSAGE):
             templates = {
                 one.attempt.template: one.lane.template
@@ -159,7 +258,11 @@ class Assignments:
             }
             attempts, floor = tuple(one.attempt for one in batch), next(iter(node.uncommitted))
             self._roster.send(node, messages.Assign(attempts, floor, tuple(templates.values())))
-        self._await_answer(node, now_ms)
+        self._await_answer(node)
+
+    def _send_turns(self, node: NodeView) -> None:
+        for batch in _batches(list(node.turning.items()), TURNS_PER_MESSAGE):
+            self._roster.send(node, messages.Suspend(tuple(batch)))
 
     def _tell(
         self,
@@ -170,10 +273,18 @@ class Assignments:
         for batch in _batches(serials, messages.SERIALS_PER_MESSAGE):
             self._roster.send(node, kind(tuple(batch)))
 
-    def _await_answer(self, node: NodeView, now_ms: int) -> None:
+    def _await_answer(self, node: NodeView) -> None:
         if node.session is not None:
-            node.repeat.start(now_ms)
-            self._roster.set_alarm(node, node.repeat.due_ms or now_ms)
+            node.repeat.start(self._present.now_ms)
+            self._roster.set_alarm(node, node.repeat.due_ms or self._present.now_ms)
+
+    def _by_node(
+        self, placements: Iterable[Placement]
+    ) -> Iterable[tuple[NodeView, list[Placement]]]:
+        by_node: dict[NodeView, list[Placement]] = {}
+        for placement in placements:
+            by_node.setdefault(self._roster.nodes[placement.node], []).append(placement)
+        return by_node.items()
 
 
 def _batches(entries: Sequence[_T], size: int) -> Iterator[Sequence[_T]]:

@@ -3,139 +3,168 @@
 from collections.abc import Iterable
 from itertools import count
 
-from qyard.classad import Ad
 from qyard.model.attempts import Template
-from qyard.model.job_ad import varying_attributes, with_changes
-from qyard.model.matching import reachable
+from qyard.model.job_ad import varying_attributes
+from qyard.model.orders import FOREVER_MS
 from qyard.model.ranges import RangeSet
-from qyard.model.spec import Part
+from qyard.scheduling.accounts import Account, Accounts
+from qyard.scheduling.budget import OverBudgetError
 from qyard.scheduling.cluster import Cluster
-from qyard.scheduling.lineup import Lane, Lineup, Shape
+from qyard.scheduling.lineup import Lane, Line, Tier
+from qyard.scheduling.rules import Present
+from qyard.scheduling.shapes import Shapes
 
-MAX_UNUSED_SHAPES = 256  # Kept so that the next such job finds its volunteers standing.
+LANE_US = 200
+LANE_US_PER_CHAR = 1
 
 
 class Backlog:
-    def __init__(self) -> None:
-        self.lineup = Lineup()
-        self.changed: set[Shape | Cluster] = set()  # Every node should be considered for these.
-        self.retired: list[int] = []  # Ids of dropped shapes, for the nodes to forget.
-        self._read_by_nodes = {"requirements", "rank", "owner", "filesystemdomain"}
-        self._shapes: dict[str, Shape] = {}
-        self._unused: dict[str, None] = {}
-        self._lanes: dict[Cluster, dict[object, Lane]] = {}
+    def __init__(self, present: Present, accounts: Accounts) -> None:
+        self.shapes = Shapes()
+        self.lines: dict[Line, None] = {}  # Those in which something waits.
+        # Shapes, clusters and lines that every node should be considered for.
+        self.changed: set[object] = set()
+        self.wake_at_ms = FOREVER_MS
+        self._present, self._accounts = present, accounts
+        self._all_lines: dict[tuple[Tier, Account], Line] = {}
+        self._lanes: dict[Cluster, dict[tuple[object, ...], Lane]] = {}
+        # Jobs that have no lane yet, since lanes are made only as fast as the budget allows.
+        self._arriving: dict[Account, dict[Cluster, RangeSet]] = {}
         self._ids = count(1)
 
     def add(self, cluster: Cluster, procs: RangeSet) -> None:
-        singles = [proc for proc, job in cluster.jobs.items() if job.changes and proc in procs]
-        for alike in cluster.by_part(procs - RangeSet.of(singles)):
-            if self._is_matched_singly(cluster, alike.bounds[0]):
-                singles += alike
-            else:
-                lane = self.lane_for(cluster, alike.bounds[0])
-                lane.waiting |= alike
-                self.lineup.refresh(lane)
-                self.changed.add(lane.shape)
-        for proc in singles:
-            self.add_one(cluster, proc)
+        if procs:
+            arriving = self._arriving.setdefault(self._accounts[cluster.record.owner], {})
+            arriving[cluster] = arriving.get(cluster, RangeSet()) | procs
 
     def add_one(self, cluster: Cluster, proc: int) -> None:
-        lane = self.lane_for(cluster, proc)
-        lane.waiting.add(proc, proc + 1)
-        self.lineup.refresh(lane)
-        self.changed.add(lane.shape)
+        self._line_up(self.lane_for(cluster, proc), RangeSet.span(proc, proc + 1))
+
+    def admit(self) -> None:
+        self.wake_at_ms = FOREVER_MS
+        for account, arriving in list(self._arriving.items()):
+            try:
+                while arriving:
+                    self._admit(account, *next(iter(arriving.items())))
+                    del arriving[next(iter(arriving))]
+                del self._arriving[account]
+            except OverBudgetError as error:
+                self.wake_at_ms = min(self.wake_at_ms, error.until_ms)
 
     def remove(self, cluster: Cluster, procs: RangeSet) -> None:
-        for lane in self._lanes.get(cluster, {}).values():
-            if common := lane.waiting & procs:
-                lane.waiting -= common
-                self.lineup.refresh(lane)
+        arriving = self._arriving.get(self._accounts[cluster.record.owner], {})
+        if cluster in arriving:
+            arriving[cluster] -= procs
+        for lane in list(self.lanes_of(cluster)):
+            lane.waiting -= lane.waiting & procs
+            if not lane.waiting:
+                self._discard(lane)
 
     def take(self, lane: Lane, number: int) -> RangeSet:
         procs = lane.waiting.head(number)
         lane.waiting.remove(0, procs.bounds[-1])
-        self.lineup.refresh(lane)
+        if lane.origin and lane.origin.waiting:
+            self.changed.add(lane.origin.shape)  # Idle nodes may want more to be singled out.
+        if lane.origin and not lane.waiting:
+            self._discard(lane)
+        else:
+            self._refresh(lane)
         return procs
+
+    def single_out(self, origin: Lane) -> Lane:
+        """Moves the lane's first job to one whose shape withholds nothing."""
+        origin.line.account.shaping.check(self._present.now_ms)
+        procs = self.take(origin, 1)
+        lane = self.detailed_lane(origin, procs.bounds[0])
+        self._line_up(lane, procs)
+        return lane
 
     def attempt_closed(self, cluster: Cluster) -> None:
         if cluster.is_limited and cluster.room() == 1:
             self.changed.add(cluster)
 
     def drop(self, cluster: Cluster) -> None:
-        for lane in self._lanes.pop(cluster, {}).values():
-            lane.waiting = RangeSet()
-            self.lineup.refresh(lane)
-            lane.shape.lane_count -= 1
-            if not lane.shape.lane_count:
-                self._unused[lane.shape.text] = None
-        while len(self._unused) > MAX_UNUSED_SHAPES:
-            text = next(iter(self._unused))
-            del self._unused[text]
-            self.retired.append(self._shapes.pop(text).id)
+        self.remove(cluster, RangeSet.span(0, cluster.size))
+        self._lanes.pop(cluster, None)
 
     def nodes_read(self, names: Iterable[str]) -> None:
-        """Splits the shapes afresh if a node's policy looks at something new."""
-        if self._read_by_nodes.issuperset(names):
+        """Makes the shapes afresh if a node's policy looks at something new."""
+        if not self.shapes.nodes_read(names):
             return
-        self._read_by_nodes.update(names)
-        for cluster, lanes in list(self._lanes.items()):
+        for cluster in list(self._lanes):
             waiting = RangeSet()
-            for lane in lanes.values():
+            for lane in list(self.lanes_of(cluster)):
                 for span in lane.waiting.spans():
                     waiting.add(*span)
-            self.drop(cluster)
+                self._discard(lane)
             self.add(cluster, waiting)
 
-    def count_matched_singly(self, cluster: Cluster) -> int:
-        starts = zip(cluster.parts, cluster.offsets, strict=False)
-        return sum(part.count for part, start in starts if self._is_matched_singly(cluster, start))
+    def lanes_of(self, cluster: Cluster) -> Iterable[Lane]:
+        return self._lanes.get(cluster, {}).values()
 
-    def first_shape(self, cluster: Cluster) -> Shape | None:
-        return next((lane.shape for lane in self._lanes.get(cluster, {}).values()), None)
+    def count_lanes(self, cluster: Cluster) -> int:
+        return len(self._lanes.get(cluster, ()))
 
     def lane_for(self, cluster: Cluster, proc: int) -> Lane:
-        changes = job.changes if (job := cluster.jobs.get(proc)) else None
-        lanes = self._lanes.setdefault(cluster, {})
-        key: tuple[object, ...] = (cluster.part_number(proc), changes and repr(changes))
-        if lane := lanes.get(key):
+        key = (cluster.part_number(proc), cluster.edit_of(proc))
+        if lane := self._lanes.get(cluster, {}).get(key):
             return lane
-        part, attributes = cluster.locate(proc)[0], cluster.submitted(proc, changes)
-        spec, visible = with_changes(part.job, changes), self._visible(attributes)
-        shape = self._shape(attributes, visible, spec.requests)
-        if part.count > 1 and _differs(part, visible):
-            key += (shape,)
+        varying = varying_attributes(cluster.locate(proc)[0], cluster.spec(proc))
+        return self._lane(cluster, proc, key, varying)
+
+    def detailed_lane(self, origin: Lane, proc: int) -> Lane:
+        lane = self._lane(origin.cluster, proc, origin.key, None)
+        lane.origin = origin
+        return lane
+
+    def _lane(
+        self, cluster: Cluster, proc: int, key: tuple[object, ...], varying: set[str] | None
+    ) -> Lane:
+        record, submission, spec = cluster.record, cluster.record.submission, cluster.spec(proc)
+        shape = self.shapes.of(spec, cluster.submitted(proc), varying or set())
+        account = self._accounts[record.owner]
+        work_us = LANE_US + LANE_US_PER_CHAR * cluster.weight(proc)
+        account.shaping.spend(work_us, self._present.now_ms)
+        lanes, key = self._lanes.setdefault(cluster, {}), key + (shape,) * (varying is None)
         if key not in lanes:
-            record, submission = cluster.record, cluster.record.submission
+            tier = Tier.PREEMPTIBLE if spec.preemptible else Tier.NORMAL
+            line = self._line(Tier.BOOSTED if cluster.is_boosted(proc) else tier, account)
             environment = submission.environment if spec.inherit_env else {}
             common = (environment, submission.umask, submission.callback, shape.text)
             template = Template(next(self._ids), cluster.id, record.owner, spec, *common)
-            lanes[key] = Lane(cluster, shape, template, proc)
-            shape.lane_count += 1
-            self._unused.pop(shape.text, None)
+            lanes[key] = Lane(line, cluster, shape, template, proc)
+            lanes[key].key = key
+            self.shapes.hold(shape)
         return lanes[key]
 
-    def _is_matched_singly(self, cluster: Cluster, proc: int) -> bool:
-        part, _ = cluster.locate(proc)
-        return part.count > 1 and _differs(part, self._visible(cluster.submitted(proc, None)))
+    def _line(self, tier: Tier, account: Account) -> Line:
+        if (tier, account) not in self._all_lines:
+            self._all_lines[tier, account] = Line(tier, account)
+        return self._all_lines[tier, account]
 
-    def _visible(self, attributes: dict[str, object]) -> set[str]:
-        return reachable(Ad(attributes), self._read_by_nodes)
+    def _admit(self, account: Account, cluster: Cluster, procs: RangeSet) -> None:
+        while procs:
+            account.shaping.check(self._present.now_ms)
+            alike = cluster.like_first(procs)
+            self._line_up(self.lane_for(cluster, alike.bounds[0]), alike)
+            for span in reversed(list(alike.spans())):
+                procs.remove(*span)
 
-    def _shape(
-        self, attributes: dict[str, object], visible: set[str], requests: dict[str, int]
-    ) -> Shape:
-        ad = Ad(
-            {
-                name: value
-                for name, value in attributes.items()
-                if name.lower() in visible or name.startswith("Request")
-            }
-        )
-        text = str(ad)
-        if text not in self._shapes:
-            self._shapes[text] = Shape(next(self._ids), ad, text, requests)
-        return self._shapes[text]
+    def _line_up(self, lane: Lane, procs: RangeSet) -> None:
+        for span in procs.spans():
+            lane.waiting.add(*span)
+        self._refresh(lane)
+        self.changed.add(lane.shape)
 
+    def _refresh(self, lane: Lane) -> None:
+        lane.line.refresh(lane)
+        if lane.line.heads:
+            self.lines[lane.line] = None
+        else:
+            self.lines.pop(lane.line, None)
 
-def _differs(part: Part, visible: set[str]) -> bool:
-    return not visible.isdisjoint(varying_attributes(part))
+    def _discard(self, lane: Lane) -> None:
+        lane.waiting = RangeSet()
+        self._refresh(lane)
+        del self._lanes[lane.cluster][lane.key]
+        self.shapes.release(lane.shape)

@@ -1,18 +1,23 @@
 """One submission and the states of its jobs. Only `Cluster.move` changes a state."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import accumulate
 
+from qyard.model.changes import Changes, merge, with_changes
 from qyard.model.job_ad import status_attributes, submitted_attributes
 from qyard.model.ranges import RangeSet
-from qyard.model.records import Changes, JobRecord, StatesRecord, StoredCluster, SubmissionRecord
-from qyard.model.spec import Part
+from qyard.model.records import JobRecord, StatesRecord, StoredCluster, SubmissionRecord
+from qyard.model.spec import JobSpec, Part
 from qyard.model.states import LIVE, MOVES, State
+from qyard.model.text import fill, variables
 
 
 class IllegalMoveError(Exception):
     """A fault in qyard. The manager stops rather than record it."""
+
+
+Edits = dict[str, tuple[Changes, RangeSet]]  # By the text of the changes. No job is in two.
 
 
 class Cluster:
@@ -25,6 +30,7 @@ class Cluster:
         self.is_limited = (record.submission.max_running or self.size) < self.size
         self.states = {state: RangeSet() for state in State}
         self.jobs: dict[int, JobRecord] = {}  # Dispatched before, and live or still on a node.
+        self.edits: Edits = {}
         self.open_attempts = 0
         self.run_ms: float | None = None  # How long its jobs have taken lately.
         for part, start in zip(self.parts, self.offsets, strict=False):
@@ -37,6 +43,7 @@ class Cluster:
         for target, bounds in stored.newer.items():
             cluster.move_all(RangeSet(bounds), set(State) - {target}, target)
         cluster.jobs = {job.proc: job for job in stored.jobs}
+        cluster.edits = {repr(c): (c, RangeSet(bounds)) for c, bounds in stored.states.edits}
         return cluster
 
     def move(self, start: int, stop: int, source: State, target: State) -> None:
@@ -62,7 +69,8 @@ class Cluster:
 
     def snapshot(self) -> StatesRecord:
         bounds = {state: tuple(procs.bounds) for state, procs in self.states.items() if procs}
-        return StatesRecord(self.id, self.live, bounds)
+        edits = tuple((changes, tuple(procs.bounds)) for changes, procs in self.edits.values())
+        return StatesRecord(self.id, self.live, bounds, edits)
 
     def among(self, states: Iterable[State], procs: RangeSet) -> RangeSet:
         found = RangeSet()
@@ -81,14 +89,50 @@ class Cluster:
         number = self.part_number(proc)
         return self.parts[number], proc - self.offsets[number]
 
-    def by_part(self, procs: RangeSet) -> Iterator[RangeSet]:
-        if procs:
-            first, last = self.part_number(procs.bounds[0]), self.part_number(procs.bounds[-1] - 1)
-            spans = (self.offsets[number : number + 2] for number in range(first, last + 1))
-            yield from filter(None, (procs.within(*span) for span in spans))
+    def edited(self, procs: RangeSet, changes: Changes) -> Edits:
+        """What `edits` would be with these made on top."""
+        pieces: list[tuple[Changes, RangeSet]] = []
+        for old, members in self.edits.values():
+            common = members & procs
+            pieces += ((old, members - common), (merge(old, changes), common))
+            procs = procs - common if common else procs
+        edits: Edits = {}
+        for made, members in (*pieces, (changes, procs)):
+            if members:
+                same = edits.get(repr(made))
+                edits[repr(made)] = made, same[1] | members if same else members
+        return edits
 
-    def submitted(self, proc: int, changes: Changes | None) -> dict[str, object]:
-        return submitted_attributes(self.record, *self.locate(proc), proc, changes)
+    def edit_of(self, proc: int) -> str:
+        return next((key for key, (_, procs) in self.edits.items() if proc in procs), "")
+
+    def changes(self, proc: int) -> Changes | None:
+        return self.edits[key][0] if self.edits and (key := self.edit_of(proc)) else None
+
+    def spec(self, proc: int) -> JobSpec:
+        return with_changes(self.parts[self.part_number(proc)].job, self.changes(proc))
+
+    def is_boosted(self, proc: int) -> bool:
+        return bool((changes := self.changes(proc)) and changes.boosted)
+
+    def like_first(self, procs: RangeSet) -> RangeSet:
+        """Those of the jobs that have the same part and the same edits as the first."""
+        first = procs.bounds[0]
+        alike = procs.within(first, self.offsets[self.part_number(first) + 1])
+        if key := self.edit_of(first):
+            return alike & self.edits[key][1]
+        for _, edited in self.edits.values():
+            alike -= edited & alike
+        return alike
+
+    def weight(self, proc: int) -> int:
+        """The length of the expressions that must be parsed to make the job's ad."""
+        part, index = self.locate(proc)
+        job, values = self.spec(proc), variables(self.id, proc, *part.row(index))
+        return sum(len(fill(t, values)) for t in (job.requirements, job.rank, *job.attrs.values()))
+
+    def submitted(self, proc: int) -> dict[str, object]:
+        return submitted_attributes(self.record, *self.locate(proc), proc, self.changes(proc))
 
     def attributes(self, proc: int, state: State, job: JobRecord | None) -> dict[str, object]:
-        return self.submitted(proc, job.changes if job else None) | status_attributes(state, job)
+        return self.submitted(proc) | status_attributes(state, job)

@@ -5,13 +5,25 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from qyard.model.attempts import Result
+from qyard.model.changes import Changes
 from qyard.model.ranges import RangeSet
-from qyard.model.records import Changes, JobRecord, Placement, Record, ResultRecord
-from qyard.model.states import ACTIONS, LIVE, NEVER_STARTED, Action, Outcome, State
+from qyard.model.records import JobRecord, Placement, Record, ResultRecord
+from qyard.model.states import (
+    LIVE,
+    NEVER_STARTED,
+    SOURCES,
+    STARTED,
+    TARGETS,
+    Action,
+    Outcome,
+    State,
+)
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.cluster import Cluster
 
 MAX_LOSSES = 20  # A job that takes its node down must not do so for ever.
+
+_INTERRUPTIONS = (Outcome.LOST, Outcome.STOPPED, Outcome.EVICTED)
 
 
 class Jobs:
@@ -41,14 +53,37 @@ class Jobs:
             job = replace(job, placement=replace(job.placement, started_at=wall_s or 1))
             self._update(cluster, job, State.RUNNING if job.state is State.IDLE else None)
 
-    def finish(self, cluster: Cluster, proc: int, result: Result) -> None:
-        """Closes the job's open attempt with its one result."""
+    def note_pause(self, cluster: Cluster, proc: int, suspended: bool) -> None:
+        job, target = cluster.jobs[proc], State.SUSPENDED if suspended else State.RUNNING
+        if job.state in STARTED and job.state is not target:
+            self._update(cluster, job, target)
+
+    def turn(self, cluster: Cluster, procs: RangeSet, suspended: bool) -> list[Placement]:
+        """Notes that jobs are to be suspended or resumed, and returns those to be told."""
+        turned = []
+        for proc in cluster.among(STARTED, procs):
+            job = cluster.jobs[proc]
+            if job.placement and job.placement.turn % 2 != suspended:
+                turned.append(replace(job.placement, turn=job.placement.turn + 1))
+                self._update(cluster, replace(job, placement=turned[-1]))
+        return turned
+
+    def preempt(self, cluster: Cluster, proc: int) -> list[Placement]:
+        job = cluster.jobs[proc]
+        if job.placement is None or job.placement.stopping:
+            return []
+        placement = replace(job.placement, stopping=True, preempted=True)
+        self._update(cluster, replace(job, placement=placement))
+        return [placement]
+
+    def finish(self, cluster: Cluster, proc: int, result: Result, *, excused: bool = False) -> None:
+        """Closes the job's open attempt with its one result. An excused failure is the node's."""
         job = cluster.jobs[proc]
         placement = job.placement
         if placement is None:
             raise LookupError(f"{cluster.id}.{proc} has no open attempt")
         cluster.open_attempts -= 1
-        job, outcome = _judge(cluster, job, placement, result)
+        job, outcome = _judge(cluster, job, placement, result, excused)
         if result.outcome not in NEVER_STARTED:
             self._save(ResultRecord(cluster.id, proc, placement.node, result))
         if job.state is State.CANCELLED or (job.state is State.HELD and outcome is State.IDLE):
@@ -70,20 +105,21 @@ class Jobs:
         changes: Changes | None = None,
     ) -> list[Placement]:
         """Applies a user's action, and returns the attempts that must now be stopped."""
-        sources, target = ACTIONS[action]
+        sources, target = SOURCES[action], TARGETS[action]
         procs = cluster.among(sources, procs)
         if not procs:
             return []
         self.clusters[cluster.id] = cluster
         for job in failed:
             if job.proc in procs:
-                changed = _merge(job.changes, changes)
-                cluster.jobs[job.proc] = replace(job, failures=0, losses=0, changes=changed)
+                cluster.jobs[job.proc] = replace(job, failures=0, losses=0)
+        if changes and changes != Changes():
+            cluster.edits = cluster.edited(procs, changes)
         cluster.move_all(procs, sources, target)
 
         placements = {}
         for job in [job for proc, job in cluster.jobs.items() if proc in procs]:
-            placement = job.placement and replace(job.placement, stopping=True)
+            placement = job.placement and replace(job.placement, stopping=True, preempted=False)
             self._update(cluster, replace(job, state=target, placement=placement))
             if placement:
                 placements[job.proc] = placement
@@ -96,6 +132,17 @@ class Jobs:
         if not cluster.live:
             self._retire(cluster)
         return list(placements.values())
+
+    def edit(self, cluster: Cluster, procs: RangeSet, changes: Changes) -> list[Placement]:
+        """Returns the attempts that were made under the old terms."""
+        cluster.edits = cluster.edited(procs, changes)
+        self._save(cluster.snapshot())
+        jobs = cluster.jobs.items()
+        placed = {proc: job.placement for proc, job in jobs if job.placement and proc in procs}
+        if waiting := (cluster.states[State.IDLE] & procs) - RangeSet.of(placed):
+            self._backlog.remove(cluster, waiting)
+            self._backlog.add(cluster, waiting)
+        return list(placed.values())
 
     def _update(self, cluster: Cluster, job: JobRecord, target: State | None = None) -> None:
         if target and target is not job.state:
@@ -113,34 +160,28 @@ class Jobs:
 
 
 def _judge(
-    cluster: Cluster, job: JobRecord, placement: Placement, result: Result
+    cluster: Cluster, job: JobRecord, placement: Placement, result: Result, excused: bool
 ) -> tuple[JobRecord, State]:
     """The job without its attempt, and where the result alone would take it."""
     if result.outcome in NEVER_STARTED:
         return replace(job, placement=None), State.IDLE
-    spec = cluster.locate(job.proc)[0].job
-    interrupted = result.outcome in (Outcome.LOST, Outcome.STOPPED)
+    interrupted = excused or result.outcome in _INTERRUPTIONS
     # What was merely sent to a node that vanished costs the job nothing.
     started = bool(result.started_at or placement.started_at) or not interrupted
     failures = job.failures + (not interrupted and not result.succeeded)
-    losses = job.losses + (interrupted and started and not placement.stopping)
+    gave_way = placement.stopping or result.outcome is Outcome.EVICTED
+    losses = job.losses + (interrupted and started and not gave_way)
+    was_asked = placement.stopping and not placement.preempted
     if result.succeeded:
         outcome = State.DONE
     elif not interrupted:
-        outcome = State.IDLE if failures <= spec.retries else State.FAILED
-    elif placement.stopping or (spec.rerun and losses < MAX_LOSSES):
+        outcome = State.IDLE if failures <= cluster.spec(job.proc).retries else State.FAILED
+    elif was_asked or (cluster.spec(job.proc).rerun and losses < MAX_LOSSES):
         outcome = State.IDLE
     else:
         outcome = State.FAILED
     last = result if result.kept == (b"", b"") else replace(result, kept=(b"", b""))
+    if placement.preempted and result.outcome is Outcome.STOPPED:
+        last = replace(last, message=f"it was preempted on {placement.node}")
     counts = (job.starts + started, failures, losses)
-    closed = JobRecord(
-        job.cluster, job.proc, job.state, None, *counts, placement.node, last, job.changes
-    )
-    return closed, outcome
-
-
-def _merge(old: Changes | None, new: Changes | None) -> Changes | None:
-    if old is None or new is None:
-        return old or new
-    return Changes(old.requests | new.requests, new.time_limit_s or old.time_limit_s)
+    return JobRecord(job.cluster, job.proc, job.state, None, *counts, placement.node, last), outcome

@@ -1,18 +1,21 @@
-"""The order in which waiting jobs get their turn.
+"""The order in which one user's waiting jobs get their turn.
 
 A shape is all that matching can see of a job. A lane is the waiting jobs of one submission that
-share a shape and a template. Lanes that can only fare alike stand behind one head.
+share a shape and a template. Lanes that can only fare alike form a file, and stand behind its head.
+A line is the heads of one user in one tier.
 """
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from enum import IntEnum
 from operator import attrgetter
 
 from qyard.classad import Ad
 from qyard.model.attempts import Template
-from qyard.model.matching import reads_clock
 from qyard.model.ranges import RangeSet
-from qyard.model.resources import Amounts
+from qyard.model.resources import Amounts, times_it_fits
+from qyard.model.spec import JobSpec
+from qyard.scheduling.accounts import Account
 from qyard.scheduling.cluster import Cluster
 
 Order = tuple[float, ...]
@@ -22,41 +25,62 @@ LAST: Order = (float("inf"),)
 _order = attrgetter("order")
 
 
+class Tier(IntEnum):
+    BOOSTED = 0
+    NORMAL = 1
+    PREEMPTIBLE = 2
+
+
 class Shape:
-    def __init__(self, number: int, ad: Ad, text: str, requests: dict[str, int]) -> None:
-        self.id, self.ad, self.text, self.requests = number, ad, text, requests
-        self.reads_clock = reads_clock(ad)
+    def __init__(self, number: int, ad: Ad, text: str, job: JobSpec, withheld: set[str]) -> None:
+        self.id, self.ad, self.text = number, ad, text
+        self.requests, self.exclusive = job.requests, job.exclusive
+        self.withheld = withheld
         self.lane_count = 0
 
 
 class Lane:
-    def __init__(self, cluster: Cluster, shape: Shape, template: Template, first: int) -> None:
-        self.cluster, self.shape, self.template = cluster, shape, template
+    def __init__(
+        self, line: "Line", cluster: Cluster, shape: Shape, template: Template, first: int
+    ) -> None:
+        self.line, self.cluster, self.shape, self.template = line, cluster, shape, template
         self.waiting = RangeSet()
         self.is_lined_up = False
+        self.key: tuple[object, ...] = ()  # In the backlog.
+        self.origin: Lane | None = None  # The lane with attributes withheld that it came out of.
+        # A submission at its own limit must not hold up others of the same shape.
+        self.file = line, shape, cluster if cluster.is_limited else None
         # Somebody sits and waits for a foreground job, so it goes before others of its priority.
-        background = template.callback is None
-        self.order: Order = (-template.job.priority, background, cluster.id, first, template.id)
+        place = (-template.job.priority, template.callback is None, cluster.id)
+        within = (cluster.part_number(first), bool(shape.withheld), first, template.id)
+        self.order: Order = place + within
 
     def available(self) -> int:
         return min(len(self.waiting), self.cluster.room())
 
 
-class Lineup:
-    def __init__(self) -> None:
+File = tuple["Line", Shape, Cluster | None]
+
+
+class Line:
+    def __init__(self, tier: Tier, account: Account) -> None:
+        self.tier, self.account = tier, account
         self.heads: list[Lane] = []
+        self.withholding: list[Lane] = []  # The heads whose shapes leave something out.
         self.earliest_new = LAST  # Of the lanes that have joined since the caller last reset it.
-        self._files: dict[tuple[Shape, Cluster | None], list[Lane]] = {}
+        self.files: dict[File, list[Lane]] = {}
         self._requested: dict[str, list[int]] = {}  # By the heads, sorted.
+
+    def standing(self) -> Order:
+        """The lowest goes first, and of two that are level the one that has waited longer."""
+        return self.tier, *self.account.standing(), self.heads[0].cluster.id if self.heads else 0
 
     def refresh(self, lane: Lane) -> None:
         """Takes note that the lane may have become empty, or ceased to be."""
         if bool(lane.waiting) == lane.is_lined_up:
             return
         lane.is_lined_up = not lane.is_lined_up
-        # A submission at its own limit must not hold up others of the same shape.
-        key = lane.shape, lane.cluster if lane.cluster.is_limited else None
-        file = self._files.setdefault(key, [])
+        file = self.files.setdefault(lane.file, [])
         if file:
             self._remove_head(file[0])
         if lane.is_lined_up:
@@ -67,7 +91,11 @@ class Lineup:
         if file:
             self._add_head(file[0])
         else:
-            del self._files[key]
+            del self.files[lane.file]
+
+    def available_in_file(self, head: Lane, at_most: int) -> int:
+        count = sum(len(lane.waiting) for lane in self.files.get(head.file, [])[:at_most])
+        return min(count, at_most, head.cluster.room() if head.cluster.is_limited else count)
 
     def heads_from(self, start: Order) -> Iterator[Lane]:
         for place in range(bisect_left(self.heads, start, key=_order), len(self.heads)):
@@ -84,20 +112,25 @@ class Lineup:
                 yield lane
             place = bisect_right(self.heads, passed, key=_order)
 
-    def may_fit(self, free: Amounts) -> bool:
+    def may_fit(self, free: Amounts, of_pool: Container[str]) -> bool:
         """False if there is a resource of which every waiting job wants more."""
         for name, amounts in self._requested.items():
-            if len(amounts) == len(self.heads) and amounts[0] > max(0, free.get(name, 0)):
+            is_common = len(amounts) == len(self.heads) and amounts[0] and name not in of_pool
+            if is_common and not times_it_fits({name: amounts[0]}, free):
                 return False
         return bool(self.heads)
 
     def _add_head(self, lane: Lane) -> None:
         insort(self.heads, lane, key=_order)
+        if lane.shape.withheld:
+            insort(self.withholding, lane, key=_order)
         for name, amount in lane.shape.requests.items():
             insort(self._requested.setdefault(name, []), amount)
 
     def _remove_head(self, lane: Lane) -> None:
         del self.heads[bisect_left(self.heads, lane.order, key=_order)]
+        if lane.shape.withheld:
+            del self.withholding[bisect_left(self.withholding, lane.order, key=_order)]
         for name, amount in lane.shape.requests.items():
             amounts = self._requested[name]
             del amounts[bisect_right(amounts, amount) - 1]

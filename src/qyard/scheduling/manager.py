@@ -8,29 +8,25 @@ from random import Random
 from msgspec import Struct
 
 from qyard.model import messages
-from qyard.model.matching import reachable
+from qyard.model.changes import Changes
+from qyard.model.orders import FOREVER_MS
 from qyard.model.ranges import RangeSet
-from qyard.model.records import Changes, JobRecord, Recovered
+from qyard.model.records import JobRecord, Recovered
 from qyard.model.states import Action, Outcome
+from qyard.scheduling.accounts import Accounts
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.backlog import Backlog
+from qyard.scheduling.charges import Charges
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.dispatch import Dispatcher
 from qyard.scheduling.effects import Effect, Log
+from qyard.scheduling.health import Health
 from qyard.scheduling.jobs import Jobs
+from qyard.scheduling.matcher import Matcher
 from qyard.scheduling.node_view import NodeView
+from qyard.scheduling.quotas import Quotas
 from qyard.scheduling.roster import Hello, Roster
-
-LONGEST_HEARTBEAT_MS = 10_000
-
-
-class Rules(Struct, frozen=True):
-    lease_ms: int = 600_000
-    shared_files: bool = False
-
-    @property
-    def heartbeat_ms(self) -> int:
-        return min(LONGEST_HEARTBEAT_MS, self.lease_ms // 8)
+from qyard.scheduling.rules import Present, Rules
 
 
 class Heard(Struct, frozen=True):
@@ -64,56 +60,78 @@ class Forgotten(Struct, frozen=True):
     name: str
 
 
+class Drained(Struct, frozen=True):
+    """An admin stops new jobs going to a node, or lets them go there again."""
+
+    name: str
+    drained: bool
+    now: bool = False  # Also preempt those that it has.
+
+
 class Ticked(Struct, frozen=True):
     wall_s: float  # For dates in ads and policies that read the clock, and nothing else.
 
 
-Event = Hello | Heard | Submitted | Commanded | Rules | Expelled | Forgotten | Ticked
+Event = Hello | Heard | Submitted | Commanded | Rules | Expelled | Forgotten | Drained | Ticked
 
 
 class Manager:
     def __init__(self, rules: Rules, recovered: Recovered, rng: Random, now_ms: int) -> None:
-        self.rules = rules
+        self.present = present = Present(rules, now_ms)
         self._effects: list[Effect] = []
-        self._wall_s = 0.0
         emit = self._effects.append
-        self.backlog = Backlog()
+        self.accounts = Accounts(present, emit, recovered.usage)
+        self.backlog = Backlog(present, self.accounts)
+        self.quotas = Quotas(present, self.backlog.changed)
         self.jobs = Jobs(self.backlog, emit)
-        self.roster = Roster(emit, rng)
+        self.roster = roster = Roster(emit, rng)
+        self.matcher = Matcher(present, self.backlog, roster, self.accounts, self.quotas)
+        self._charges = Charges(present, self.accounts, self.quotas)
+        self._health = Health(roster, self.matcher, self.quotas, emit)
         self._assignments = Assignments(
-            self.jobs, self.backlog, self.roster, emit, recovered.next_serial
+            self.jobs,
+            self.backlog,
+            roster,
+            self._charges,
+            self._health,
+            emit,
+            recovered.next_serial,
         )
-        self._dispatcher = Dispatcher(self.backlog, self.roster, self._assignments)
-        self._dispatcher.shared_files = rules.shared_files
+        self._dispatcher = Dispatcher(
+            self.backlog, roster, self.matcher, self.quotas, self._assignments
+        )
         for record in recovered.nodes:
-            self.roster.restore(record, now_ms)
+            roster.restore(record, now_ms)
         for stored in recovered.clusters:
             cluster = Cluster.restore(stored)
             self.jobs.adopt(cluster)
             for job in stored.jobs:
                 if job.placement:
-                    self._assignments.restore(cluster, job.proc, job.placement, now_ms)
+                    self._assignments.restore(cluster, job.proc, job.placement)
+
+    @property
+    def rules(self) -> Rules:
+        return self.present.rules
 
     def step(self, event: Event, now_ms: int) -> list[Effect]:
+        self.present.now_ms = now_ms
         match event:
             case Heard(session, message):
-                if node := self._speaker(session, message, now_ms):
+                if node := self._speaker(session, message):
                     self._hear(node, message, now_ms)
             case Ticked(wall_s):
-                self._wall_s = wall_s
+                self.present.wall_s = wall_s
                 self._tick(now_ms)
             case Hello():
                 self.roster.greet(event)
             case Submitted(cluster):
                 self.jobs.submit(cluster)
-            case Commanded(cluster, action, procs, failed, changes):
-                placements = self.jobs.control(cluster, action, procs, failed, changes)
-                self._assignments.stop(placements, now_ms)
+            case Commanded():
+                self._obey(event)
             case Rules():
-                self.rules, self._dispatcher.shared_files = event, event.shared_files
-                for node in self.roster.sessions.values():
-                    node.unpair()
-                    self.roster.changed[node] = None
+                self._configure(event)
+            case Drained():
+                self._drain(event)
             case Expelled(session) if session in self.roster.sessions:
                 self.roster.hang_up(self.roster.sessions[session])
             case Forgotten(name) if not self.roster.nodes[name].attempts:
@@ -123,30 +141,68 @@ class Manager:
         return effects
 
     def wake_at_ms(self) -> int | None:
-        return self.roster.wake_at_ms()
+        if self.roster.changed:  # The last pass left something for the next.
+            return self.present.now_ms + 1
+        alarm_ms = self.roster.wake_at_ms()
+        times = (self.backlog.wake_at_ms, self._health.wake_at_ms, *self.matcher.resting.values())
+        at_ms = min(FOREVER_MS if alarm_ms is None else alarm_ms, *times)
+        return None if at_ms == FOREVER_MS else at_ms
 
-    def _speaker(self, session: int, message: messages.ToManager, now_ms: int) -> NodeView | None:
+    def _obey(self, command: Commanded) -> None:
+        cluster, action, procs = command.cluster, command.action, command.procs
+        if action is Action.EDIT:
+            self._assignments.recall(self.jobs.edit(cluster, procs, command.changes or Changes()))
+        elif action in (Action.SUSPEND, Action.RESUME):
+            self._assignments.turn(self.jobs.turn(cluster, procs, action is Action.SUSPEND))
+        else:
+            stopped = self.jobs.control(cluster, action, procs, command.failed, command.changes)
+            self._assignments.stop(stopped)
+
+    def _configure(self, rules: Rules) -> None:
+        self.present.rules = rules
+        self.accounts.configure()
+        nodes = self.roster.nodes.values()
+        self._charges.recount(opened for node in nodes for opened in node.attempts.values())
+        for node in self.roster.sessions.values():
+            node.unpair()
+            self.roster.changed[node] = None
+
+    def _drain(self, order: Drained) -> None:
+        node = self.roster.nodes[order.name]
+        self.roster.drain(node, order.drained)
+        if not order.drained:
+            self._health.restore(node)
+        elif order.now:
+            self._assignments.preempt(node.occupants())
+        else:
+            self._assignments.revoke(node, node.unstarted.values())
+
+    def _speaker(self, session: int, message: messages.ToManager) -> NodeView | None:
         if session not in self.roster.pending:
             return self.roster.sessions.get(session)
         if not (isinstance(message, messages.Heartbeat) and message.holdings and message.profile):
             return None
         if node := self.roster.confirm(session):
             self._effects.append(Log(f"node {node.name} has registered"))
-            self._assignments.reconcile(node, message.holdings, now_ms, int(self._wall_s))
+            self._assignments.reconcile(node, message.holdings)
         return node
 
     def _hear(self, node: NodeView, message: messages.ToManager, now_ms: int) -> None:
         node.heard_ms = now_ms
         match message:
             case messages.Report():
-                self._assignments.hear(node, message, now_ms, int(self._wall_s))
+                self._assignments.hear(node, message)
             case messages.Volunteer() | messages.Decline():
-                self._dispatcher.hear(node, message, now_ms)
+                self._dispatcher.offers.hear(node, message)
             case messages.Heartbeat(sent_ms, version, profile):
                 if profile and version > node.version:
-                    node.describe(version, profile)
-                    self.backlog.nodes_read(reachable(node.ad))
+                    self.backlog.nodes_read(node.describe(version, profile))
                     self.roster.changed[node] = None
+                if sent_ms > node.beat_ms:
+                    node.beat_ms = sent_ms
+                    if node.measure(message.readings):
+                        self.roster.changed[node] = None
+                    self._assignments.hear_pauses(node, message.pauses)
                 lease_ms = self.roster.renew(node, self.rules.lease_ms, now_ms)
                 renewal = messages.Renewal(sent_ms, node.version, lease_ms, self.rules.heartbeat_ms)
                 self.roster.send(node, renewal)
@@ -163,11 +219,14 @@ class Manager:
                 self._expire(node)
             else:
                 self._attend(node, now_ms)
-        while self.backlog.retired:
-            shape = self.backlog.retired.pop()
+        while self.backlog.shapes.retired:
+            shape = self.backlog.shapes.retired.pop()
             for node in self.roster.sessions.values():
                 node.pairings.pop(shape, None)
-        self._dispatcher.run(now_ms, self._wall_s)
+        self._health.review()
+        self._assignments.settle_doubts()
+        self.accounts.tick()
+        self._dispatcher.run()
 
     def _expire(self, node: NodeView) -> None:
         if node.session is not None or node.attempts:
@@ -178,7 +237,7 @@ class Manager:
 
     def _attend(self, node: NodeView, now_ms: int) -> None:
         if node.repeat.is_due(now_ms):
-            self._assignments.repeat(node, now_ms)
+            self._assignments.repeat(node)
         self.roster.changed[node] = None  # Dispatching sets the alarms of offers and parked pairs.
         for at_ms in (node.expires_ms, node.repeat.due_ms or 0, node.answer_due_ms):
             if at_ms > now_ms:

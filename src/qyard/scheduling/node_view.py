@@ -1,18 +1,22 @@
 """What the manager believes about one node. Apart from its open attempts, all of it is a hint."""
 
+import contextlib
 from collections import Counter
 from enum import Enum
 from random import Random
 
-from qyard.classad import Ad, ParseError, accepts, parse_ad, rank
+from msgspec.structs import replace
+
+from qyard.classad import Ad, Expr, ParseError, parse_ad
 from qyard.model import resources
-from qyard.model.attempts import Attempt
+from qyard.model.attempts import Attempt, Result
 from qyard.model.backoff import Backoff
-from qyard.model.matching import CLOCK_RECHECK_MS, reads_clock
+from qyard.model.matching import RUNNING_POLICY, reachable
 from qyard.model.messages import Profile
 from qyard.model.orders import FOREVER_MS
 from qyard.model.records import NodeRecord
-from qyard.scheduling.lineup import FIRST, Lane, Shape
+from qyard.scheduling.lineup import Lane, Line, Order
+from qyard.scheduling.quotas import Draws
 
 MAX_TEMPLATES_REMEMBERED = 64
 
@@ -27,23 +31,47 @@ class Stance(Enum):
 class Pairing:
     """One shape and one node."""
 
-    __slots__ = ("count", "job_rank", "node_rank", "offers", "stance", "until_ms")
+    __slots__ = (
+        *("count", "draws", "job_rank", "judged_until_ms", "needs", "node_rank", "offers"),
+        *("rate", "stance", "takes", "until_ms", "wants_detail"),
+    )
 
-    def __init__(self, job_rank: float, node_rank: float) -> None:
-        self.job_rank, self.node_rank = job_rank, node_rank
+    def __init__(self, takes: dict[str, int], needs: dict[str, int]) -> None:
+        self.takes, self.needs = takes, needs  # In all, and of the node.
+        self.draws: Draws = ()
+        self.rate = self.job_rank = self.node_rank = 0.0
         self.stance = Stance.UNASKED
+        self.wants_detail = False  # It is parked because the shape withholds something.
+        self.judged_until_ms = FOREVER_MS  # Sooner if the clock or the node's readings mattered.
         self.until_ms = FOREVER_MS  # When to offer again.
         self.offers = 0
         self.count = 0
 
 
 class OpenAttempt:
-    __slots__ = ("attempt", "incarnation", "lane", "sent_ms", "vacated")
+    __slots__ = (
+        *("attempt", "claim", "doubted", "draws", "incarnation", "lane", "pledge", "rank"),
+        *("rank_until_ms", "rate", "revoked", "sent_ms", "started_ms", "takes", "vacated"),
+    )
 
     def __init__(self, attempt: Attempt, lane: Lane, incarnation: str, sent_ms: int) -> None:
         self.attempt, self.lane, self.incarnation = attempt, lane, incarnation
+        self.takes = self.claim = lane.shape.requests  # In all, and of the node.
+        self.draws: Draws = ()
+        self.rate = self.pledge = self.rank = 0.0
+        self.rank_until_ms = 0
         self.sent_ms = sent_ms
-        self.vacated = False
+        self.started_ms: int | None = None
+        self.vacated = self.revoked = False
+        self.doubted: Result | None = None  # A failure that may yet prove to be the node's.
+
+
+class Reservation:
+    """Room on a node is being gathered for the file that `lane` leads."""
+
+    def __init__(self, lane: Lane, pairing: Pairing, displacing: int) -> None:
+        self.lane, self.needs, self.node_rank = lane, pairing.needs, pairing.node_rank
+        self.displacing = displacing  # For how many of its jobs others are being stopped.
 
 
 class NodeView:
@@ -53,17 +81,26 @@ class NodeView:
         self.incarnation = ""
         self.only_owner = ""
         self.heard_ms = 0
+        self.beat_ms = -1  # When the latest heartbeat was sent, by the node's clock.
         self.expires_ms = 0
         self.alarm_ms = FOREVER_MS
         self.answer_due_ms = 0  # Until then its room is kept for the shape last offered.
 
         self.version = 0
-        self.profile = Profile("", {}, accepting=False)
-        self.ad = Ad({})
+        self.profile = Profile("", {}, accepting=False)  # Without the ad's text.
+        self.ad = self._described = self._readings = Ad({})
+        self.reading_names: frozenset[str] = frozenset()
+        self.read_while_running: set[str] = set()
+        self.is_ranked = self.rank_preempts = False
         self.pairings: dict[int, Pairing] = {}
-        # Every head before this one is parked, until that time, so passes need not begin earlier.
-        self.parked_before, self.parked_until_ms = FIRST, FOREVER_MS
+        # Every head before these is parked, until that time, so passes need not begin earlier.
+        self.parked_before: dict[Line, Order] = {}
+        self.parked_until_ms = FOREVER_MS
         self.templates: dict[int, None] = {}  # Those that it is known to have had.
+
+        self.reservation: Reservation | None = None
+        self.set_aside = ""  # Why it gets no jobs for now.
+        self.barred: set[object] = set()  # Owners and kinds of job that it gets none of for now.
 
         self.free: dict[str, int] = {}  # Less all that was assigned, so it can be negative.
         self.attempts: dict[int, OpenAttempt] = {}
@@ -72,26 +109,59 @@ class NodeView:
         self.uncommitted: dict[int, OpenAttempt] = {}
         self.unstarted: dict[int, OpenAttempt] = {}
         self.stopping: set[int] = set()
+        self.turning: dict[int, int] = {}  # To the turn that it has yet to obey.
         self.repeat = Backoff(rng, 100, 4_000)
 
-    def describe(self, version: int, profile: Profile) -> None:
+    @property
+    def serves(self) -> bool:
+        is_open = self.session is not None and self.profile.accepting
+        return is_open and not (self.record.drained or self.set_aside)
+
+    def describe(self, version: int, profile: Profile) -> set[str]:
+        """Returns the names that its ad may read of a job."""
         try:
-            self.ad = parse_ad(profile.ad)
+            self._described = ad = parse_ad(profile.ad)
         except ParseError:
-            profile = Profile("", {}, accepting=False)
+            ad, profile = self._described, Profile("", {}, accepting=False)
         resources.resize(self.free, self.profile.resources, profile.resources)
-        self.version, self.profile = version, profile
+        self.version, self.profile = version, replace(profile, ad="")
+        self.ad = ad.overlay(self._readings) if self._readings else ad
+        self.is_ranked = isinstance(ad.get("Rank"), Expr)
+        self.rank_preempts = self.is_ranked and ad.get("RankPreempts") is not False
+        self.read_while_running = reachable(ad, [name for name in RUNNING_POLICY if name in ad])
         self.unpair()
+        for opened in self.attempts.values():
+            opened.rank_until_ms = 0
+        return reachable(ad, [name.lower() for name in ad if isinstance(ad[name], Expr)])
+
+    def measure(self, readings: str) -> bool:
+        """Returns whether it measures other things than before, which voids its pairings."""
+        if readings:
+            with contextlib.suppress(ParseError):
+                self._readings = parse_ad(readings)
+                self.ad = self._described.overlay(self._readings)
+        names = frozenset(map(str.lower, self._readings))
+        if is_new := names != self.reading_names:
+            self.reading_names = names
+            self.unpair()
+        return is_new
 
     def unpair(self) -> None:
         self.pairings.clear()
-        self.parked_before, self.parked_until_ms = FIRST, FOREVER_MS
+        self.unpark()
+
+    def unpark(self) -> None:
+        self.parked_before.clear()
+        self.parked_until_ms = FOREVER_MS
+
+    def occupants(self) -> list[OpenAttempt]:
+        return [opened for opened in self.attempts.values() if not opened.vacated]
 
     def open(self, opened: OpenAttempt) -> None:
         serial = opened.attempt.serial
         self.attempts[serial] = self.uncommitted[serial] = self.unstarted[serial] = opened
         self.by_lane[opened.lane] += 1
-        resources.take(self.free, opened.lane.shape.requests)
+        resources.take(self.free, opened.claim)
 
     def commit(self, serial: int) -> None:
         if (opened := self.uncommitted.pop(serial, None)) is None:
@@ -103,7 +173,7 @@ class NodeView:
     def vacate(self, opened: OpenAttempt) -> None:
         if not opened.vacated:
             opened.vacated = True
-            resources.give_back(self.free, opened.lane.shape.requests)
+            resources.give_back(self.free, opened.claim)
             self.by_lane[opened.lane] -= 1
             if not self.by_lane[opened.lane]:
                 del self.by_lane[opened.lane]
@@ -113,29 +183,6 @@ class NodeView:
         self.commit(serial)
         self.unstarted.pop(serial, None)
         self.stopping.discard(serial)
+        self.turning.pop(serial, None)
         self.vacate(opened)
         return opened
-
-    def pairing(self, shape: Shape, shared_files: bool, now_ms: int, wall_s: float) -> Pairing:
-        pairing = self.pairings.get(shape.id)
-        if pairing is None or (pairing.stance is Stance.PARKED and now_ms >= pairing.until_ms):
-            ranks = rank(shape.ad, self.ad, now=wall_s), rank(self.ad, shape.ad, now=wall_s)
-            pairing = self.pairings[shape.id] = Pairing(*ranks)
-            if self.obstacle(shape, shared_files, wall_s):
-                pairing.stance = Stance.PARKED
-                if shape.reads_clock or reads_clock(self.ad):
-                    pairing.until_ms = now_ms + CLOCK_RECHECK_MS
-        return pairing
-
-    def obstacle(self, shape: Shape, shared_files: bool, wall_s: float) -> str:
-        """Why an offer would be pointless. The node's own Requirements are for it to judge."""
-        if self.only_owner and shape.ad["Owner"] != self.only_owner:
-            return "reserved for another user"
-        for name, amount in shape.requests.items():
-            if amount > self.profile.resources.get(name, 0):
-                return f"not enough {name}"
-        if not shared_files and shape.ad["FileSystemDomain"] != self.ad.get("FileSystemDomain"):
-            return "another FileSystemDomain, so it may not see the submit directory"
-        if not accepts(shape.ad, self.ad, now=wall_s):
-            return "the job's Requirements are not met"
-        return ""

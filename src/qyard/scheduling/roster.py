@@ -75,8 +75,10 @@ class Roster:
             node = self.nodes[hello.name] = NodeView(NodeRecord(hello.name, b"", 0), self._rng)
         self.hang_up(node)
         lease_ms = None if hello.leaseless else node.record.lease_ms
-        self._record(node, NodeRecord(hello.name, hello.key, lease_ms, hello.address))
+        drained = node.record.drained
+        self._record(node, NodeRecord(hello.name, hello.key, lease_ms, hello.address, drained))
         node.session, node.only_owner, node.version = session, hello.only_owner, 0
+        node.beat_ms = -1
         self.sessions[session] = node
         return node
 
@@ -93,6 +95,10 @@ class Roster:
         self.hang_up(node)
         del self.nodes[node.name]
         self._emit(NodeRecord(node.name, b"", 0))
+
+    def drain(self, node: NodeView, drained: bool) -> None:
+        self._record(node, replace(node.record, drained=drained))
+        self.changed[node] = None
 
     def renew(self, node: NodeView, lease_ms: int, now_ms: int) -> int | None:
         """Extends the node's lease, and returns its length."""

@@ -15,6 +15,7 @@ from qyard.formats.decoding import shown
 from qyard.model import limits
 from qyard.model.errors import InputError
 from qyard.model.job_ad import RESERVED
+from qyard.model.resources import GPUS, gpu_request
 from qyard.model.spec import JobSpec
 from qyard.model.text import Text
 from qyard.model.units import KIB, MIB, parse_size
@@ -130,6 +131,8 @@ def _request(command: Command, text: str, context: Context) -> Setting:
     check_attribute_name(resource)
     if without_holes(text).lower() == "undefined":
         return UNSET
+    if resource == GPUS and re.fullmatch(r"0?\.[0-9]{1,9}", text):
+        return float(text), ()
     unit = _SIZE_UNITS.get(resource)
     if unit and re.fullmatch(r"[0-9.]+\s*[A-DF-Za-df-z]*", text):
         text, written = str(parse_size(text, unit=unit)), text
@@ -244,6 +247,8 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
                 fields["inherit_env"] = value
             case "getenv":
                 copied = dict(value)
+            case "request" if command.detail == GPUS:
+                requests |= gpu_request(value)
             case "request":
                 requests[command.detail] = value
             case "attribute":

@@ -1,0 +1,124 @@
+"""qm.toml."""
+
+import math
+
+from msgspec import Struct
+
+from qyard.host.config_file import seconds
+from qyard.model.errors import InputError
+from qyard.model.limits import MAX_REQUEST
+from qyard.model.resources import GPU_REQUESTS
+from qyard.model.validation import check_attribute_name
+from qyard.scheduling.rules import Rules, Terms
+from qyard.wire.addresses import DEFAULT_PORT, parse_address
+
+ALL_INTERFACES = f"0.0.0.0:{DEFAULT_PORT}"
+LEAST_WEIGHT, MOST_WEIGHT = 1e-6, 1e9
+
+TEMPLATE = """\
+# UDP and TCP. Port 0 takes a free port and keeps to it.
+listen = "{listen}"
+
+# The addresses that tokens give out. By default they follow from `listen`.
+# advertise = ["head.example.org:{port}"]
+
+# How long a silent node keeps its jobs.
+# lease = "10m"
+
+# True if every node sees every submit directory under the same path.
+# shared_file_system = false
+
+# Fair share: how fast past usage fades, and how many CPUs a GPU counts as.
+# half_life = "1d"
+# gpu_weight = 8
+
+# How long a node that fails every job gets none. 0 turns that off.
+# set_aside = "10m"
+
+# Weights and limits. "*" gives the defaults for every user.
+# [users."*"]
+# max_running = 1000
+# [groups.physics]
+# weight = 2
+# members = ["USER"]
+
+# Counted across the pool, and asked for with --resource NAME=N.
+# [resources]
+# matlab = 10
+"""
+
+
+class UserSettings(Struct, frozen=True):
+    weight: float | None = None
+    max_running: int | None = None
+    max_cpus: int | None = None
+    max_gpus: float | None = None
+
+    def terms(self, name: str, defaults: "UserSettings | None" = None) -> Terms:
+        values = {}
+        for key in UserSettings.__struct_fields__:
+            value = getattr(self, key)
+            if (value := getattr(defaults, key, None) if value is None else value) is not None:
+                low, high = (LEAST_WEIGHT, MOST_WEIGHT) if key == "weight" else (0, MAX_REQUEST)
+                _check_within(value, low, high, f"the {key} of {name}")
+                values[key] = value
+        return Terms(**values)
+
+
+class GroupSettings(UserSettings, frozen=True):
+    members: tuple[str, ...] = ()
+
+
+class ManagerSettings(Struct, frozen=True):
+    listen: str = ALL_INTERFACES
+    advertise: tuple[str, ...] = ()
+    lease: str | float = "10m"
+    shared_file_system: bool = False
+    half_life: str | float = "1d"
+    gpu_weight: float = 8
+    set_aside: str | float = "10m"
+    users: dict[str, UserSettings] = {}
+    groups: dict[str, GroupSettings] = {}
+    resources: dict[str, int] = {}
+
+    def __post_init__(self) -> None:
+        _ = self.rules, [parse_address(text) for text in (self.listen, *self.advertise)]
+
+    @property
+    def rules(self) -> Rules:
+        _check_within(self.gpu_weight, 0, MOST_WEIGHT, "it")
+        defaults = self.users.get("*")
+        return Rules(
+            lease_ms=int(seconds(self.lease, at_least=1) * 1000),
+            shared_files=self.shared_file_system,
+            half_life_ms=int(seconds(self.half_life, at_least=1) * 1000),
+            gpu_weight=self.gpu_weight,
+            set_aside_ms=math.ceil(seconds(self.set_aside, at_least=0) * 1000),
+            users={name: user.terms(name, defaults) for name, user in self.users.items()},
+            groups={name: group.terms(name) for name, group in self.groups.items()},
+            group_of=self._group_of(),
+            resources=self._resources(),
+        )
+
+    def _group_of(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for name, group in self.groups.items():
+            for user in group.members:
+                if found.setdefault(user, name) != name:
+                    cause = f"{user} is a member of both {found[user]} and {name}"
+                    raise InputError(cause, fix="a user can be in one group")
+        return found
+
+    def _resources(self) -> dict[str, int]:
+        for name, count in self.resources.items():
+            check_attribute_name(name)
+            _check_within(count, 0, MAX_REQUEST, name)
+            if name.lower() in ("cpus", "memory", "disk", *GPU_REQUESTS):
+                fix = "max_cpus and max_gpus limit a user or a group"
+                raise InputError(f"{name} belongs to each node, and not to the pool", fix=fix)
+        return {name.lower(): count for name, count in self.resources.items()}
+
+
+def _check_within(value: float, low: float, high: float, what: str) -> None:
+    if not low <= value <= high:
+        raise InputError(f"{what} must be from {low:g} to {high:g}, not {value:g}")

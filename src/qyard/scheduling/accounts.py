@@ -1,0 +1,110 @@
+"""Fair share: what each user has had of the pool lately, and so whose turn it is."""
+
+import math
+from collections.abc import Callable, Iterable
+
+from qyard.model.records import Record, UsageRecord
+from qyard.model.resources import Amounts, as_attributes
+from qyard.scheduling.budget import Budget
+from qyard.scheduling.rules import Present
+
+SAVE_EVERY_MS = 10_000
+
+
+class Account:
+    """Usage is in CPU-milliseconds, and fades with the pool's half-life."""
+
+    def __init__(self, owner: str, present: Present) -> None:
+        self.owner, self._present = owner, present
+        self.weight = self.group_weight = 1.0
+        self.fellows = [self]  # Its group. A user without one is a group of one.
+        self.open_attempts = 0
+        self.shaping, self.matching = Budget(), Budget()
+        self._usage, self._at_ms = 0.0, present.now_ms
+        self._rate = 0.0
+        # What its open attempts are expected to cost. Without this, one user would get every
+        # slot that is free at one moment.
+        self._pledged = 0.0
+
+    def usage(self) -> float:
+        if elapsed_ms := self._present.now_ms - self._at_ms:
+            mean_life_ms = self._present.rules.half_life_ms / math.log(2)
+            faded = -math.expm1(-elapsed_ms / mean_life_ms)
+            self._usage += (self._rate * mean_life_ms - self._usage) * faded
+            self._at_ms += elapsed_ms
+        return self._usage
+
+    def standing(self) -> tuple[float, float]:
+        """The lowest goes first: among groups, and then within one."""
+        of_group = sum(fellow.usage() + fellow._pledged for fellow in self.fellows)
+        return of_group / self.group_weight, (self._usage + self._pledged) / self.weight
+
+    def open(self, pledge: float) -> None:
+        self.open_attempts += 1
+        self._pledged += pledge
+
+    def start(self, rate: float) -> None:
+        self.usage()
+        self._rate += rate
+
+    def close(self, pledge: float, rate: float, correction: float) -> None:
+        self.add(correction)
+        self.open_attempts -= 1
+        self._pledged -= pledge
+        self._rate -= rate
+        if not self.open_attempts:
+            self._pledged = self._rate = 0.0  # Rounding errors end here.
+
+    def add(self, usage: float) -> None:
+        self._usage = max(0.0, self.usage() + usage)
+
+
+class Accounts:
+    def __init__(
+        self, present: Present, save: Callable[[Record], None], stored: Iterable[UsageRecord]
+    ) -> None:
+        self.by_owner: dict[str, Account] = {}
+        self.unsaved: dict[Account, None] = {}
+        self._present, self._save = present, save
+        self._stored = list(stored)
+        self._groups: dict[str, list[Account]] = {}
+        self._saved_ms = present.now_ms
+
+    def __getitem__(self, owner: str) -> Account:
+        if owner not in self.by_owner:
+            self.by_owner[owner] = Account(owner, self._present)
+            self._enrol(self.by_owner[owner])
+        return self.by_owner[owner]
+
+    def configure(self) -> None:
+        self._groups = {}
+        for account in self.by_owner.values():
+            self._enrol(account)
+
+    def rate(self, claim: Amounts, of_node: Amounts) -> float:
+        """What a claim costs, in CPUs. Memory counts where it is the larger share of the node."""
+        memory_share = claim.get("memory", 0) / (of_node.get("memory") or math.inf)
+        cpus = max(claim["cpus"], memory_share * of_node.get("cpus", 0))
+        return cpus + self._present.rules.gpu_weight * as_attributes(claim).get("GPUs", 0)
+
+    def tick(self) -> None:
+        present = self._present
+        while self._stored:  # Only now is it known how long the manager was away.
+            record = self._stored.pop()
+            half_lives = max(0, present.wall_s - record.at_s) * 1000 / present.rules.half_life_ms
+            self[record.owner].add(record.cpu_s * 1000 * 0.5**half_lives)
+        if is_due := present.now_ms - self._saved_ms >= SAVE_EVERY_MS:
+            self._saved_ms = present.now_ms
+        for account in [one for one in self.unsaved if is_due or not one.open_attempts]:
+            self._save(UsageRecord(account.owner, account.usage() / 1000, present.wall_s))
+            if not account.open_attempts:
+                del self.unsaved[account]
+
+    def _enrol(self, account: Account) -> None:
+        rules = self._present.rules
+        account.weight = account.group_weight = rules.terms_of(account.owner).weight
+        account.fellows = [account]
+        if group := rules.group_of.get(account.owner):
+            account.fellows = self._groups.setdefault(group, [])
+            account.fellows.append(account)
+            account.group_weight = rules.groups[group].weight

@@ -1,0 +1,86 @@
+"""Short jobs wait on the node, so that its slots do not wait for the manager."""
+
+from qyard.model.resources import GPU_REQUESTS, give_back, times_it_fits
+from qyard.scheduling.assignments import Assignments
+from qyard.scheduling.backlog import Backlog
+from qyard.scheduling.lineup import Lane
+from qyard.scheduling.matcher import Matcher
+from qyard.scheduling.node_view import NodeView, Pairing, Stance
+from qyard.scheduling.quotas import Quotas
+from qyard.scheduling.reservations import Reservations
+
+AHEAD_MS = 250  # How much work each slot may have waiting.
+MAX_AHEAD_PER_SLOT = 64
+MAX_AHEAD_PER_NODE = 1_024
+
+
+def is_streaming(node: NodeView) -> bool:
+    return any(map(_is_short, node.by_lane))
+
+
+class Ahead:
+    def __init__(
+        self,
+        backlog: Backlog,
+        matcher: Matcher,
+        quotas: Quotas,
+        reservations: Reservations,
+        assignments: Assignments,
+    ) -> None:
+        self._backlog, self._matcher, self._quotas = backlog, matcher, quotas
+        self._reservations, self._assignments = reservations, assignments
+
+    def attend(self, node: NodeView) -> None:
+        """Tops up what waits on the node, or takes it back if another job's turn has come."""
+        short = [lane for lane in node.by_lane if _is_short(lane)]
+        if (found := self._next_lane(node, short)) is None:
+            return
+        lane, pairing = found
+        if _is_short(lane) and any(lane.shape.requests == one.shape.requests for one in short):
+            if node.reservation is None:
+                self._top_up(node, lane, pairing, sum(node.by_lane[one] for one in short))
+            if pairing.stance is Stance.VOLUNTEERED:
+                return
+        turn = (-pairing.node_rank, lane.line.standing(), lane.order)
+        places = {one: (one.line.standing(), one.order) for one in node.by_lane}
+        overtaken = (
+            opened
+            for opened in node.unstarted.values()
+            if opened.attempt.ahead and turn < (-opened.rank, *places[opened.lane])
+        )
+        self._assignments.revoke(node, overtaken)
+
+    def _next_lane(self, node: NodeView, short: list[Lane]) -> tuple[Lane, Pairing] | None:
+        """The lane that would get the room that the short jobs leave."""
+        for lane, pairing in self._matcher.in_turn(node):
+            if not self._quotas.room(lane, pairing.draws):
+                continue
+            if lane in short or self._reservations.wants_more(lane):
+                return lane, pairing
+            room = dict(node.free)
+            for opened in node.occupants():
+                give_back(room, opened.claim if opened.lane in short else {})
+            if times_it_fits(pairing.needs, room):
+                return lane, pairing
+        return None
+
+    def _top_up(self, node: NodeView, lane: Lane, pairing: Pairing, there: int) -> None:
+        total = node.profile.resources
+        slots = min(pairing.count, times_it_fits(pairing.needs, total))
+        leaves_cpus = slots * pairing.needs["cpus"] < total["cpus"]
+        has_rivals = len(self._backlog.lines) > 1 or len(lane.line.heads) > 1
+        if pairing.stance is not Stance.VOLUNTEERED or (leaves_cpus and has_rivals):
+            return  # Waiting attempts count against the node's room, and would keep others out.
+        per_slot = min(int(AHEAD_MS / (lane.cluster.run_ms or AHEAD_MS)), MAX_AHEAD_PER_SLOT)
+        limit = slots + min(slots * per_slot, MAX_AHEAD_PER_NODE)
+        count = min(limit - there, lane.available(), self._quotas.room(lane, pairing.draws))
+        if count > 0:
+            self._assignments.assign(node, lane, pairing, count, ahead=True)
+
+
+def _is_short(lane: Lane) -> bool:
+    job, run_ms = lane.template.job, lane.cluster.run_ms
+    # A job that may not run twice would fail if its node vanished while it only waited there.
+    if run_ms is None or run_ms > AHEAD_MS or not job.rerun:
+        return False
+    return not any(map(job.requests.get, GPU_REQUESTS))  # Which GPU will be free is not known.

@@ -1,0 +1,53 @@
+"""What an attempt costs its owner in fair share and in quotas, from its opening to its close."""
+
+from collections.abc import Iterable
+
+from qyard.model.attempts import Result
+from qyard.model.states import NEVER_STARTED
+from qyard.scheduling.accounts import Accounts
+from qyard.scheduling.node_view import OpenAttempt
+from qyard.scheduling.quotas import Draws, Quotas
+from qyard.scheduling.rules import Present
+
+UNKNOWN_RUN_MS = 60_000
+# Short jobs are heard of in batches, so they are charged by their node's clock and not by ours.
+SHORT_MS = 60_000
+
+
+class Charges:
+    def __init__(self, present: Present, accounts: Accounts, quotas: Quotas) -> None:
+        self.present, self._accounts, self._quotas = present, accounts, quotas
+
+    def open(self, opened: OpenAttempt, rate: float, draws: Draws) -> None:
+        account = opened.lane.line.account
+        opened.rate, opened.draws = rate, draws
+        opened.pledge = rate * (opened.lane.cluster.run_ms or UNKNOWN_RUN_MS)
+        account.open(opened.pledge)
+        self._accounts.unsaved[account] = None
+        self._quotas.take(draws)
+
+    def reopen(self, opened: OpenAttempt) -> None:
+        """After a restart, when nothing is known yet of its node."""
+        draws = self._quotas.draws(opened.lane.template.owner, opened.takes)
+        self.open(opened, self._accounts.rate(opened.takes, {}), draws)
+
+    def start(self, opened: OpenAttempt) -> None:
+        opened.started_ms = self.present.now_ms
+        opened.lane.line.account.start(opened.rate)
+
+    def close(self, opened: OpenAttempt, result: Result) -> None:
+        has_started = opened.started_ms is not None
+        charged_ms = self.present.now_ms - (opened.started_ms or 0) if has_started else 0
+        owed_ms = 0
+        if result.outcome not in NEVER_STARTED and max(charged_ms, result.wall_ms) < SHORT_MS:
+            owed_ms = max(result.wall_ms, 1) - charged_ms
+        rate = opened.rate
+        opened.lane.line.account.close(opened.pledge, rate * has_started, rate * owed_ms)
+        self._quotas.give_back(opened.draws)
+
+    def recount(self, attempts: Iterable[OpenAttempt]) -> None:
+        """Under new rules."""
+        self._quotas.all.clear()
+        for opened in attempts:
+            opened.draws = self._quotas.draws(opened.lane.template.owner, opened.takes)
+            self._quotas.take(opened.draws)

@@ -1,0 +1,100 @@
+"""One job against the nodes, clause by clause: who says no, and what would change that."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from qyard.classad import Ad, Expr, Memo, Trace, clauses, is_true, unparse
+from qyard.model.resources import GPU_SHARE, GPUS, as_attributes, times_it_fits
+from qyard.model.spec import JobSpec
+from qyard.scheduling.matcher import overlap, share_files, without
+from qyard.scheduling.node_view import NodeView
+from qyard.scheduling.rules import Present
+
+JOB, NODE, POOL = "job", "node", "pool"
+SAME_FILES = "TARGET.FileSystemDomain == MY.FileSystemDomain"
+
+
+class Refusal(NamedTuple):
+    side: str
+    text: str
+    clause: Expr | None = None
+    resource: str = ""
+    is_passing: bool = False  # It read the clock or a figure such as the load.
+    hit_limit: bool = False
+
+    @property
+    def cause(self) -> str:
+        if self.resource:
+            return f"not enough {GPUS if self.resource == GPU_SHARE else self.resource}"
+        if self.side == POOL:
+            return "another FileSystemDomain, so it may not see the submit directory"
+        if self.side == NODE:
+            return "the node's policy refuses it" if self.clause else "reserved for another user"
+        return "its Requirements " + ("are too slow" if self.hit_limit else "are not met")
+
+
+class Diagnosis:
+    def __init__(self, job: Ad, spec: JobSpec, present: Present, memo: Memo) -> None:
+        self.job, self.spec, self.refusals = job, spec, dict[NodeView, list[Refusal]]()
+        self._present, self._memo = present, memo
+        self._needs = {
+            n: a for n, a in without(spec.requests, present.rules.resources).items() if a
+        }
+        self._clauses = _conditions(job)
+
+    def examine(self, node: NodeView) -> Iterator[None]:
+        """Pauses after each evaluation, so that the caller can let others work."""
+        found = [
+            Refusal(JOB, _resource_clause(name, amount), resource=name)
+            for name, amount in self._needs.items()
+            if not times_it_fits({name: amount}, node.profile.resources)
+        ]
+        if not (self._present.rules.shared_files or share_files(self.job, node.ad)):
+            found.append(Refusal(POOL, SAME_FILES))
+        if node.only_owner not in ("", self.job["Owner"]):
+            found.append(Refusal(NODE, f"Owner == {unparse(node.only_owner)}"))
+        for side, conditions in ((JOB, self._clauses), (NODE, _conditions(node.ad))):
+            for text, clause in conditions.items():
+                trace = self.trace(clause, side, node)
+                if not is_true(trace.value):
+                    of_node = trace.mine if side == NODE else trace.theirs
+                    is_passing = trace.reads_clock or overlap(of_node, node.reading_names)
+                    found.append(Refusal(side, text, clause, "", is_passing, trace.hit_limit))
+                yield
+        self.refusals[node] = found
+
+    def trace(self, expr: Expr, side: str, node: NodeView) -> Trace:
+        my, target = (node.ad, self.job) if side == NODE else (self.job, node.ad)
+        return self._memo.trace(expr, my, target, now=self._present.wall_s)
+
+    def matching(self) -> list[NodeView]:
+        return [node for node, refusals in self.refusals.items() if not refusals]
+
+    def could_ever_run_on(self, node: NodeView) -> bool:
+        return all(refusal.is_passing for refusal in self.refusals[node])
+
+    def causes(self) -> list[str]:
+        """Why it can never run on the nodes, the commonest first."""
+        found = (refusal for refusals in self.refusals.values() for refusal in refusals)
+        counts = Counter(refusal.cause for refusal in found if not refusal.is_passing)
+        return [cause for cause, _ in counts.most_common()]
+
+    def table(self) -> list[tuple[str, str, int]]:
+        """Side, clause and how many nodes pass. A node passes a clause that it does not have."""
+        rows = [(JOB, _resource_clause(name, amount)) for name, amount in self._needs.items()]
+        rows += [(JOB, text) for text in self._clauses]
+        rows += [(POOL, SAME_FILES)] * (not self._present.rules.shared_files)
+        failed = Counter(refusal[:2] for found in self.refusals.values() for refusal in found)
+        rows += [row for row, _ in failed.most_common() if row[0] == NODE]
+        return [(*row, len(self.refusals) - failed[row]) for row in dict.fromkeys(rows)]
+
+
+def _conditions(ad: Ad) -> dict[str, Expr]:
+    texts = ((str(clause), clause) for clause in clauses(ad))
+    return {text: clause for text, clause in texts if text != "true"}
+
+
+def _resource_clause(name: str, amount: int) -> str:
+    ((attribute, number),) = as_attributes({name: amount}).items()
+    return f"TARGET.{attribute} >= {number}"

@@ -1,0 +1,63 @@
+"""Asking nodes whether they would take a shape, and hearing their answers."""
+
+from qyard.model import messages
+from qyard.model.orders import FOREVER_MS
+from qyard.scheduling.lineup import Lane
+from qyard.scheduling.node_view import NodeView, Pairing, Stance
+from qyard.scheduling.roster import Roster
+from qyard.scheduling.rules import Present
+
+OFFER_PATIENCE_MS = 200
+LONGEST_OFFER_REPEAT_MS = 5_000
+# A job given to a dead node waits out the lease, so a node that has been quiet is asked first.
+ASK_AGAIN_AFTER_QUIET_MS = 2_000
+
+
+class Offers:
+    def __init__(self, present: Present, roster: Roster) -> None:
+        self._present, self._roster = present, roster
+
+    def is_awaited(self, node: NodeView) -> bool:
+        """Whether its room is being kept until it answers."""
+        return self._present.now_ms < node.answer_due_ms
+
+    def stands(self, node: NodeView, pairing: Pairing) -> bool:
+        is_quiet = self._present.now_ms - node.heard_ms > ASK_AGAIN_AFTER_QUIET_MS
+        return pairing.stance is Stance.VOLUNTEERED and not is_quiet
+
+    def ask(self, node: NodeView, lane: Lane, pairing: Pairing, *, displacing: bool) -> bool:
+        """Whether the node can be given the lane's jobs now. If it has not said, it is asked."""
+        now_ms, shape = self._present.now_ms, lane.shape
+        if self.is_awaited(node):
+            return False
+        if self.stands(node, pairing):
+            return True
+        if pairing.stance is not Stance.OFFERED or now_ms >= pairing.until_ms:
+            if not pairing.offers:
+                node.answer_due_ms = now_ms + OFFER_PATIENCE_MS
+            delay_ms = min(OFFER_PATIENCE_MS << min(pairing.offers, 8), LONGEST_OFFER_REPEAT_MS)
+            pairing.stance, pairing.until_ms = Stance.OFFERED, now_ms + delay_ms
+            pairing.offers += 1
+            waiting = len(lane.waiting)
+            self._roster.send(
+                node, messages.Offer(shape.id, shape.text, pairing.needs, waiting, displacing)
+            )
+        self._roster.set_alarm(node, pairing.until_ms)
+        return False
+
+    def hear(self, node: NodeView, answer: messages.Volunteer | messages.Decline) -> None:
+        pairing = node.pairings.get(answer.shape)
+        if answer.version != node.version or pairing is None:
+            return
+        if isinstance(answer, messages.Volunteer):
+            if pairing.stance is not Stance.OFFERED:
+                return
+            pairing.stance, pairing.count = Stance.VOLUNTEERED, answer.count
+            pairing.until_ms, pairing.offers = FOREVER_MS, 0
+        else:
+            retry_ms = answer.retry_ms
+            pairing.stance = Stance.PARKED
+            pairing.until_ms = FOREVER_MS if retry_ms is None else self._present.now_ms + retry_ms
+            self._roster.set_alarm(node, pairing.until_ms)
+        node.answer_due_ms = 0
+        self._roster.changed[node] = None

@@ -1,0 +1,80 @@
+"""What stands between a job and the nodes that match it: its place in line, limits, busy nodes."""
+
+from collections import Counter
+
+from qyard.model.resources import times_it_fits
+from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.lineup import Lane, Line, Tier
+from qyard.scheduling.manager import Manager
+from qyard.scheduling.matcher import is_barred, without
+from qyard.scheduling.node_view import NodeView
+
+
+def lane_of(core: Manager, cluster: Cluster, proc: int) -> Lane | None:
+    return next((lane for lane in core.backlog.lanes_of(cluster) if proc in lane.waiting), None)
+
+
+def place_in_line(core: Manager, lane: Lane, proc: int) -> int:
+    """Among its owner's waiting jobs, counting from 1."""
+    own = [line for line in core.backlog.lines if line.account is lane.line.account]
+    earlier = sum(
+        len(other.waiting)
+        for line in own
+        for file in line.files.values()
+        for other in file
+        if (line.tier, other.order) < (lane.line.tier, lane.order)
+    )
+    return 1 + earlier + len(lane.waiting.within(0, proc))
+
+
+def users_ahead(core: Manager, lane: Lane) -> list[str]:
+    """The other users who have jobs waiting, and whose turn comes first."""
+    standing = lane.line.standing()
+    lines = sorted(
+        (one for one in core.backlog.lines if one.standing() < standing), key=Line.standing
+    )
+    return list(dict.fromkeys(o.account.owner for o in lines if o.account is not lane.line.account))
+
+
+def limits_in_the_way(core: Manager, cluster: Cluster, proc: int) -> tuple[list[str], list[str]]:
+    """Those that the job can never pass, and those that are reached at the moment."""
+    never, reached = [], []
+    for quota, amount in core.quotas.draws(cluster.record.owner, cluster.spec(proc).requests):
+        limit, used, asked = (f"{n / quota.unit:g}" for n in (quota.limit, quota.used, amount))
+        if amount > quota.limit:
+            never.append(f"it needs {asked} {quota.what}, and {quota.holder} is limited to {limit}")
+        elif amount > quota.limit - quota.used:
+            reached.append(f"{quota.holder} is limited to {limit} {quota.what}, with {used} in use")
+    if cluster.room() <= 0:
+        reached.append(
+            f"its submission runs at most {cluster.record.submission.max_running} at once"
+        )
+    return never, reached
+
+
+def conditions(core: Manager, lane: Lane, nodes: list[NodeView]) -> Counter[str]:
+    return Counter(_condition(core, lane, node) for node in nodes)
+
+
+def tier_note(lane: Lane) -> str:
+    if lane.line.tier is Tier.PREEMPTIBLE:
+        return "it is preemptible, so it goes after all jobs that are not"
+    return "it is boosted, so it goes before all jobs that are not" * (
+        lane.line.tier is Tier.BOOSTED
+    )
+
+
+def _condition(core: Manager, lane: Lane, node: NodeView) -> str:
+    if node.session is None or not node.profile.accepting:
+        return "away"
+    if node.record.drained:
+        return "drained"
+    if node.set_aside or is_barred(node, lane):
+        return "set aside for failing jobs"
+    if kept := node.reservation:
+        if kept.lane.file != lane.file:
+            return "being kept for a larger job"
+        return "preempting other jobs for it" if kept.displacing else "being kept for it"
+    needs = without(lane.shape.requests, core.rules.resources)
+    is_free = times_it_fits(needs, node.free) and not (lane.shape.exclusive and node.by_lane)
+    return "free" if is_free else "busy"

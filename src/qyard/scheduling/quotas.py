@@ -1,0 +1,83 @@
+"""Limits that span nodes: a user's, a group's, and the pool's own resources such as licences."""
+
+from qyard.model.limits import MAX_JOBS
+from qyard.model.resources import WHOLE_GPU, Amounts, as_attributes
+from qyard.scheduling.lineup import Lane, Line
+from qyard.scheduling.rules import Present, Terms
+
+
+class Quota:
+    def __init__(self, holder: str, what: str, limit: int, unit: int = 1) -> None:
+        self.holder, self.what, self.limit, self.unit = holder, what, limit, unit
+        self.used = 0
+        self.waiting: set[Line] = set()
+
+
+Draws = tuple[tuple[Quota, int], ...]  # What one job takes from each quota that concerns it.
+
+
+class Quotas:
+    def __init__(self, present: Present, stir: set[object]) -> None:
+        self._present, self._stir = present, stir
+        self.all: dict[tuple[str, str], Quota] = {}
+        self.kept: dict[Quota, Lane] = {}  # During one pass, for a job that needs more of it.
+
+    def draws(self, owner: str, amounts: Amounts) -> Draws:
+        rules = self._present.rules
+        found = [
+            (self._quota("the pool", name, rules.resources[name]), amount)
+            for name, amount in amounts.items()
+            if amount and name in rules.resources
+        ]
+        found += self._under(f"user {owner}", rules.terms_of(owner), amounts)
+        if group := rules.group_of.get(owner):
+            found += self._under(f"group {group}", rules.groups[group], amounts)
+        return tuple(found)
+
+    def room(self, lane: Lane, draws: Draws) -> int:
+        """How many more of its jobs may start. If none, its line is stirred when that changes."""
+        room = MAX_JOBS
+        for quota, amount in draws:
+            if self.kept.get(quota, lane) is not lane:
+                self._stir.add(lane.line)
+                return 0
+            room = min(room, (quota.limit - quota.used) // amount)
+            if quota.limit - quota.used < amount:
+                quota.waiting.add(lane.line)
+        return max(0, room)
+
+    def could_be_overtaken(self, draws: Draws) -> list[Quota]:
+        """The quotas of which smaller jobs could take what this job is waiting to have."""
+        short = [(quota, amount) for quota, amount in draws if quota.limit - quota.used < amount]
+        is_worth_it = all(quota.used < quota.limit >= amount for quota, amount in short)
+        return [quota for quota, _ in short if is_worth_it and quota not in self.kept]
+
+    def keep(self, quotas: list[Quota], lane: Lane) -> None:
+        self.kept |= dict.fromkeys(quotas, lane)
+        self._stir.add(lane.line)  # So that the next pass keeps them again.
+
+    def take(self, draws: Draws) -> None:
+        for quota, amount in draws:
+            quota.used += amount
+
+    def give_back(self, draws: Draws) -> None:
+        for quota, amount in draws:
+            quota.used -= amount
+            self._stir |= quota.waiting
+            quota.waiting.clear()
+
+    def _under(self, holder: str, terms: Terms, amounts: Amounts) -> list[tuple[Quota, int]]:
+        found = []
+        if terms.max_running is not None:
+            found.append((self._quota(holder, "jobs", terms.max_running), 1))
+        if terms.max_cpus is not None:
+            found.append((self._quota(holder, "CPUs", terms.max_cpus), amounts["cpus"]))
+        if terms.max_gpus is not None and (gpus := as_attributes(amounts).get("GPUs")):
+            quota = self._quota(holder, "GPUs", round(terms.max_gpus * WHOLE_GPU), WHOLE_GPU)
+            found.append((quota, round(gpus * WHOLE_GPU)))
+        return found
+
+    def _quota(self, holder: str, what: str, limit: int, unit: int = 1) -> Quota:
+        if (holder, what) not in self.all:
+            self.all[holder, what] = Quota(holder, what, limit, unit)
+        return self.all[holder, what]

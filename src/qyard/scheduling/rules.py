@@ -1,0 +1,42 @@
+"""What the admin has decided for the whole pool."""
+
+from msgspec import Struct
+
+LONGEST_HEARTBEAT_MS = 10_000
+EVERYONE = "*"  # Among the users: the terms of those who have none of their own.
+
+
+class Terms(Struct, frozen=True):
+    """A user's or a group's weight in fair share, and the most that it may run at once."""
+
+    weight: float = 1
+    max_running: int | None = None
+    max_cpus: int | None = None
+    max_gpus: float | None = None
+
+
+class Rules(Struct, frozen=True):
+    lease_ms: int = 600_000
+    shared_files: bool = False
+    half_life_ms: int = 86_400_000
+    gpu_weight: float = 8  # How many CPUs a GPU is charged as.
+    set_aside_ms: int = 600_000  # 0: no node is ever set aside.
+    users: dict[str, Terms] = {}
+    groups: dict[str, Terms] = {}
+    group_of: dict[str, str] = {}
+    resources: dict[str, int] = {}  # Those that belong to the pool and to no node.
+
+    @property
+    def heartbeat_ms(self) -> int:
+        return min(LONGEST_HEARTBEAT_MS, self.lease_ms // 8)
+
+    def terms_of(self, user: str) -> Terms:
+        return self.users.get(user) or self.users.get(EVERYONE) or Terms()
+
+
+class Present:
+    """The rules and the time of the step in progress, which all parts of the core share."""
+
+    def __init__(self, rules: Rules, now_ms: int) -> None:
+        self.rules, self.now_ms = rules, now_ms
+        self.wall_s = 0.0  # For dates in ads and policies that read the clock.

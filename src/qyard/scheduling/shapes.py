@@ -1,0 +1,63 @@
+"""Reducing jobs to what matching can see of them, so that many share one shape."""
+
+from collections.abc import Iterable
+from itertools import count
+
+from qyard.classad import Ad
+from qyard.model.matching import ANY_NAME, WITHHELD, reachable
+from qyard.model.spec import JobSpec
+from qyard.scheduling.lineup import Shape
+
+MAX_UNUSED_SHAPES = 256  # Kept so that the next such job finds its volunteers standing.
+
+_Key = tuple[str, str, bool]
+
+
+class Shapes:
+    def __init__(self) -> None:
+        self.retired: list[int] = []  # Ids of dropped shapes, for the nodes to forget.
+        self._read_by_nodes = {"requirements", "rank", "owner", "filesystemdomain"}
+        self._shapes: dict[_Key, Shape] = {}
+        self._unused: dict[Shape, None] = {}
+        self._ids = count(1)
+
+    def nodes_read(self, names: Iterable[str]) -> bool:
+        """Whether any of them is new, so that shapes made earlier may lack it."""
+        before = len(self._read_by_nodes)
+        self._read_by_nodes.update(names)
+        return len(self._read_by_nodes) > before
+
+    def of(self, job: JobSpec, attributes: dict[str, object], varying: set[str]) -> Shape:
+        """Attributes that differ by job are withheld: most are read in no branch that is taken."""
+        visible = reachable(Ad(attributes), self._read_by_nodes)
+        withheld = varying if ANY_NAME in visible else varying & visible
+        plain = visible - withheld
+        shown = {
+            name: value
+            for name, value in attributes.items()
+            if name.lower() in plain or (name.startswith("Request") and name.lower() not in varying)
+        }
+        ad = Ad(shown | ({WITHHELD: sorted(withheld)} if withheld else {}))
+        key = _key(text := str(ad), job.requests, job.exclusive)
+        if key not in self._shapes:
+            self._shapes[key] = Shape(next(self._ids), ad, text, job, withheld)
+            self._unused[self._shapes[key]] = None
+        return self._shapes[key]
+
+    def hold(self, shape: Shape) -> None:
+        shape.lane_count += 1
+        self._unused.pop(shape, None)
+
+    def release(self, shape: Shape) -> None:
+        shape.lane_count -= 1
+        if not shape.lane_count:
+            self._unused[shape] = None
+        while len(self._unused) > MAX_UNUSED_SHAPES:
+            oldest = next(iter(self._unused))
+            del self._unused[oldest]
+            del self._shapes[_key(oldest.text, oldest.requests, oldest.exclusive)]
+            self.retired.append(oldest.id)
+
+
+def _key(text: str, requests: dict[str, int], exclusive: bool) -> _Key:
+    return text, repr(sorted(requests.items())), exclusive
