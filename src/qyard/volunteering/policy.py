@@ -11,6 +11,7 @@ from qyard.model.matching import ANY_NAME, RUNNING_POLICY, WITHHELD
 
 MAX_QUOTED_CHARS = 200
 MAX_VERDICTS = 256
+MAX_MEMO_BYTES = 1 << 20
 _RUN_TIME, _SUSPEND_TIME = "TotalJobRunTime", "TotalJobSuspendTime"
 
 
@@ -70,7 +71,7 @@ def _overlap(read: set[str], names: Collection[str]) -> bool:
 
 class Policy:
     def __init__(self, node_ad: str, readings: str) -> None:
-        self._memo = Memo()
+        self._memo = Memo(MAX_MEMO_BYTES)
         self._profile = parse_ad(node_ad)
         self._merged: Ad | None = None
         self._verdicts: dict[str, Verdict] = {}  # By shape, while the ad and the readings stand.
