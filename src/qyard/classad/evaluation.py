@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from qyard.classad.ad import Ad, Expr, parse_expr, time_to_python
+from qyard.classad.ad import Ad, Expr, attribute, parse_expr, time_to_python
 from qyard.classad.limits import MAX_NESTING, LimitExceeded
 from qyard.classad.scalars import ERROR, AbsTime, RelTime
 from qyard.classad.scope import EMPTY, MINE, THEIRS, Items, Run, Scope, Value
@@ -28,20 +28,25 @@ def holds(expr: Expr, my: Ad, *, now: float | None = None) -> bool:
 
 def accepts(my: Ad, target: Ad, *, now: float | None = None) -> bool:
     """Whether my Requirements hold against the target. An ad without any accepts nothing."""
-    return is_true(perform(Run(now), "requirements", my, target))
+    return is_true(_own("requirements", my, target, now))
 
 
 def rank(my: Ad, target: Ad, *, now: float | None = None) -> float:
     """How much I prefer the target: my Rank, or 0.0 if that is not a number."""
-    return as_rank(perform(Run(now), "rank", my, target))
+    return as_rank(_own("rank", my, target, now))
+
+
+def _own(key: str, my: Ad, target: Ad, now: float | None) -> object:
+    stored = attribute(my, key)
+    return perform(Run(now), key, my, target) if isinstance(stored, (Expr, RelTime)) else stored
 
 
 def is_true(value: object) -> bool:
-    return value is True or (isinstance(value, int | float) and value != 0)
+    return value is True or (isinstance(value, (int, float)) and value != 0)
 
 
 def as_rank(value: object) -> float:
-    return float(value) if isinstance(value, int | float) and not math.isnan(value) else 0.0
+    return float(value) if isinstance(value, (int, float)) and not math.isnan(value) else 0.0
 
 
 def perform(run: Run, what: Expr | str, my: Ad, target: Ad | None, *, watch: bool = False) -> Any:

@@ -154,7 +154,7 @@ class Parser(Lexer):
             return sign * float(self.advance())
         if text == "0" and self.source.startswith(("x", "X"), self.end):
             self.fail("integers must be decimal")
-        if text[0] == "0" and text != "0" and sign > 0:
+        if text[0] == "0" and text != "0" and (sign > 0 or max(text) > "7"):
             self.fail("an integer cannot start with 0")
         digits = self.advance().lstrip("0")
         number = sign * int(digits) if 0 < len(digits) < 20 else 0

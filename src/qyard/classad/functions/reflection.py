@@ -19,11 +19,11 @@ _NODE_STEPS = 10
 
 def _eval(scope: Scope, value: Value) -> Value:
     text = as_string(scope, value)
-    if not isinstance(text, str) or text.rstrip().endswith(";"):
+    if not isinstance(text, str):
         return ERROR
     scope.run.spend(_PARSING_STEPS * (len(text) + 4))
     try:
-        expr = parse_expr(text)
+        expr = parse_expr(text + "\n;")  # It uses up the one closing semicolon that is allowed.
     except ParseError:
         return ERROR
     return scope.evaluate(expr)

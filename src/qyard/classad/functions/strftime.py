@@ -43,16 +43,17 @@ def strftime(template: str, fields: Fields) -> str:
             text = found[0]
         elif letter in numbers:
             number, usual_width, usual_padding = numbers[letter]
+            sign = "+".rjust(width, "0" if padding == "0" else " ") if letter == "z" else ""
             padding = padding or usual_padding
             width = width if padding == "-" else max(width, usual_width)
-            return f"{number:0{width}}" if padding == "0" else str(number).rjust(width)
+            return sign + (f"{number:0{width}}" if padding == "0" else str(number).rjust(width))
         elif letter in _SHORTHANDS:
             text = strftime(_SHORTHANDS[letter], fields)
         else:
             text = words[letter]
         if letter == "P" or ("#" in flags and letter in ("p", "Z")):
             text = text.lower()
-        elif "^" in flags or ("#" in flags and letter in "aAbBh"):
+        elif "^" in flags or ("#" in flags and letter in ("bh" if text == found[0] else "aAbBh")):
             text = text.upper()
         return text.rjust(width, "0" if padding == "0" else " ")
 
@@ -68,7 +69,6 @@ def _numbers(fields: Fields, days: int) -> dict[str, tuple[int, int, str]]:
     iso_year = year - (thursday < day_number(year, 1, 1)) + (thursday >= day_number(year + 1, 1, 1))
     clock_hour = hour - 12 if hour > 12 else hour or 12
     two_digits = {
-        "C": year // 100,
         "d": day,
         "g": iso_year % 100,
         "H": hour,
@@ -82,6 +82,7 @@ def _numbers(fields: Fields, days: int) -> dict[str, tuple[int, int, str]]:
         "y": year % 100,
     }
     return {letter: (number, 2, "0") for letter, number in two_digits.items()} | {
+        "C": (year // 100, 1, "0"),
         "e": (day, 2, "_"),
         "G": (iso_year, 1, "0"),
         "j": (day_of_year + 1, 3, "0"),
@@ -91,6 +92,7 @@ def _numbers(fields: Fields, days: int) -> dict[str, tuple[int, int, str]]:
         "u": (weekday or 7, 1, "0"),
         "w": (weekday, 1, "0"),
         "Y": (year, 1, "0"),
+        "z": (0, 4, "0"),  # HTCondor passes on neither the offset nor whether it is summer.
     }
 
 
@@ -99,6 +101,4 @@ def _words(fields: Fields, days: int) -> dict[str, str]:
     month = _MONTHS.split()[fields.month - 1] if 1 <= fields.month <= 12 else "?"
     half = "PM" if fields.hour > 11 else "AM"
     names = {"a": weekday[:3], "A": weekday, "b": month[:3], "h": month[:3], "B": month}
-    # HTCondor passes on neither the offset nor whether it is summer.
-    zone = {"z": "+0000", "Z": time.tzname[0]}
-    return names | zone | {"p": half, "P": half, "n": "\n", "t": "\t", "%": "%"}
+    return names | {"p": half, "P": half, "Z": time.tzname[0], "n": "\n", "t": "\t", "%": "%"}
