@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -21,7 +22,7 @@ CONSTRAINTS = {
     "slots": 'Cpus >= 4 && OpSys == "LINUX" && (Requirements ?: true)',
 }
 ROUNDS = 3
-SAMPLED_PAIRS = 20_000
+SAMPLED_JOBS = 25
 
 
 def _oracle():
@@ -94,17 +95,14 @@ def matching(directory: Path) -> None:
         began = time.process_time()
         found = classad.match(jobs, slots)
         ours.append(time.process_time() - began)
-        pairs = [
-            (rng.randrange(len(jobs)), rng.randrange(len(slots))) for _ in range(SAMPLED_PAIRS)
-        ]
-        pairs.sort()  # Job by job, as a full pass would go.
+        pairs = list(product(rng.sample(range(len(jobs)), SAMPLED_JOBS), range(len(slots))))
         began = time.process_time()
         expected = [their_jobs[job].symmetricMatch(their_slots[slot]) for job, slot in pairs]
-        theirs.append((time.process_time() - began) / SAMPLED_PAIRS * len(jobs) * len(slots))
+        theirs.append((time.process_time() - began) / SAMPLED_JOBS * len(jobs))
         if expected != [slot in found[job] for job, slot in pairs]:
             raise RuntimeError("the libraries disagree")
     print(f"  qyard     {min(ours):7.2f} s (first round {ours[0]:.2f}), with ranking")
-    print(f"  classad2  {min(theirs):7.2f} s, from {SAMPLED_PAIRS:,} pairs, without ranking")
+    print(f"  classad2  {min(theirs):7.2f} s, from {len(pairs):,} pairs, without ranking")
     print(f"  {sum(map(len, found)):,} matches; classad2 / qyard: {min(theirs) / min(ours):.0f}")
 
 

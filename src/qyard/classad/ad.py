@@ -213,8 +213,13 @@ def pack(names: tuple[str, ...], values: list[Stored]) -> Ad:
     """An ad that was read, stored as its differences from an earlier one if they are few."""
     layout, values = _arrange(names, values)
     if base := layout.base:
-        others = compress(count(), map(is_not, base, values))
-        differing = [i for i in others if base[i] != values[i] or not _is_same(base[i], values[i])]
+        differing = [
+            at
+            for at in compress(count(), map(is_not, base, values))
+            if (old := base[at]) != (new := values[at])
+            # Equal strings are the same, but 1 and True are not.
+            or (type(old) is not str and not _is_same(old, new))
+        ]
         if len(differing) <= min(_MOST_OWN, len(base) // 2):
             return _assemble(layout, base, differing, values)
     layout.base = base = tuple(values)
@@ -334,6 +339,8 @@ def _is_same(left: Stored, right: Stored) -> bool:
     """Whether one can stand for the other, even in print."""
     if left is right or type(left) is not type(right):
         return left is right
+    if type(left) is int or type(left) is str:
+        return left == right
     if isinstance(left, tuple) and isinstance(right, tuple):
         return len(left) == len(right) and all(map(_is_same, left, right))
     if type(left) is float:

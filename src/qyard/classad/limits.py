@@ -12,7 +12,7 @@ STEP_SECONDS = 0.2e-6
 MAX_STEPS = 200_000
 CHARS_PER_STEP = 32
 # Over all the different expressions that one evaluation uses, since each may need compiling.
-MAX_NODES = 30_000
+MAX_NODES = 20_000
 MAX_STRING_CHARS = 1 << 20
 
 MAX_CLAUSES = 1_000
