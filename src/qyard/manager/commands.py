@@ -6,7 +6,7 @@ import time
 from qyard.classad import Expr
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
-from qyard.manager.explaining import Explaining
+from qyard.manager.forewarning import warnings
 from qyard.manager.listings import JOBS_PER_PAGE, Json, constraint, matching
 from qyard.manager.pacing import Turns
 from qyard.manager.requests import Command
@@ -30,11 +30,8 @@ MAX_KINDS_CHECKED = 100
 
 
 class Commands:
-    def __init__(
-        self, engine: Engine, catalog: Catalog, explaining: Explaining, last_cluster: int
-    ) -> None:
+    def __init__(self, engine: Engine, catalog: Catalog, last_cluster: int) -> None:
         self._engine, self._catalog, self._last_cluster = engine, catalog, last_cluster
-        self._explaining = explaining
         self._submitting, self._retrying = asyncio.Lock(), asyncio.Lock()
         self._uncommitted_keys: dict[tuple[str, str], int] = {}
 
@@ -47,11 +44,11 @@ class Commands:
             if not earlier:
                 cluster = self._enqueue(submission, caller)
         await self._engine.journal.durable()
-        warnings = [] if earlier else await self._explaining.warnings(cluster)
+        warned = [] if earlier else await warnings(self._engine.core, cluster)
         if earlier:
             cluster = await self._catalog.cluster(earlier, caller)
         answer = {"cluster": cluster.id, "count": cluster.size, "repeated": bool(earlier)}
-        return {**answer, "warnings": warnings}
+        return {**answer, "warnings": warned}
 
     async def act(self, command: Command, caller: Caller) -> Json:
         if not command.ids and command.where is None:

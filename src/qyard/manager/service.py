@@ -88,14 +88,14 @@ async def _run(
             f"the store {directory.store_path} is damaged: {error}", fix=fix
         ) from None
     catalog, relay = Catalog(engine, reader), Relay(engine)
-    gateway, explaining = Gateway(datagrams, credentials, engine), Explaining(engine, catalog)
+    gateway = Gateway(datagrams, credentials, engine)
     routes = Routes(
         credentials,
-        Commands(engine, catalog, explaining, reader.last_cluster()),
+        Commands(engine, catalog, reader.last_cluster()),
         Listings(engine, catalog),
         Waiting(engine, catalog, relay),
         Outputs(directory.file(layout.OUTPUT), engine, catalog, gateway),
-        explaining,
+        Explaining(engine, catalog),
         Administering(engine),
     )
     http = web.Server(routes.handle, handler_cancellation=True, access_log=None)

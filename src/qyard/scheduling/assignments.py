@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from qyard.model import messages, resources
 from qyard.model.attempts import Attempt, Result
 from qyard.model.records import Placement, Record, SerialRecord
@@ -46,6 +48,9 @@ class Assignments:
     ) -> None:
         """Opens attempts, which `flush` then sends."""
         unsent = self._unsent.setdefault(node, [])
+        for opened in unsent if ahead else ():
+            if opened.lane is lane:  # Or it would be refused, were its datagram overtaken.
+                opened.attempt = replace(opened.attempt, ahead=True)
         for proc in self._backlog.take(lane, count):
             takes = resources.claim(pairing.takes, node.free)
             claim = None if takes == lane.cluster.locate(proc)[0].job.requests else takes

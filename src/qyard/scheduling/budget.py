@@ -3,11 +3,11 @@
 A core has no clock to time itself by, so work is priced in microseconds from what was done.
 """
 
-from qyard.classad.limits import MAX_STEPS
+from qyard.classad.limits import STEP_SECONDS
 
 BURST_US = 40_000
 EARNED_US_PER_MS = 400
-US_PER_STEP = 50_000 / MAX_STEPS
+US_PER_STEP = STEP_SECONDS * 1e6
 
 
 class OverBudgetError(Exception):

@@ -4,12 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from qyard.classad import Ad, Expr, Memo, Trace, clauses, is_true, unparse
+from qyard.classad import Ad, Expr, Trace, clauses, is_true, unparse
+from qyard.model.ranges import RangeSet
 from qyard.model.resources import GPU_SHARE, GPUS, as_attributes, times_it_fits
-from qyard.model.spec import JobSpec
+from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.manager import Manager
 from qyard.scheduling.matcher import overlap, share_files, without
 from qyard.scheduling.node_view import NodeView
-from qyard.scheduling.rules import Present
+
+MAX_GROUPS = 5
+MAX_PARTS_COMPARED = 1_000
 
 JOB, NODE, POOL = "job", "node", "pool"
 SAME_FILES = "TARGET.FileSystemDomain == MY.FileSystemDomain"
@@ -35,12 +39,11 @@ class Refusal(NamedTuple):
 
 
 class Diagnosis:
-    def __init__(self, job: Ad, spec: JobSpec, present: Present, memo: Memo) -> None:
-        self.job, self.spec, self.refusals = job, spec, dict[NodeView, list[Refusal]]()
-        self._present, self._memo = present, memo
-        self._needs = {
-            n: a for n, a in without(spec.requests, present.rules.resources).items() if a
-        }
+    def __init__(self, core: Manager, cluster: Cluster, proc: int) -> None:
+        self.job, self.spec = job, spec = Ad(cluster.submitted(proc)), cluster.spec(proc)
+        self.refusals: dict[NodeView, list[Refusal]] = {}
+        self._present, self._memo = core.present, core.matcher.memo
+        self._needs = {n: a for n, a in without(spec.requests, core.rules.resources).items() if a}
         self._clauses = _conditions(job)
 
     def examine(self, node: NodeView) -> Iterator[None]:
@@ -74,6 +77,9 @@ class Diagnosis:
     def could_ever_run_on(self, node: NodeView) -> bool:
         return all(refusal.is_passing for refusal in self.refusals[node])
 
+    def count_refused_by(self, side: str) -> int:
+        return sum(any(one.side == side for one in found) for found in self.refusals.values())
+
     def causes(self) -> list[str]:
         """Why it can never run on the nodes, the commonest first."""
         found = (refusal for refusals in self.refusals.values() for refusal in refusals)
@@ -88,6 +94,24 @@ class Diagnosis:
         failed = Counter(refusal[:2] for found in self.refusals.values() for refusal in found)
         rows += [row for row, _ in failed.most_common() if row[0] == NODE]
         return [(*row, len(self.refusals) - failed[row]) for row in dict.fromkeys(rows)]
+
+
+def known_nodes(core: Manager) -> list[NodeView]:
+    """All that have described themselves since the manager started, even if they have left."""
+    return [node for node in core.roster.nodes.values() if node.ad]
+
+
+def unlike_groups(cluster: Cluster, procs: RangeSet) -> list[RangeSet]:
+    """The first few groups of jobs that ask for different things."""
+    groups: dict[str, RangeSet] = {}
+    for _ in range(MAX_PARTS_COMPARED):
+        if not procs:
+            break
+        alike = cluster.like_first(procs)
+        job = cluster.spec(alike.bounds[0])
+        key = repr((job.requests, job.requirements, job.exclusive))
+        groups[key], procs = groups.get(key, RangeSet()) | alike, procs - alike
+    return list(groups.values())[:MAX_GROUPS]
 
 
 def _conditions(ad: Ad) -> dict[str, Expr]:

@@ -48,8 +48,9 @@ class Lane:
         self.is_lined_up = False
         self.key: tuple[object, ...] = ()  # In the backlog.
         self.origin: Lane | None = None  # The lane with attributes withheld that it came out of.
-        # A submission at its own limit must not hold up others of the same shape.
-        self.file = line, shape, cluster if cluster.is_limited else None
+        # A submission at its own limit must not hold up others of the same shape, nor a job that is
+        # too long to be backfilled one that is not.
+        self.file = line, shape, cluster if cluster.is_limited else None, template.job.time_limit_s
         # Somebody sits and waits for a foreground job, so it goes before others of its priority.
         place = (-template.job.priority, template.callback is None, cluster.id)
         within = (cluster.part_number(first), bool(shape.withheld), first, template.id)
@@ -59,7 +60,7 @@ class Lane:
         return min(len(self.waiting), self.cluster.room())
 
 
-File = tuple["Line", Shape, Cluster | None]
+File = tuple["Line", Shape, Cluster | None, float | None]
 
 
 class Line:

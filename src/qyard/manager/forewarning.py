@@ -1,0 +1,55 @@
+"""The warning, at submit, about jobs that can never start in the pool as it is."""
+
+from qyard.manager.pacing import Turns
+from qyard.model.ranges import RangeSet
+from qyard.scheduling import prospects
+from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.diagnosis import Diagnosis, known_nodes, unlike_groups
+from qyard.scheduling.manager import Manager
+from qyard.scheduling.node_view import Stance
+from qyard.scheduling.remedies import Remedy
+
+WARN_WITHIN_S = 0.5
+MAX_CAUSES = 3
+MAX_QUOTED_CHARS = 200
+
+
+async def warnings(core: Manager, cluster: Cluster) -> list[str]:
+    found, turns = [], Turns(WARN_WITHIN_S)
+    groups = unlike_groups(cluster, RangeSet.span(0, cluster.size))
+    for proc in (alike.bounds[0] for alike in groups):
+        varies = groups[1:] or not isinstance(cluster.spec(proc).requirements, str)
+        subject = f"{cluster.id}.{proc}" if varies else str(cluster.id)
+        if never := prospects.limits_in_the_way(core, cluster, proc)[0]:
+            found.append(f"{subject} can never start: {'; '.join(never)}")
+        elif _has_volunteer(core, cluster, proc):
+            continue
+        elif cause := await _why_hopeless(core, Diagnosis(core, cluster, proc), turns):
+            text = f"no node in the pool could ever run {subject}, so it will wait"
+            found.append(f"{text}: {cause}\n  qs why {subject} says more")
+    return found
+
+
+def _has_volunteer(core: Manager, cluster: Cluster, proc: int) -> bool:
+    if (lane := prospects.lane_of(core, cluster, proc)) is None:
+        return False
+    pairings = (node.pairings.get(lane.shape.id) for node in core.roster.sessions.values())
+    return any(pairing and pairing.stance is Stance.VOLUNTEERED for pairing in pairings)
+
+
+async def _why_hopeless(core: Manager, diagnosis: Diagnosis, turns: Turns) -> str:
+    """Nothing if some node could run it, or might."""
+    for node in known_nodes(core):
+        is_starting = node.session is not None and not node.profile.accepting
+        if is_starting or not await turns.finish(diagnosis.examine(node)):
+            return ""
+        if diagnosis.could_ever_run_on(node):
+            return ""
+    await turns.finish((remedy := Remedy(diagnosis)).search())
+    steps = ", and ".join(map(_shortened, remedy.steps))
+    mended = f"\n  to run on {remedy.node.name}: {steps}" if remedy.node else ""
+    return "; ".join(diagnosis.causes()[:MAX_CAUSES]) + mended
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= MAX_QUOTED_CHARS else text[: MAX_QUOTED_CHARS - 1] + "…"
