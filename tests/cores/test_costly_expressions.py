@@ -1,6 +1,7 @@
 """No user's expressions take more than a slice of any one step, or keep others waiting."""
 
 import cProfile
+import tracemalloc
 
 import pytest
 
@@ -69,3 +70,19 @@ def test_a_job_far_down_an_array_is_found():
     pool.users.submit(part(5, 1_500, requirements="ProcId % 700 == 699"))
     pool.wait(5_000)
     assert pool.done() == [(1, 699), (1, 1_399)]
+
+
+def test_nodes_that_look_alike_take_far_less_memory_than_their_text():
+    libraries = ",".join(f"lib{number}.so" for number in range(900))
+    common = "".join(f"Setting{n} = Cpus > {n} && Memory > {n}; " for n in range(300))
+    texts = [f'[Name = "n{n}"; Libraries = "{libraries}"; {common}]' for n in range(101)]
+    pool = InstantPool()
+    pool.add_node(1, ad=texts.pop())
+    tracemalloc.start()
+    try:
+        for text in texts:
+            pool.add_node(1, ad=text + " ")  # A copy, as a heartbeat would bring.
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 0.5 * sum(map(len, texts))

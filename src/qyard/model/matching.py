@@ -1,6 +1,6 @@
 """What an ad's expressions depend on."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Set
 
 from qyard.classad import Ad, Expr, parse_expr, unparse
 
@@ -11,6 +11,7 @@ CLOCK_RECHECK_MS = 5_000
 WITHHELD = "WithheldAttributes"
 # In a node's ad: what it evaluates against each running job. Nothing that they mention is withheld.
 RUNNING_POLICY = ("suspend", "continue", "evict")
+RUN_TIME, SUSPEND_TIME = "TotalJobRunTime", "TotalJobSuspendTime"  # Which those can also read.
 ANY_NAME = "*"  # Stands for every attribute, where a name is computed as in TARGET[key].
 
 
@@ -35,5 +36,5 @@ def reachable(ad: Ad, roots: Iterable[str] = ("requirements", "rank")) -> set[st
     return found
 
 
-def reads_clock(ad: Ad) -> bool:
-    return any(found.reads_clock for found in map(_expression, ad.values()) if found is not None)
+def overlap(read: Set[str], names: Collection[str]) -> bool:
+    return bool(names) and (ANY_NAME in read or not read.isdisjoint(names))

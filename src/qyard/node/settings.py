@@ -3,9 +3,9 @@
 import re
 import signal
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
-from msgspec import Struct, defstruct
+from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from qyard.host.config_file import read_config, seconds, size
@@ -35,6 +35,7 @@ class NodeSettings(Struct, frozen=True):
     rank: str | float | None = None
     rank_preempts: bool = True
     suspend: str | bool | None = None
+    continue_: str | bool | None = field(default=None, name="continue")
     evict: str | bool | None = None
     warning_signal: str | int = "SIGTERM"
     kill_grace: str | float = "5s"
@@ -125,7 +126,7 @@ class NodeSettings(Struct, frozen=True):
             "Rank": self.rank,
             "RankPreempts": None if self.rank_preempts else False,
             "Suspend": self.suspend,
-            "Continue": getattr(self, "continue", None),
+            "Continue": self.continue_,
             "Evict": self.evict,
             **self.attrs,
         }
@@ -137,18 +138,11 @@ class NodeSettings(Struct, frozen=True):
         }
 
 
-# A class body cannot spell this key, which is one of Python's own words.
-_WithContinue = cast(
-    type[NodeSettings],
-    defstruct("NodeSettings", [("continue", str | bool | None, None)], bases=(NodeSettings,)),
-)
-
-
 def read_settings(
     path: str | None, given: Mapping[str, object], attrs: Mapping[str, str]
 ) -> NodeSettings:
     """The file's settings, with the command line's on top."""
-    table = asdict(read_config(path, _WithContinue) if path else NodeSettings())
+    table = asdict(read_config(path, NodeSettings) if path else NodeSettings())
     table |= {name: value for name, value in given.items() if value is not None}
     table["attrs"] = {**table["attrs"], **attrs}
-    return _WithContinue(**table)
+    return NodeSettings(**table)

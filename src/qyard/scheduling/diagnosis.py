@@ -4,12 +4,20 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from qyard.classad import Ad, Expr, Trace, clauses, is_true, unparse
+from qyard.classad import Ad, Expr, Trace, clauses, is_true, parse_expr, unparse
+from qyard.model.matching import RUN_TIME, SUSPEND_TIME, overlap
 from qyard.model.ranges import RangeSet
-from qyard.model.resources import GPU_SHARE, GPUS, as_attributes, times_it_fits
+from qyard.model.resources import (
+    GPU_PREFIX,
+    GPU_SHARE,
+    GPUS,
+    WHOLE_GPU,
+    as_attributes,
+    times_it_fits,
+)
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.manager import Manager
-from qyard.scheduling.matcher import overlap, share_files, without
+from qyard.scheduling.matcher import share_files, without
 from qyard.scheduling.node_view import NodeView
 
 MAX_GROUPS = 5
@@ -48,10 +56,14 @@ class Diagnosis:
 
     def examine(self, node: NodeView) -> Iterator[None]:
         """Pauses after each evaluation, so that the caller can let others work."""
+        total = node.profile.resources
+        at_best = total | {name: WHOLE_GPU for name in total if name.startswith(GPU_PREFIX)}
         found = [
-            Refusal(JOB, _resource_clause(name, amount), resource=name)
-            for name, amount in self._needs.items()
-            if not times_it_fits({name: amount}, node.profile.resources)
+            Refusal(
+                JOB, _resource_clause(name, n), None, name, bool(times_it_fits({name: n}, at_best))
+            )
+            for name, n in self._needs.items()
+            if not times_it_fits({name: n}, total)
         ]
         if not (self._present.rules.shared_files or share_files(self.job, node.ad)):
             found.append(Refusal(POOL, SAME_FILES))
@@ -61,10 +73,15 @@ class Diagnosis:
             for text, clause in conditions.items():
                 trace = self.trace(clause, side, node)
                 if not is_true(trace.value):
-                    of_node = trace.mine if side == NODE else trace.theirs
-                    is_passing = trace.reads_clock or overlap(of_node, node.reading_names)
-                    found.append(Refusal(side, text, clause, "", is_passing, trace.hit_limit))
+                    found.append(_refusal(side, text, clause, trace, node))
                 yield
+        for name in (name for name in ("Suspend", "Evict") if name in node.ad):
+            # A node takes no job that it would stop at once.
+            my, now = node.ad.overlay({RUN_TIME: 0, SUSPEND_TIME: 0}), self._present.wall_s
+            trace = self._memo.trace(clause := parse_expr(f"MY.{name}"), my, self.job, now=now)
+            if is_true(trace.value):
+                found.append(_refusal(NODE, f"!({unparse(my[name])})", clause, trace, node))
+            yield
         self.refusals[node] = found
 
     def trace(self, expr: Expr, side: str, node: NodeView) -> Trace:
@@ -112,6 +129,12 @@ def unlike_groups(cluster: Cluster, procs: RangeSet) -> list[RangeSet]:
         key = repr((job.requests, job.requirements, job.exclusive))
         groups[key], procs = groups.get(key, RangeSet()) | alike, procs - alike
     return list(groups.values())[:MAX_GROUPS]
+
+
+def _refusal(side: str, text: str, clause: Expr, trace: Trace, node: NodeView) -> Refusal:
+    of_node = trace.mine if side == NODE else trace.theirs
+    may_change = trace.reads_clock or overlap(of_node, node.reading_names)
+    return Refusal(side, text, clause, "", may_change and not trace.hit_limit, trace.hit_limit)
 
 
 def _conditions(ad: Ad) -> dict[str, Expr]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from qyard.classad import Ad, Expr, Memo, as_rank, is_true, parse_expr
-from qyard.model.matching import ANY_NAME, CLOCK_RECHECK_MS
+from qyard.model.matching import CLOCK_RECHECK_MS, overlap
 from qyard.model.orders import FOREVER_MS
 from qyard.model.resources import times_it_fits
 from qyard.scheduling.accounts import Accounts
@@ -43,10 +43,6 @@ class _Hearing:
         if trace.reads_clock or overlap(read[not of_node], self._node.reading_names):
             self.holds_until_ms = now_ms + CLOCK_RECHECK_MS
         return trace.value
-
-
-def overlap(read: set[str] | frozenset[str], names: set[str] | frozenset[str]) -> bool:
-    return bool(names) and (ANY_NAME in read or not read.isdisjoint(names))
 
 
 class Matcher:

@@ -64,6 +64,8 @@ class Remedy:
         return edits
 
     def _mend(self, node: NodeView, refusal: Refusal) -> _Step:
+        if refusal.is_passing:
+            return _Step(f"wait until {refusal.text}", 0)
         if refusal.resource:
             return self._ask_for_less(node, refusal.resource)
         if refusal.side == POOL:
@@ -71,8 +73,6 @@ class Remedy:
                 f"submit from a host of the FileSystemDomain {node.ad.get('FileSystemDomain')}, "
                 "or have shared_file_system set if all nodes see the submit directory"
             )
-        if refusal.is_passing:
-            return _Step(f"wait until {refusal.text}", 0)
         if refusal.side == NODE:
             return self._satisfy_policy(node, refusal)
         return self._relax(node, refusal)

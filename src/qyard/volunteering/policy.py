@@ -7,12 +7,11 @@ from functools import lru_cache
 from msgspec import Struct
 
 from qyard.classad import Ad, Memo, ParseError, is_true, parse_ad, parse_expr, unparse
-from qyard.model.matching import ANY_NAME, RUNNING_POLICY, WITHHELD
+from qyard.model.matching import RUN_TIME, RUNNING_POLICY, SUSPEND_TIME, WITHHELD, overlap
 
 MAX_QUOTED_CHARS = 200
 MAX_VERDICTS = 256
 MAX_MEMO_BYTES = 1 << 20
-_RUN_TIME, _SUSPEND_TIME = "TotalJobRunTime", "TotalJobSuspendTime"
 
 
 class Verdict(Enum):
@@ -49,11 +48,11 @@ class _Hearing:
         return self._holds(name, self._job, self.node, self._of_job, self._of_node)
 
     def read_of_node(self, names: Collection[str]) -> bool:
-        return _overlap(self._of_node, names)
+        return overlap(self._of_node, names)
 
     def read_withheld(self) -> bool:
         withheld = self._job.get(WITHHELD)
-        return isinstance(withheld, list) and _overlap(self._of_job, list(map(str, withheld)))
+        return isinstance(withheld, list) and overlap(self._of_job, list(map(str, withheld)))
 
     def _holds(self, name: str, my: Ad, target: Ad, mine: set[str], theirs: set[str]) -> bool:
         if name not in my:
@@ -63,10 +62,6 @@ class _Hearing:
         theirs |= trace.theirs
         self.read_clock |= trace.reads_clock
         return is_true(trace.value)
-
-
-def _overlap(read: set[str], names: Collection[str]) -> bool:
-    return bool(names) and (ANY_NAME in read or not read.isdisjoint(names))
 
 
 class Policy:
@@ -128,7 +123,7 @@ class Policy:
             restrained = True  # Whatever Continue says, or the job would stop and go for ever.
         elif restrained:
             restrained = "Continue" in node and not hearing.node_says("Continue")
-        ages = hearing.read_of_node((_RUN_TIME.lower(), _SUSPEND_TIME.lower()))
+        ages = hearing.read_of_node((RUN_TIME.lower(), SUSPEND_TIME.lower()))
         measured = hearing.read_of_node(self.reading_names)
         return Ruling(eviction, restrained, ages or hearing.read_clock, measured)
 
@@ -138,5 +133,5 @@ class Policy:
         return self._merged
 
     def _node_running(self, run_ms: int, suspended_ms: int) -> Ad:
-        ages = {_RUN_TIME: run_ms // 1000, _SUSPEND_TIME: suspended_ms // 1000}
+        ages = {RUN_TIME: run_ms // 1000, SUSPEND_TIME: suspended_ms // 1000}
         return self._node().overlay(Ad(ages))
