@@ -32,9 +32,9 @@ class InstantPool:
             manager.Heard(session, messages.Heartbeat(0, 1, profile, messages.Holdings("", (), ())))
         )
 
-    def submit(self, *parts, **options):
+    def submit(self, *parts, owner="ann", **options):
         self.submitted += 1
-        cluster = Cluster(SubmissionRecord(self.submitted, "ann", 1, Submission(parts, **options)))
+        cluster = Cluster(SubmissionRecord(self.submitted, owner, 1, Submission(parts, **options)))
         self.step(manager.Submitted(cluster))
         return cluster
 

@@ -7,7 +7,7 @@ import pytest
 
 from qyard.model.messages import Offer
 from qyard.scheduling import manager
-from tests.cores.instant import InstantPool
+from tests.cores.instant import RUN_MS, InstantPool
 from tests.cores.pool import Pool
 from tests.simulation.users import part
 
@@ -86,3 +86,14 @@ def test_nodes_that_look_alike_take_far_less_memory_than_their_text():
     finally:
         tracemalloc.stop()
     assert held < 0.5 * sum(map(len, texts))
+
+
+def test_jobs_that_are_matched_singly_start_at_once_on_a_quiet_pool():
+    pool = InstantPool()
+    pool.add_node(2)
+    for rounds in range(1, 4):
+        began_ms = pool.now_ms = pool.now_ms + 60_000
+        pool.step(manager.Ticked(0))
+        pool.submit(part(1, 10, requirements="ProcId >= 0"))
+        pool.finish(10 * rounds)
+        assert pool.now_ms - began_ms < 6 * RUN_MS

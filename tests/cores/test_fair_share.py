@@ -178,3 +178,13 @@ def test_a_job_that_can_never_have_its_licences_blocks_nobody():
     pool.users.submit(part(400, 6, more={"seat": 1}))
     pool.wait(1_000)
     assert len(pool.done()) == 6
+
+
+def test_memory_is_still_charged_for_after_a_restart():
+    pool = Pool()
+    pool.join("n", cpus=8, memory=4_000)
+    pool.users.submit(part(200_000, memory=4_000))
+    pool.wait(100)
+    pool.restart_qm()
+    pool.wait(100_000)
+    assert pool.qm.core.accounts["ann"].usage() == pytest.approx(8 * 105_000, rel=0.05)

@@ -177,3 +177,14 @@ def test_an_edit_frees_a_waiting_job_and_leaves_a_running_one_its_claim(pool):
     pool.users.command(1, Action.EDIT, RangeSet.of([1, 3]), Changes({"cpus": 1}))
     pool.wait(500)
     assert pool.done() == [(1, 1), (1, 3)]
+
+
+def test_nothing_gives_way_while_a_free_node_is_answering_about_another_job(pool):
+    pool.join("full")
+    pool.users.submit(part(60_000, preemptible=True))
+    pool.join("free", cpus=2, distance_ms=40)
+    pool.wait(5_000)
+    for owner in ("bob", "cy"):
+        pool.users.submit(part(1_000), owner=owner)
+    pool.settle()
+    assert not stopped(pool)

@@ -3,6 +3,8 @@
 import pytest
 
 from qyard.model.states import Action
+from qyard.scheduling.manager import Drained
+from qyard.scheduling.rules import Terms
 from tests.cores.pool import Pool
 from tests.simulation.users import part
 
@@ -35,15 +37,98 @@ def test_a_whole_node_job_starts_once_the_running_jobs_have_ended(pool, whole, s
     assert last_end_ms <= pool.first_run(2).started_ms <= last_end_ms + SLACK_MS
 
 
-def test_a_reservation_outlasts_a_turn_of_fair_share(pool):
+UPSETS = {
+    "nothing else": lambda pool: None,
+    "new settings": lambda pool: pool.change_rules(gpu_weight=3),
+    "a new ad": lambda pool: pool.host("n").reconfigure(Probed="true"),
+}
+
+
+@pytest.mark.parametrize("upset", UPSETS.values(), ids=UPSETS)
+def test_a_reservation_outlasts_a_turn_of_fair_share_and(pool, upset):
     pool.users.submit(part([1_000, 5_000, 5_000, 5_000]))
     pool.wait(100)
     pool.users.submit(part(500, cpus=4))
     pool.users.submit(part(4_500))
     pool.wait(1_500)
     pool.users.submit(part(4_500, 10), owner="bob")
-    pool.wait(3_500)
+    pool.wait(100)
+    upset(pool)
+    pool.wait(3_400)
     assert [run.job[0] for run in pool.runs()][4:] == [2]
+
+
+def test_a_reservation_ends_when_the_node_would_no_longer_take_the_job(pool):
+    pool.users.submit(part(60_000))
+    pool.wait(100)
+    pool.users.submit(part(500, cpus=4))
+    pool.users.submit(part(500))
+    pool.wait(1_000)
+    pool.host("n").reconfigure(Requirements="TARGET.RequestCpus == 1")
+    pool.wait(1_000)
+    assert pool.done() == [(3, 0)]
+
+
+@pytest.mark.parametrize("whole", WHOLE_NODE, ids=str)
+def test_small_jobs_that_come_one_at_a_time_do_not_pass_a_large_one(pool, whole):
+    pool.users.submit(part(1_500))
+    pool.wait(100)
+    pool.users.submit(part(500, **whole), owner="bob")
+    for _ in range(10):
+        pool.wait(700)
+        pool.users.submit(part(1_500))
+    assert pool.first_run(2).started_ms <= end_ms(pool.first_run(1)) + SLACK_MS
+
+
+@pytest.mark.parametrize(
+    ("rules", "small", "large"),
+    [
+        ({"resources": {"seat": 3}}, {"seat": 1}, {"seat": 3}),
+        ({"users": {"ann": Terms(max_cpus=4)}}, {}, {}),
+        ({"users": {"ann": Terms(max_running=2)}}, {}, {}),
+    ],
+    ids=["licences", "max_cpus", "max_running"],
+)
+def test_a_node_and_a_limit_are_gathered_together(rules, small, large):
+    pool = Pool(**rules)
+    pool.join("big", cpus=4)
+    pool.join("small", cpus=2)
+    pool.users.submit(part([1_000, 1_300, 1_700] * 100, more=small))
+    pool.users.submit(part([900, 1_400, 1_900] * 100), owner="cy")
+    pool.wait(3_000)
+    pool.users.submit(part(500, cpus=4, more=large, priority=1))
+    pool.wait(7_000)
+    assert (3, 0) in pool.done()
+
+
+@pytest.mark.parametrize("cause", ["cancelled", "drained"])
+def test_what_was_kept_of_a_limit_is_freed(cause):
+    pool = Pool(resources={"seat": 2})
+    pool.join("big", cpus=4)
+    pool.join("small")
+    pool.users.submit(part(60_000, cpus=2))
+    pool.wait(100)
+    pool.users.submit(part(500, cpus=4, more={"seat": 2}))
+    pool.users.submit(part(500, more={"seat": 1}))
+    pool.wait(1_000)
+    assert not pool.done()
+    if cause == "cancelled":
+        pool.users.command(2, Action.CANCEL)
+    else:
+        pool.qm.step(Drained("big", drained=True))
+    pool.wait(600)
+    assert pool.done() == [(3, 0)]
+
+
+def test_time_limits_do_not_start_again_with_the_manager(pool):
+    pool.users.submit(part(99_000, time_limit_s=100))
+    pool.wait(80_000)
+    pool.users.submit(part(500, cpus=4))
+    pool.users.submit(part(60_000, time_limit_s=61))
+    pool.users.submit(part(3_000, 9, time_limit_s=4))
+    pool.wait(100)
+    pool.restart_qm()
+    assert [run.job[0] for run in pool.runs()] == [1, 4, 4, 4, 4, 4, 4]
 
 
 def test_only_a_job_whose_time_limit_ends_in_time_is_backfilled(pool):

@@ -12,7 +12,7 @@ from msgspec import msgpack
 
 from qyard.model.ranges import RangeSet
 from qyard.model.states import Action, State
-from qyard.scheduling.manager import Commanded
+from qyard.scheduling.manager import Commanded, Ticked
 from tests.cores.instant import InstantPool
 from tests.simulation.users import part
 
@@ -95,3 +95,22 @@ def test_a_million_jobs_stay_a_few_objects_through_hold_release_and_cancel():
         tracemalloc.stop()
     assert peak < 500_000
     assert not pool.core.jobs.clusters
+
+
+def calls_for_a_submission(nodes, users, waiting):
+    pool = InstantPool()
+    for _ in range(nodes):
+        pool.add_node(cpus=2)
+    for user in range(users):
+        pool.submit(part(1, 5, **waiting), owner=f"u{user}")
+    pool.now_ms += 60_000
+    pool.step(Ticked(0))
+    with cProfile.Profile(builtins=False) as profile:
+        pool.submit(part(1))
+        pool.finish(1)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize("waiting", [{"requirements": "false"}, {"cpus": 3}], ids=str)
+def test_a_submission_does_not_cost_nodes_times_users(waiting):
+    assert calls_for_a_submission(200, 30, waiting) < 2 * calls_for_a_submission(200, 1, waiting)

@@ -11,13 +11,22 @@ from qyard.scheduling.rules import Present
 SAVE_EVERY_MS = 10_000
 
 
+class Group:
+    """A user without a group is a group of one."""
+
+    def __init__(self, weight: float) -> None:
+        self.weight = weight
+        self.members: list[Account] = []
+        self.standing = 0.0
+        self.summed_ms: int | None = None  # None once a member's usage has jumped.
+
+
 class Account:
     """Usage is in CPU-milliseconds, and fades with the pool's half-life."""
 
     def __init__(self, owner: str, present: Present) -> None:
         self.owner, self._present = owner, present
-        self.weight = self.group_weight = 1.0
-        self.fellows = [self]  # Its group. A user without one is a group of one.
+        self.weight, self.group = 1.0, Group(1)
         self.open_attempts = 0
         self.shaping, self.matching = Budget(), Budget()
         self._usage, self._at_ms = 0.0, present.now_ms
@@ -36,12 +45,16 @@ class Account:
 
     def standing(self) -> tuple[float, float]:
         """The lowest goes first: among groups, and then within one."""
-        of_group = sum(fellow.usage() + fellow._pledged for fellow in self.fellows)
-        return of_group / self.group_weight, (self._usage + self._pledged) / self.weight
+        group, now_ms = self.group, self._present.now_ms
+        if group.summed_ms != now_ms:
+            total = sum(member.usage() + member._pledged for member in group.members)
+            group.standing, group.summed_ms = total / group.weight, now_ms
+        return group.standing, (self._usage + self._pledged) / self.weight
 
     def open(self, pledge: float) -> None:
         self.open_attempts += 1
         self._pledged += pledge
+        self.group.summed_ms = None
 
     def start(self, rate: float) -> None:
         self.usage()
@@ -57,6 +70,7 @@ class Account:
 
     def add(self, usage: float) -> None:
         self._usage = max(0.0, self.usage() + usage)
+        self.group.summed_ms = None
 
 
 class Accounts:
@@ -67,7 +81,7 @@ class Accounts:
         self.unsaved: dict[Account, None] = {}
         self._present, self._save = present, save
         self._stored = list(stored)
-        self._groups: dict[str, list[Account]] = {}
+        self._groups: dict[str, Group] = {}
         self._saved_ms = present.now_ms
 
     def __getitem__(self, owner: str) -> Account:
@@ -102,9 +116,9 @@ class Accounts:
 
     def _enrol(self, account: Account) -> None:
         rules = self._present.rules
-        account.weight = account.group_weight = rules.terms_of(account.owner).weight
-        account.fellows = [account]
-        if group := rules.group_of.get(account.owner):
-            account.fellows = self._groups.setdefault(group, [])
-            account.fellows.append(account)
-            account.group_weight = rules.groups[group].weight
+        account.weight = rules.terms_of(account.owner).weight
+        account.group = Group(account.weight)
+        if name := rules.group_of.get(account.owner):
+            account.group = self._groups.setdefault(name, Group(rules.groups[name].weight))
+        account.group.members.append(account)
+        account.group.summed_ms = None

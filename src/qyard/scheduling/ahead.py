@@ -52,7 +52,7 @@ class Ahead:
 
     def _next_lane(self, node: NodeView, short: list[Lane]) -> tuple[Lane, Pairing] | None:
         """The lane that would get the room that the short jobs leave."""
-        for lane, pairing in self._matcher.in_turn(node):
+        for lane, pairing in self._matcher.in_turn(node, self._backlog.lines):
             if not self._quotas.room(lane, pairing.draws):
                 continue
             if lane in short or self._reservations.wants_more(lane):

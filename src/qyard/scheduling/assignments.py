@@ -42,6 +42,7 @@ class Assignments:
         self._charges, self._health, self._present = charges, health, charges.present
         self._next_serial = next_serial
         self._unsent: dict[NodeView, list[OpenAttempt]] = {}
+        self._restored: list[tuple[OpenAttempt, int]] = []  # With the date of each one's start.
 
     def assign(
         self, node: NodeView, lane: Lane, pairing: Pairing, count: int, *, ahead: bool
@@ -76,10 +77,17 @@ class Assignments:
         self._charges.reopen(opened)
         if placement.started_at:
             self._charges.start(node.unstarted.pop(placement.serial))
+            self._restored.append((opened, placement.started_at))
         if placement.stopping:
             node.stopping.add(placement.serial)
         if placement.turn:
             node.turning[placement.serial] = placement.turn
+
+    def backdate(self) -> None:
+        """Once the date is known: time limits did not start again with the manager."""
+        while self._restored:
+            opened, started_at = self._restored.pop()
+            opened.sent_ms -= int(max(0, self._present.wall_s - started_at) * 1000)
 
     def stop(self, placements: Iterable[Placement]) -> None:
         for node, chosen in self._by_node(placements):

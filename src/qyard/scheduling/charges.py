@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from qyard.model.attempts import Result
 from qyard.model.states import NEVER_STARTED
 from qyard.scheduling.accounts import Accounts
-from qyard.scheduling.node_view import OpenAttempt
+from qyard.scheduling.node_view import NodeView, OpenAttempt
 from qyard.scheduling.quotas import Draws, Quotas
 from qyard.scheduling.rules import Present
 
@@ -30,6 +30,14 @@ class Charges:
         """After a restart, when nothing is known yet of its node."""
         draws = self._quotas.draws(opened.lane.template.owner, opened.takes)
         self.open(opened, self._accounts.rate(opened.takes, {}), draws)
+
+    def reprice(self, node: NodeView) -> None:
+        """The node has said how much memory it has, and so what share of it each claim is."""
+        for opened in node.attempts.values():
+            rate = self._accounts.rate(opened.takes, node.profile.resources)
+            if opened.started_ms is not None:
+                opened.lane.line.account.start(rate - opened.rate)
+            opened.rate = rate
 
     def start(self, opened: OpenAttempt) -> None:
         opened.started_ms = self.present.now_ms

@@ -5,6 +5,7 @@ changed nodes against every shape. Lines take turns by fair share, a job at a ti
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from heapq import heapify, heappop, heapreplace
 
 from qyard.model.resources import times_it_fits
@@ -12,9 +13,9 @@ from qyard.scheduling.ahead import Ahead, is_streaming
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.budget import OverBudgetError
-from qyard.scheduling.lineup import FIRST, LAST, File, Lane, Line, Order
+from qyard.scheduling.lineup import FIRST, LAST, Lane, Line, Order, Shape
 from qyard.scheduling.matcher import MAX_LANES_RANKED, Matcher, is_barred
-from qyard.scheduling.node_view import NodeView, Pairing
+from qyard.scheduling.node_view import NodeView, Pairing, Stance
 from qyard.scheduling.offers import Offers
 from qyard.scheduling.preemption import Preemption, is_exposed
 from qyard.scheduling.quotas import Quotas
@@ -42,15 +43,18 @@ class Dispatcher:
         self._backlog, self._roster, self._assignments = backlog, roster, assignments
         self._matcher, self._quotas, self._present = matcher, quotas, matcher.present
         self.offers = Offers(self._present, roster)
-        self.reservations = Reservations(self._present, roster, quotas, self.offers)
+        self.reservations = Reservations(backlog, roster, matcher, quotas, self.offers)
         self._ahead = Ahead(backlog, matcher, quotas, self.reservations, assignments)
         self._preemption = Preemption(
             roster, matcher, self.offers, quotas, self.reservations, assignments
         )
+        self._hopes: dict[NodeView, set[Shape]] = {}
         # The rest is about the pass in progress.
         self._news: set[object] = set()
         self._changed: dict[NodeView, None] = {}
-        self._on_offer: set[File] = set()
+        self._new_lines: dict[Line, None] = {}  # Those that the news is about.
+        self._spare: dict[NodeView, None] = {}  # Those that still have room.
+        self._open: list[NodeView] = []  # Of those, all whose answer is not awaited.
         self._wanted_ranks: dict[NodeView, float] = {}
         self._ranked_until: dict[tuple[NodeView, Line], Order] = {}
         self._is_contended = False
@@ -58,40 +62,62 @@ class Dispatcher:
     def run(self) -> None:
         self._backlog.admit()
         self._matcher.wake_rested()
-        self.reservations.review()
+        self.reservations.review(self._roster.changed)
         self._news = self._backlog.changed.copy()
         self._backlog.changed.clear()
         self._changed, self._roster.changed = self._roster.changed, {}
-        if not self._backlog.lines:
-            return
-        stirred = self._roster.sessions.values() if self._news else self._changed
-        nodes = [node for node in stirred if node.serves]
-        spare = [node for node in nodes if self._has_room(node)]
+        for node in [n for n in self._hopes if n in self._changed or not self.offers.is_awaited(n)]:
+            self._news |= self._hopes.pop(node)
+        lines = self._backlog.lines
+        self._new_lines = {line: None for line in lines if self._news and line.is_in(self._news)}
+        stirred = self._roster.sessions.values() if self._new_lines else self._changed
+        nodes = [node for node in stirred if node.serves and lines]
+        for node in self._changed:
+            node.is_overlooked = False
+        self._spare = {node: None for node in nodes if self._has_room(node)}
         busy = [node for node in nodes if is_streaming(node) or is_exposed(node)]
-        if not (spare or busy):
-            return
-        self._matcher.prepare(dict.fromkeys(spare + busy))
-        self._fill_by_rank(spare)
+        if self._spare or busy:
+            self._serve(busy)
+        for node in nodes:
+            node.is_overlooked |= node not in self._spare and node.free.get("cpus", 0) > 0
+
+    def _serve(self, busy: list[NodeView]) -> None:
+        nodes = self._spare | dict.fromkeys(busy)
+        if changed := [node for node in nodes if node in self._changed]:
+            old_lines = [line for line in self._backlog.lines if line not in self._new_lines]
+            self._matcher.prepare(old_lines, changed)
+        self._matcher.prepare(self._new_lines, nodes)
+        self._news |= self._backlog.changed  # The jobs that have just been singled out.
+        self._fill_by_rank(list(self._spare))
+        undecided = list(filter(self._is_undecided, self._spare))
+        may_go_elsewhere = cache(partial(self._may_go_to, undecided))
         for node in filter(is_exposed, busy):
-            if lane := self._preemption.consider(node, self._on_offer):
-                self._await_answers(lane)
+            if lane := self._preemption.consider(node, self._lines_for(node), may_go_elsewhere):
+                self._await_answer(node, lane)
         for node in filter(is_streaming, nodes):
             self._ahead.attend(node)
         self._assignments.flush()
-        self._on_offer.clear()
-        self._quotas.kept.clear()
-        self.reservations.review()
+        self.reservations.review(self._changed)
+
+    def _lines_for(self, node: NodeView) -> Iterable[Line]:
+        return self._backlog.lines if node in self._changed else self._new_lines
 
     def _has_room(self, node: NodeView) -> bool:
-        """Whether any waiting job might fit."""
-        lines = self._backlog.lines
+        """Whether any job might fit that it has yet to be considered for."""
+        lines = self._lines_for(node)
         return node.free.get("cpus", 0) > 0 and any(self._may_fit(line, node) for line in lines)
 
     def _may_fit(self, line: Line, node: NodeView) -> bool:
         return line.may_fit(node.free, self._present.rules.resources)
 
     def _is_open(self, node: NodeView) -> bool:
-        return self._has_room(node) and not self.offers.is_awaited(node)
+        return node in self._spare and not self.offers.is_awaited(node)
+
+    def _open_to(self, line: Line, changed: list[NodeView]) -> list[NodeView]:
+        if line not in self._new_lines:
+            return list(filter(self._is_open, changed))
+        self._open = list(filter(self._is_open, self._open))
+        return self._open
 
     def _fill_by_rank(self, spare: list[NodeView]) -> None:
         """Each round gives every node a turn at the waiting jobs that its own Rank likes best."""
@@ -104,7 +130,7 @@ class Dispatcher:
 
     def _liked_ranks(self, node: NodeView) -> list[float]:
         ranks = set()
-        for line in self._matcher.lines():
+        for line in self._matcher.lines(self._lines_for(node)):
             startable = 0
             for seen, (lane, pairing) in enumerate(self._matcher.unparked(node, line), 1):
                 ranks.add(pairing.node_rank)
@@ -115,11 +141,14 @@ class Dispatcher:
         return sorted(ranks)
 
     def _fill(self, spare: list[NodeView]) -> None:
+        changed = [node for node in spare if node in self._changed]
+        lines = self._matcher.lines(self._backlog.lines if changed else self._new_lines)
         turns = [
-            (line.standing(), number, line, self._take_turns(line, spare))
-            for number, line in enumerate(self._matcher.lines())
+            (line.standing(), number, line, self._take_turns(line, spare, changed))
+            for number, line in enumerate(lines)
         ]
         heapify(turns)
+        self._open = spare
         while turns:
             _, number, line, steps = turns[0]
             self._is_contended = len(turns) > 1
@@ -133,14 +162,15 @@ class Dispatcher:
                 pass
             heappop(turns)
 
-    def _take_turns(self, line: Line, spare: list[NodeView]) -> Iterator[None]:
+    def _take_turns(
+        self, line: Line, spare: list[NodeView], changed: list[NodeView]
+    ) -> Iterator[None]:
         """Goes down the line, and pauses after each assignment."""
         start, passed_over = FIRST, 0
-        while open_nodes := [node for node in spare if self._is_open(node)]:
+        while open_nodes := self._open_to(line, changed):
             start = max(start, min(node.parked_before.get(line, FIRST) for node in open_nodes))
             end = max(self._ranked_until.get((node, line), LAST) for node in open_nodes)
             may_fit = any(self._may_fit(line, node) for node in open_nodes)
-            changed = [node for node in spare if node in self._changed]
             for lane in line.ready_from(start):
                 if lane.order > end:
                     return
@@ -154,11 +184,10 @@ class Dispatcher:
             if passed_over >= (MAX_PASSED_OVER if may_fit else MAX_PASSED_OVER_IN_VAIN):
                 return
             start = (*lane.order, 0)
-            spare = [node for node in spare if self._has_room(node)]
 
     def _candidates(self, lane: Lane, nodes: Iterable[NodeView]) -> _Candidates:
         found = []
-        for node in nodes:
+        for node in filter(self._spare.__contains__, nodes):
             pairing = self._matcher.pairing(node, lane)
             if pairing is None or is_barred(node, lane):
                 continue
@@ -169,49 +198,70 @@ class Dispatcher:
     def _preference(self, candidate: tuple[NodeView, Pairing]) -> tuple[float, ...]:
         node, pairing = candidate
         is_unasked = not self.offers.stands(node, pairing)
-        return -pairing.job_rank, is_unasked, -times_it_fits(pairing.needs, node.free)
+        is_taken = pairing.stance is not Stance.OFFERED and self.offers.is_awaited(node)
+        return -pairing.job_rank, is_taken, is_unasked, -times_it_fits(pairing.needs, node.free)
 
     def _room(self, node: NodeView, lane: Lane, pairing: Pairing) -> int:
         room = self.reservations.room(node, lane, pairing)
         return room and min(room, self._quotas.room(lane, pairing.draws))
 
     def _place(self, lane: Lane, candidates: _Candidates) -> Iterator[None]:
-        asked = asked_room = 0  # Nodes whose answer is awaited, and their room.
+        asked: list[NodeView] = []  # Those whose answer is awaited.
+        asked_room = 0
         for node, pairing in candidates:
-            wanted = min(lane.available(), self._quotas.room(lane, pairing.draws))
-            if lane.available() <= 0 or (asked >= OFFERS_AT_ONCE and asked_room >= wanted):
+            wanted = self._wanted(lane, pairing)
+            if lane.available() <= 0 or (len(asked) >= OFFERS_AT_ONCE and asked_room >= wanted):
                 break
-            while lane.available() > 0 and (room := self._room(node, lane, pairing)):
-                if not self.offers.ask(node, lane, pairing, displacing=False):
-                    if self.offers.is_awaited(node):
-                        asked, asked_room = asked + 1, asked_room + room
+            while wanted > 0 and (room := self._room(node, lane, pairing)):
+                if node.is_overlooked or not self.offers.ask(node, lane, pairing, displacing=False):
+                    if self._is_undecided(node):
+                        asked.append(node)
+                        asked_room += room
                     break
-                wanted = min(lane.available(), self._quotas.room(lane, pairing.draws))
                 if (count := min(room, pairing.count, wanted - asked_room)) <= 0:
                     break
                 count = 1 if self._is_contended else count
                 self._assignments.assign(node, lane, pairing, count, ahead=False)
                 self.reservations.started(node, lane, count)
+                if not self._has_room(node):
+                    self._spare.pop(node, None)
                 yield
-        if asked:
-            self._await_answers(lane)
+                wanted = self._wanted(lane, pairing)
+        passed_some_over = asked_room >= self._wanted(lane, candidates[0][1])
+        for node in asked:
+            if passed_some_over or node.is_overlooked:
+                self._await_answer(node, lane)
         if lane.available() > asked_room:
             self._hold_back(lane, candidates)
 
+    def _wanted(self, lane: Lane, pairing: Pairing) -> int:
+        return min(lane.available(), self._quotas.room(lane, pairing.draws))
+
+    def _is_undecided(self, node: NodeView) -> bool:
+        return node.is_overlooked or self.offers.is_awaited(node)
+
     def _hold_back(self, lane: Lane, candidates: _Candidates) -> None:
         """Keeps smaller jobs from taking what the lane's jobs are waiting for."""
-        cramped = []
-        for node, pairing in candidates:
-            if not times_it_fits(pairing.needs, node.free):
-                cramped += [(node, pairing)] * self._has_room(node)
-            elif quotas := self._quotas.could_be_overtaken(pairing.draws):
-                is_willing = self.offers.ask(node, lane, pairing, displacing=False)
-                if is_willing or self.offers.is_awaited(node):
-                    self._quotas.keep(quotas, lane)
+        spare = [(node, pairing) for node, pairing in candidates if node in self._spare]
+        cramped = [pair for pair in spare if not times_it_fits(pair[1].needs, pair[0].free)]
         if cramped:
             self.reservations.seek(lane, cramped)
+        for node, pairing in spare[:1]:
+            could_lose_some = any(0 < quota.free_for(lane) < n for quota, n in pairing.draws)
+            if could_lose_some or len(cramped) == len(spare):
+                self.reservations.keep_draws(node, lane, pairing)
 
-    def _await_answers(self, lane: Lane) -> None:
-        # When they answer or fail to, the nodes passed over must be considered again.
-        self._backlog.changed.add(lane.shape)
-        self._on_offer.add(lane.file)
+    def _may_go_to(self, undecided: list[NodeView], lane: Lane) -> bool:
+        """Whether free room may yet turn up for the lane, so that nothing need give way."""
+        for node in undecided:
+            pairing = self._matcher.pairing(node, lane)
+            if pairing and not is_barred(node, lane) and self._room(node, lane, pairing):
+                self._await_answer(node, lane)
+                return True
+        return False
+
+    def _await_answer(self, node: NodeView, lane: Lane) -> None:
+        """When it answers or fails to, the nodes that were passed over are considered again."""
+        self._hopes.setdefault(node, set()).add(lane.shape)
+        if node.is_overlooked:
+            self._roster.changed[node] = None  # Larger jobs get their turn at it first.

@@ -57,6 +57,7 @@ class _Streak:
         self.jobs: dict[tuple[int, int], _Kin] = {}
         self.lanes: dict[_Kin, Lane] = {}
         self.is_complete = False
+        self.is_dormant = False  # Its failures stand, and count only if more follow.
 
 
 class Health:
@@ -96,15 +97,18 @@ class Health:
         if kin not in streak.lanes and not self._could_run_elsewhere(node, lane):
             return False
         self._streaks[node], streak.jobs[job], streak.lanes[kin] = streak, kin, lane
+        streak.is_dormant = False
         if not streak.is_complete:
             streak.due_ms = now_ms + DOUBT_MS + 2 * result.wall_ms
         return lane.template.job.rerun
 
     def review(self) -> None:
         self.wake_at_ms, now_ms = FOREVER_MS, self._present.now_ms
-        for node in list(self._streaks):
-            if node in self._streaks:
-                self._review(node, self._streaks[node])
+        for node, streak in list(self._streaks.items()):
+            if streak.is_dormant and now_ms - streak.due_ms > self._present.rules.set_aside_ms:
+                self._streaks.pop(node, None)
+            elif node in self._streaks and not streak.is_dormant:
+                self._review(node, streak)
         for (node, owner), until_ms in list(self._aside_until_ms.items()):
             if now_ms >= until_ms:
                 self._readmit(node, owner)
@@ -118,8 +122,10 @@ class Health:
     def _review(self, node: NodeView, streak: _Streak) -> None:
         now_ms = self._present.now_ms
         for kin, lane in streak.lanes.items():
+            if self._witnesses(node, kin, lane) or self._on_trial(lane):
+                continue
             failing = [other for other, its in self._streaks.items() if kin in its.lanes]
-            if failing[1:] and not self._witnesses(node, kin, lane) and not self._on_trial(lane):
+            if failing[1:]:
                 kin.fails_anywhere = True
                 for other in failing:
                     self._end_streak(other, excused=False)
@@ -128,8 +134,7 @@ class Health:
             self._weigh(node, streak)
         elif now_ms >= streak.due_ms or not self._is_more_coming(node, streak):
             self._settle(node, excused=False)
-            if now_ms - streak.due_ms > self._present.rules.set_aside_ms:
-                del self._streaks[node]
+            streak.is_dormant = True
         else:
             self.wake_at_ms = min(self.wake_at_ms, streak.due_ms)
 

@@ -6,7 +6,8 @@ A line is the heads of one user in one tier.
 """
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Container, Iterator, Set
 from enum import IntEnum
 from operator import attrgetter
 
@@ -59,8 +60,20 @@ class Lane:
     def available(self) -> int:
         return min(len(self.waiting), self.cluster.room())
 
+    def may_pass(self, other: "Lane") -> bool:
+        """Whether it may take what is being gathered for the other."""
+        if self.line is other.line:
+            return self.file == other.file or self.order < other.order
+        return self.line.tier < other.line.tier
+
 
 File = tuple["Line", Shape, Cluster | None, float | None]
+
+
+def head_of(file: File) -> Lane | None:
+    """The file's first lane, if that can give a job."""
+    lanes = file[0].files.get(file)
+    return lanes[0] if lanes and lanes[0].available() > 0 else None
 
 
 class Line:
@@ -71,10 +84,14 @@ class Line:
         self.earliest_new = LAST  # Of the lanes that have joined since the caller last reset it.
         self.files: dict[File, list[Lane]] = {}
         self._requested: dict[str, list[int]] = {}  # By the heads, sorted.
+        self._subjects: Counter[object] = Counter()  # The heads' shapes and clusters.
 
     def standing(self) -> Order:
         """The lowest goes first, and of two that are level the one that has waited longer."""
         return self.tier, *self.account.standing(), self.heads[0].cluster.id if self.heads else 0
+
+    def is_in(self, news: Set[object]) -> bool:
+        return self in news or not self._subjects.keys().isdisjoint(news)
 
     def refresh(self, lane: Lane) -> None:
         """Takes note that the lane may have become empty, or ceased to be."""
@@ -123,6 +140,7 @@ class Line:
 
     def _add_head(self, lane: Lane) -> None:
         insort(self.heads, lane, key=_order)
+        self._subjects.update((lane.shape, lane.cluster))
         if lane.shape.withheld:
             insort(self.withholding, lane, key=_order)
         for name, amount in lane.shape.requests.items():
@@ -130,6 +148,10 @@ class Line:
 
     def _remove_head(self, lane: Lane) -> None:
         del self.heads[bisect_left(self.heads, lane.order, key=_order)]
+        for subject in (lane.shape, lane.cluster):
+            self._subjects[subject] -= 1
+            if not self._subjects[subject]:
+                del self._subjects[subject]
         if lane.shape.withheld:
             del self.withholding[bisect_left(self.withholding, lane.order, key=_order)]
         for name, amount in lane.shape.requests.items():

@@ -197,6 +197,7 @@ class Manager:
             case messages.Heartbeat(sent_ms, version, profile):
                 if profile and version > node.version:
                     self.backlog.nodes_read(node.describe(version, profile))
+                    self._charges.reprice(node)
                     self.roster.changed[node] = None
                 if sent_ms > node.beat_ms:
                     node.beat_ms = sent_ms
@@ -214,6 +215,7 @@ class Manager:
                 self._effects.append(Log(f"node {node.name} has left"))
 
     def _tick(self, now_ms: int) -> None:
+        self._assignments.backdate()
         for node in self.roster.due(now_ms):
             if now_ms >= node.expires_ms:
                 self._expire(node)

@@ -59,14 +59,14 @@ class Matcher:
             del self.resting[line]
             self._backlog.changed.add(line)
 
-    def lines(self) -> list[Line]:
+    def lines(self, among: Iterable[Line]) -> list[Line]:
         """In the order of their turns."""
-        lines = [line for line in self._backlog.lines if line not in self.resting]
+        lines = [line for line in among if line.heads and line not in self.resting]
         return sorted(lines, key=Line.standing) if lines[1:] else lines
 
-    def prepare(self, nodes: Iterable[NodeView]) -> None:
-        """Brings the nodes' places in every line up to date."""
-        for line in self.lines():
+    def prepare(self, lines: Iterable[Line], nodes: Iterable[NodeView]) -> None:
+        """Brings the nodes' places in the lines up to date."""
+        for line in self.lines(lines):
             try:
                 self._rewind(line)
                 if line.withholding:
@@ -103,9 +103,9 @@ class Matcher:
         except OverBudgetError as error:
             self.resting[line] = error.until_ms
 
-    def in_turn(self, node: NodeView) -> Iterator[tuple[Lane, Pairing]]:
+    def in_turn(self, node: NodeView, lines: Iterable[Line]) -> Iterator[tuple[Lane, Pairing]]:
         """The lanes near the front, in the order in which the node would serve them."""
-        fronts = (islice(self.unparked(node, line), MAX_LANES_RANKED) for line in self.lines())
+        fronts = (islice(self.unparked(node, line), MAX_LANES_RANKED) for line in self.lines(lines))
         pairs = (pair for front in fronts for pair in front if not is_barred(node, pair[0]))
         return iter(sorted(pairs, key=lambda p: -p[1].node_rank)) if node.is_ranked else pairs
 

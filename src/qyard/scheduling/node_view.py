@@ -70,8 +70,12 @@ class Reservation:
     """Room on a node is being gathered for the file that `lane` leads."""
 
     def __init__(self, lane: Lane, pairing: Pairing, displacing: int) -> None:
-        self.lane, self.needs, self.node_rank = lane, pairing.needs, pairing.node_rank
         self.displacing = displacing  # For how many of its jobs others are being stopped.
+        self.renew(lane, pairing)
+
+    def renew(self, lane: Lane, pairing: Pairing) -> None:
+        self.lane, self.needs, self.node_rank = lane, pairing.needs, pairing.node_rank
+        self.draws = pairing.draws
 
 
 class NodeView:
@@ -99,6 +103,8 @@ class NodeView:
         self.templates: dict[int, None] = {}  # Those that it is known to have had.
 
         self.reservation: Reservation | None = None
+        # Its free room was of no use to the waiting jobs, so none of them has reserved it.
+        self.is_overlooked = False
         self.set_aside = ""  # Why it gets no jobs for now.
         self.barred: set[object] = set()  # Owners and kinds of job that it gets none of for now.
 

@@ -1,11 +1,11 @@
 """Stopping jobs to make room for ones that the node ranks higher, or that are not preemptible."""
 
-from collections.abc import Container
+from collections.abc import Callable, Iterable
 
 from qyard.model.resources import Amounts, give_back, take, times_it_fits
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.budget import OverBudgetError
-from qyard.scheduling.lineup import File, Lane, Tier
+from qyard.scheduling.lineup import Lane, Line, Tier
 from qyard.scheduling.matcher import Matcher
 from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing, Reservation
 from qyard.scheduling.offers import Offers
@@ -32,21 +32,29 @@ class Preemption:
         self._roster, self._matcher, self._offers, self._quotas = roster, matcher, offers, quotas
         self._reservations, self._assignments = reservations, assignments
 
-    def consider(self, node: NodeView, on_offer: Container[File]) -> Lane | None:
+    def consider(
+        self, node: NodeView, lines: Iterable[Line], may_go_elsewhere: Callable[[Lane], bool]
+    ) -> Lane | None:
         """Makes room for the first lane that may have it. Returns it if the node must be asked."""
+        lines = [line for line in lines if node.is_ranked or line.tier is not Tier.PREEMPTIBLE]
         try:
-            ranks = {opened: self._matcher.rank_of(node, opened) for opened in node.occupants()}
+            return self._consider(node, lines, may_go_elsewhere) if lines else None
         except OverBudgetError as error:
             self._roster.set_alarm(node, error.until_ms)
             return None
+
+    def _consider(
+        self, node: NodeView, lines: list[Line], may_go_elsewhere: Callable[[Lane], bool]
+    ) -> Lane | None:
+        ranks = {opened: self._matcher.rank_of(node, opened) for opened in node.occupants()}
         if not ranks or self._offers.is_awaited(node):
             return None
         lowest = min(ranks.values())
         has_preemptible = any(lane.line.tier is Tier.PREEMPTIBLE for lane in node.by_lane)
-        for lane, pairing in self._matcher.in_turn(node):
+        for lane, pairing in self._matcher.in_turn(node, lines):
             if pairing.node_rank < lowest or (pairing.node_rank == lowest and not has_preemptible):
                 break
-            if lane.file in on_offer or not self._reservations.may_take_over(node, lane, pairing):
+            if not self._reservations.may_take_over(node, lane, pairing):
                 continue
             prey = [opened for opened in ranks if _yields(node, opened, ranks, lane, pairing)]
             if not prey or not (wanted := self._unprovided(node, lane, pairing)):
@@ -54,7 +62,7 @@ class Preemption:
             prey += (o for o in ranks if o.attempt.serial in node.stopping and o not in prey)
             prey.sort(key=lambda opened: _loss(node, opened, ranks[opened]))
             victims, count = _choose(prey, pairing.needs, node.free, wanted)
-            if not victims:
+            if not victims or may_go_elsewhere(lane):
                 continue
             if not self._offers.ask(node, lane, pairing, displacing=True):
                 return lane if self._offers.is_awaited(node) else None

@@ -39,12 +39,16 @@ def users_ahead(core: Manager, lane: Lane) -> list[str]:
 def limits_in_the_way(core: Manager, cluster: Cluster, proc: int) -> tuple[list[str], list[str]]:
     """Those that the job can never pass, and those that are reached at the moment."""
     never, reached = [], []
+    lane = lane_of(core, cluster, proc)
     for quota, amount in core.quotas.draws(cluster.record.owner, cluster.spec(proc).requests):
         limit, used, asked = (f"{n / quota.unit:g}" for n in (quota.limit, quota.used, amount))
         if amount > quota.limit:
             never.append(f"it needs {asked} {quota.what}, and {quota.holder} is limited to {limit}")
         elif amount > quota.limit - quota.used:
             reached.append(f"{quota.holder} is limited to {limit} {quota.what}, with {used} in use")
+        elif amount > quota.free_for(lane):
+            limited = f"{quota.holder} is limited to {limit} {quota.what}, with {used} in use"
+            reached.append(f"{limited} and {quota.kept / quota.unit:g} kept for a larger job")
     if cluster.room() <= 0:
         reached.append(
             f"its submission runs at most {cluster.record.submission.max_running} at once"

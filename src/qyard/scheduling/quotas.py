@@ -11,6 +11,12 @@ class Quota:
         self.holder, self.what, self.limit, self.unit = holder, what, limit, unit
         self.used = 0
         self.waiting: set[Line] = set()
+        self.kept_for: Lane | None = None  # Smaller jobs must leave `kept` for this one.
+        self.kept = 0
+
+    def free_for(self, lane: Lane | None) -> int:
+        is_bound = lane and self.kept_for and not lane.may_pass(self.kept_for)
+        return self.limit - self.used - (self.kept if is_bound else 0)
 
 
 Draws = tuple[tuple[Quota, int], ...]  # What one job takes from each quota that concerns it.
@@ -20,7 +26,6 @@ class Quotas:
     def __init__(self, present: Present, stir: set[object]) -> None:
         self._present, self._stir = present, stir
         self.all: dict[tuple[str, str], Quota] = {}
-        self.kept: dict[Quota, Lane] = {}  # During one pass, for a job that needs more of it.
 
     def draws(self, owner: str, amounts: Amounts) -> Draws:
         rules = self._present.rules
@@ -38,23 +43,16 @@ class Quotas:
         """How many more of its jobs may start. If none, its line is stirred when that changes."""
         room = MAX_JOBS
         for quota, amount in draws:
-            if self.kept.get(quota, lane) is not lane:
-                self._stir.add(lane.line)
-                return 0
-            room = min(room, (quota.limit - quota.used) // amount)
-            if quota.limit - quota.used < amount:
+            room = min(room, (free := quota.free_for(lane)) // amount)
+            if free < amount:
                 quota.waiting.add(lane.line)
         return max(0, room)
 
-    def could_be_overtaken(self, draws: Draws) -> list[Quota]:
-        """The quotas of which smaller jobs could take what this job is waiting to have."""
-        short = [(quota, amount) for quota, amount in draws if quota.limit - quota.used < amount]
-        is_worth_it = all(quota.used < quota.limit >= amount for quota, amount in short)
-        return [quota for quota, _ in short if is_worth_it and quota not in self.kept]
-
-    def keep(self, quotas: list[Quota], lane: Lane) -> None:
-        self.kept |= dict.fromkeys(quotas, lane)
-        self._stir.add(lane.line)  # So that the next pass keeps them again.
+    def keep(self, lane: Lane | None, draws: Draws) -> None:
+        for quota, amount in draws:
+            quota.kept_for, quota.kept = lane, amount
+            if lane is None:
+                self._wake(quota)
 
     def take(self, draws: Draws) -> None:
         for quota, amount in draws:
@@ -63,8 +61,11 @@ class Quotas:
     def give_back(self, draws: Draws) -> None:
         for quota, amount in draws:
             quota.used -= amount
-            self._stir |= quota.waiting
-            quota.waiting.clear()
+            self._wake(quota)
+
+    def _wake(self, quota: Quota) -> None:
+        self._stir |= quota.waiting
+        quota.waiting.clear()
 
     def _under(self, holder: str, terms: Terms, amounts: Amounts) -> list[tuple[Quota, int]]:
         found = []

@@ -4,37 +4,61 @@ A reservation is made when the job's turn comes and it does not fit. It then hol
 users' turns come first, or a change in fair share would waste the room gathered so far.
 """
 
+from collections.abc import Container
+
 from qyard.model.resources import times_it_fits
 from qyard.scheduling import backfill
-from qyard.scheduling.lineup import File, Lane, Tier
-from qyard.scheduling.matcher import is_barred
+from qyard.scheduling.backlog import Backlog
+from qyard.scheduling.budget import OverBudgetError
+from qyard.scheduling.lineup import File, Lane, Tier, head_of
+from qyard.scheduling.matcher import Matcher, is_barred
 from qyard.scheduling.node_view import NodeView, Pairing, Reservation, Stance
 from qyard.scheduling.offers import Offers
-from qyard.scheduling.quotas import Quotas
+from qyard.scheduling.quotas import Draws, Quotas
 from qyard.scheduling.roster import Roster
-from qyard.scheduling.rules import Present
 
 ONE_NODE_IN = 10  # At most, for one file of jobs.
 MAX_WITH_BETTER_BETS = 3  # A node that should be ready in half the time is reserved as well.
 
 
 class Reservations:
-    def __init__(self, present: Present, roster: Roster, quotas: Quotas, offers: Offers) -> None:
-        self._present, self._roster, self._quotas, self._offers = present, roster, quotas, offers
+    def __init__(
+        self, backlog: Backlog, roster: Roster, matcher: Matcher, quotas: Quotas, offers: Offers
+    ) -> None:
+        self._backlog, self._roster, self._matcher = backlog, roster, matcher
+        self._present, self._quotas, self._offers = matcher.present, quotas, offers
         self.nodes_for: dict[File, dict[NodeView, Reservation]] = {}
+        # What is kept of quotas, with a node that would take the job.
+        self._draws_for: dict[File, tuple[NodeView, Draws]] = {}
 
-    def review(self) -> None:
+    def review(self, stirred: Container[NodeView]) -> None:
         """Ends those whose jobs have gone, or could not start there after all."""
+        for file, (node, draws) in list(self._draws_for.items()):
+            head = head_of(file)
+            is_current = all(self._quotas.all.get((q.holder, q.what)) is q for q, _ in draws)
+            if head and is_current and self._could_start(node, head):
+                self._quotas.keep(head, draws)
+            else:
+                self._release_draws(file)
         for file, nodes in list(self.nodes_for.items()):
-            head = next(iter(file[0].files.get(file, ())), None)
-            for node, reservation in list(nodes.items()):
-                if head and head.available() > 0 and self._could_start(node, head):
-                    reservation.lane = head
-                    if node.stopping or times_it_fits(reservation.needs, node.free):
-                        continue
-                    reservation.displacing = 0
-                else:
-                    self.release(node)
+            head, first = head_of(file), next(iter(nodes.values()))
+            is_as_before = head is first.lane and self._quotas.room(head, first.draws)
+            for node in [n for n in nodes if not (is_as_before and n.serves) or n in stirred]:
+                self._review(node, nodes[node], head)
+
+    def keep_draws(self, node: NodeView, lane: Lane, pairing: Pairing) -> None:
+        """Gathers licences and limits for one of the lane's jobs: all that it needs, or none."""
+        draws = pairing.draws
+        rivals = [quota.kept_for for quota, _ in draws if quota.kept_for]
+        if not draws or lane.file in self._draws_for or not all(map(lane.may_pass, rivals)):
+            return
+        if any(amount > quota.limit for quota, amount in draws):
+            return
+        if self._offers.ask(node, lane, pairing, displacing=True) or self._offers.is_awaited(node):
+            for rival in rivals:
+                self._release_draws(rival.file)
+            self._draws_for[lane.file] = node, draws
+            self._quotas.keep(lane, draws)
 
     def room(self, node: NodeView, lane: Lane, pairing: Pairing) -> int:
         """How many of the lane's jobs may start on the node now."""
@@ -67,6 +91,8 @@ class Reservations:
         held = self.nodes_for.get(lane.file, {})
         if len(held) >= MAX_WITH_BETTER_BETS and not self.wants_more(lane):
             return
+        if not self._quotas.room(lane, cramped[0][1].draws):
+            return
         now_ms = self._present.now_ms
         waits = {
             node: (backfill.likely_wait_ms(node, pairing.needs, now_ms), -pairing.job_rank)
@@ -91,6 +117,7 @@ class Reservations:
         self.nodes_for.setdefault(reservation.lane.file, {})[node] = reservation
 
     def started(self, node: NodeView, lane: Lane, count: int) -> None:
+        self._release_draws(lane.file)
         if (kept := node.reservation) and kept.lane.file == lane.file:
             kept.displacing -= count
             if kept.displacing <= 0:
@@ -109,8 +136,31 @@ class Reservations:
         waits = (backfill.likely_wait_ms(node, kept.needs, now_ms) for node, kept in held.items())
         return 0 < len(held) < MAX_WITH_BETTER_BETS and 2 * wait_ms < min(waits)
 
+    def _release_draws(self, file: File) -> None:
+        if kept := self._draws_for.pop(file, None):
+            self._quotas.keep(None, kept[1])
+
+    def _review(self, node: NodeView, kept: Reservation, head: Lane | None) -> None:
+        if head and self._could_start(node, head):
+            if pairing := node.pairings.get(head.shape.id):
+                kept.renew(head, pairing)
+            if self._quotas.room(head, kept.draws):
+                if not (node.stopping or times_it_fits(kept.needs, node.free)):
+                    kept.displacing = 0
+                return
+        self.release(node)
+        if head:
+            self._backlog.changed.add(head.shape)  # Another node may have to make room instead.
+
     def _could_start(self, node: NodeView, lane: Lane) -> bool:
-        pairing = node.pairings.get(lane.shape.id)
-        if pairing is None or pairing.stance is Stance.PARKED or not node.serves:
+        """New settings or a new ad void the pairing, and are no reason to start again."""
+        if not node.serves or is_barred(node, lane):
             return False
-        return not is_barred(node, lane) and self._quotas.room(lane, pairing.draws) > 0
+        try:
+            pairing = self._matcher.pairing(node, lane)
+        except OverBudgetError as error:
+            self._roster.set_alarm(node, error.until_ms)
+            return True
+        if pairing and pairing.stance is not Stance.VOLUNTEERED:
+            self._offers.ask(node, lane, pairing, displacing=True)
+        return pairing is not None
