@@ -35,6 +35,7 @@ def qs_eval(tmp_path):
     ("words", "output"),
     [
         (["1 + 1"], "2"),
+        (["3", "-", "1"], "2"),
         (["Requirements", "--my", "job.ad", "--target", "node.json"], "true"),
         (["--target", "node.json", "-Free"], "-4000"),
         (['{Owner, "a\\033", relTime(90)}', "--my=job.ad"], r'{"Zoë", "a\033", relTime("01:30")}'),

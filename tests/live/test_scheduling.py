@@ -94,6 +94,11 @@ def test_a_job_that_can_never_start_is_warned_about_and_explained(site, options,
     assert said in site.qs("why", submitted.out.strip()).out
 
 
+def test_a_warning_about_one_job_of_an_array_names_only_that_one(site):
+    submitted = site.qs("submit", "--array", "1-3", "--require", "ProcId > 0", "--", "true")
+    assert f"could ever run {submitted.out.strip()}.0," in submitted.err
+
+
 def test_a_job_that_must_merely_wait_gets_no_warning_and_is_told_its_place(site, gate):
     ann, bob = (("--pool", site.tokens[name]) for name in ("ann", "bob"))
     first = site.sh(gate.wait, "--on", "small", "--array", "1-4", *ann)
@@ -112,6 +117,8 @@ def test_a_job_that_must_merely_wait_gets_no_warning_and_is_told_its_place(site,
 
 def test_why_tells_of_failed_and_held_jobs(site):
     failed, held = site.sh("exit 3", "--on", "big"), site.sh("true", "--hold")
+    array = site.sh("true", "--hold", "--array", "1-3")
+    assert f"qs release {array} " in site.qs("why", array).out
     site.qs("wait", failed, status=1)
     said = site.qs("why", failed, held).out
     assert "exited with status 3, on big" in said and f"qs release {held}.0" in said
@@ -142,6 +149,8 @@ def test_an_edit_changes_some_jobs_of_an_array_and_refuses_nonsense(site):
         "Requirements=(": "not a ClassAd expression",
         "JobPrio=1e30": "whole number",
         "2x=1": "cannot name an attribute",
+        "JobPrio": "as one word",
+        "Memory=4G": "did you mean RequestMemory?",
     }.items():
         assert cause in site.qs("edit", job, "Tag=1", bad, status=2).err
     assert [ad.get("Tag") for ad in site.jobs(job)] == [None, "x"] * 2

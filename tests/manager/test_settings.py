@@ -41,6 +41,9 @@ def test_a_users_own_terms_lie_over_everyones(tmp_path):
         ('[groups.a]\nmembers = "x"', "groups: Expected `array`"),
         ("[resources]\ncpus = 4", "belongs to each node"),
         ('[resources]\n"my licence" = 4', "cannot name"),
+        ("[resources]\nmatlab = 1\nMatlab = 2", "Matlab is given twice"),
+        ('[groups."*"]\nmax_cpus = 2', "does not stand for all groups"),
+        ('[groups.a]\nmembers = ["*"]', "does not stand for all groups"),
         ("half_life = 0", "below the least allowed"),
     ],
 )

@@ -1,5 +1,6 @@
 """qs cancel, hold, release, retry, suspend, resume and edit."""
 
+import re
 from functools import partial
 
 from qyard.cli import options
@@ -20,6 +21,19 @@ _ACTIONS = {
         "suspended",
     ),
     "resume": ("Let suspended jobs go on.", "resumed", None),
+}
+# Options' names, which as attributes would be set and never read.
+_MEANT = {
+    **{name.lower(): f"Request{name}" for name in ("Cpus", "Memory", "Disk", "GPUs")},
+    "priority": "JobPrio",
+    "time": "AllowedExecuteDuration",
+    "allowed_execute_duration": "AllowedExecuteDuration",
+    "retries": "MaxRetries",
+    "max_retries": "MaxRetries",
+    "name": "JobBatchName",
+    "batch_name": "JobBatchName",
+    "require": "Requirements",
+    "requirement": "Requirements",
 }
 
 
@@ -62,6 +76,12 @@ def edit(words: list[str]) -> int:
     pairs = (word.split("=", 1) for word in arguments.words if "=" in word)
     attributes = {name.strip(): text for name, text in pairs}
     _require_jobs(ids, arguments.where)
+    if "" in attributes or any(re.match(r"(?!last\b)[A-Za-z]", word) for word in ids):
+        fix = "write each change as one word, as in qs edit 12 JobPrio=5"
+        raise InputError("a word is neither a job's id nor ATTR=EXPR", fix=fix)
+    for name in attributes:
+        if meant := _MEANT.get(name.lower()):
+            options.warn(f"{name} is only an attribute of your own; did you mean {meant}?")
     changes, queue = (
         submission.changes(options.needs(arguments), options.warn),
         options.open_queue(arguments),

@@ -21,7 +21,7 @@ _MOST_NOTES = 5
 def evaluate(words: list[str]) -> int:
     arguments = _read_arguments(words)
     try:
-        expr = classad.parse_expr(arguments.expr)
+        expr = classad.parse_expr(" ".join(arguments.expr))
     except ParseError as error:
         fix = "put it in single quotes for the shell, as in qs eval 'OpSys == \"LINUX\"'"
         raise InputError(f"that is not a ClassAd expression: {error}", fix=fix) from None
@@ -50,7 +50,7 @@ def _read_arguments(words: list[str]) -> argparse.Namespace:
         "EXPR [--my FILE] [--target FILE] [--json]",
         "qs eval 'TARGET.Memory >= RequestMemory' --my job.ad --target node.ad",
     )
-    parser.add_argument("expr", metavar="EXPR", help="the expression, as one word")
+    parser.add_argument("expr", metavar="EXPR", nargs="+", help="the expression")
     parser.add_argument("--my", metavar="FILE", help="its own ad, in any form; - reads stdin")
     parser.add_argument("--target", metavar="FILE", help="the other ad of the match")
     parser.add_argument("--json", action="store_true", help="print the value as JSON")

@@ -83,7 +83,9 @@ class Explaining:
         state = job.state if job else cluster.state_of(proc)
         told = _Explanation(f"{cluster.id}.{proc}", state, len(alike))
         if state is not State.IDLE or (job and job.placement):
-            told.reason, *told.notes = _story(told.id, cluster.attributes(proc, state, job), job)
+            name = str(cluster.id) if len(alike) == len(cluster.states[state]) > 1 else told.id
+            ad = cluster.attributes(proc, state, job)
+            told.reason, *told.notes = _story(told.id, name, ad, job)
             return told
         if job and job.last and job.last.message:
             told.notes.append(f"its last run ended because {job.last.message}")
@@ -94,12 +96,13 @@ class Explaining:
         elif not told.nodes:
             told.reason = told.reason or "the pool has no nodes"
         elif not told.matching:
-            is_uniform = len(alike) == cluster.size and isinstance(diagnosis.spec.requirements, str)
+            is_uniform = len(alike) == cluster.size and not diagnosis.is_particular()
             await _tell_mismatch(told, diagnosis, str(cluster.id) if is_uniform else told.id, turns)
         elif lane := prospects.lane_of(self._core, cluster, proc):
             conditions = prospects.conditions(self._core, lane, diagnosis.matching()).most_common()
             counted = ", ".join(f"{count:,} {what}" for what, count in conditions)
-            told.reason = "; ".join(reached) or f"the nodes that match are {counted}"
+            match = "node matches" if told.matching == 1 else "nodes match"
+            told.reason = "; ".join(reached) or f"{told.matching:,} {match}: {counted}"
             self._tell_place(told, lane, proc)
         else:
             told.reason = "it is about to be lined up"
@@ -137,15 +140,15 @@ async def _tell_mismatch(
         told.change = _Change(remedy.node.name, remedy.steps, to_edit, remedy.edits())
 
 
-def _story(name: str, ad: dict[str, object], job: JobRecord | None) -> list[str]:
-    """The reason for any state but waiting, and then what would help."""
+def _story(first: str, name: str, ad: dict[str, object], job: JobRecord | None) -> list[str]:
+    """The reason for any state but waiting, and then what would help it and its like."""
     placement = job.placement if job else None
     match ad["JobState"]:
         case State.FAILED:
             where = f"on {ad['LastRemoteHost']}"
             if isinstance(seconds := ad.get("RemoteWallClockTime"), float):
                 where += f" after {format_seconds(seconds)}"
-            usual = "qs logs {id} --stderr may say more, and qs retry {id} runs it again"
+            usual = f"qs logs {first} --stderr may say more, and qs retry {{id}} runs it again"
             advice = _AFTER_FAILURE.get(str(ad["FailureCause"]), usual).format(id=name)
             return [f"{ad['FailureMessage']}, {where}", advice]
         case State.HELD:

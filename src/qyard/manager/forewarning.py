@@ -18,13 +18,13 @@ async def warnings(core: Manager, cluster: Cluster) -> list[str]:
     found, turns = [], Turns(WARN_WITHIN_S)
     groups = unlike_groups(cluster, RangeSet.span(0, cluster.size))
     for proc in (alike.bounds[0] for alike in groups):
-        varies = groups[1:] or not isinstance(cluster.spec(proc).requirements, str)
-        subject = f"{cluster.id}.{proc}" if varies else str(cluster.id)
+        subject = f"{cluster.id}.{proc}" if groups[1:] else str(cluster.id)
         if never := prospects.limits_in_the_way(core, cluster, proc)[0]:
             found.append(f"{subject} can never start: {'; '.join(never)}")
         elif _has_volunteer(core, cluster, proc):
             continue
-        elif cause := await _why_hopeless(core, Diagnosis(core, cluster, proc), turns):
+        elif cause := await _why_hopeless(core, diagnosis := Diagnosis(core, cluster, proc), turns):
+            subject = f"{cluster.id}.{proc}" if diagnosis.is_particular() else subject
             text = f"no node in the pool could ever run {subject}, so it will wait"
             found.append(f"{text}: {cause}\n  qs why {subject} says more")
     return found

@@ -9,7 +9,7 @@ from qyard.model.errors import InputError
 from qyard.model.limits import MAX_REQUEST
 from qyard.model.resources import GPU_REQUESTS
 from qyard.model.validation import check_attribute_name
-from qyard.scheduling.rules import Rules, Terms
+from qyard.scheduling.rules import EVERYONE, Rules, Terms
 from qyard.wire.addresses import DEFAULT_PORT, parse_address
 
 ALL_INTERFACES = f"0.0.0.0:{DEFAULT_PORT}"
@@ -87,7 +87,7 @@ class ManagerSettings(Struct, frozen=True):
     @property
     def rules(self) -> Rules:
         _check_within(self.gpu_weight, 0, MOST_WEIGHT, "it")
-        defaults = self.users.get("*")
+        defaults = self.users.get(EVERYONE)
         return Rules(
             lease_ms=int(seconds(self.lease, at_least=1) * 1000),
             shared_files=self.shared_file_system,
@@ -103,6 +103,9 @@ class ManagerSettings(Struct, frozen=True):
     def _group_of(self) -> dict[str, str]:
         found: dict[str, str] = {}
         for name, group in self.groups.items():
+            if EVERYONE in (name, *group.members):
+                fix = 'name each group and member; [users."*"] gives defaults for users'
+                raise InputError('"*" does not stand for all groups or members', fix=fix)
             for user in group.members:
                 if found.setdefault(user, name) != name:
                     cause = f"{user} is a member of both {found[user]} and {name}"
@@ -110,13 +113,17 @@ class ManagerSettings(Struct, frozen=True):
         return found
 
     def _resources(self) -> dict[str, int]:
+        found: dict[str, int] = {}
         for name, count in self.resources.items():
             check_attribute_name(name)
+            if name.lower() in found:
+                raise InputError(f"{name} is given twice", fix="capitals make no difference")
+            found[name.lower()] = count
             _check_within(count, 0, MAX_REQUEST, name)
             if name.lower() in ("cpus", "memory", "disk", *GPU_REQUESTS):
                 fix = "max_cpus and max_gpus limit a user or a group"
                 raise InputError(f"{name} belongs to each node, and not to the pool", fix=fix)
-        return {name.lower(): count for name, count in self.resources.items()}
+        return found
 
 
 def _check_within(value: float, low: float, high: float, what: str) -> None:

@@ -34,6 +34,7 @@ def with_attributes(changes: Changes | None, attributes: Mapping[str, str]) -> C
 
 
 def _change(name: str, text: str) -> Changes:
+    name = re.sub(r"(?i)^(\+|MY\.)", "", name)  # As submit files write it.
     check_attribute_name(name)
     key = name.lower()
     if key in _FIXED:
@@ -46,13 +47,13 @@ def _change(name: str, text: str) -> Changes:
     if key == "allowedexecuteduration":
         if text.strip().lower() == "undefined":
             return Changes(time_limit_s=0)
-        if re.fullmatch(r"[\d.: a-z-]*[a-z:][\d.: a-z-]*", text):
+        if re.fullmatch(r"[\d.: a-z-]*[a-z:][\d.: a-z-]*", text.lower()):
             return Changes(time_limit_s=parse_seconds(text))
         return Changes(time_limit_s=_constant(name, text, "a time", int, float))
-    resource = key.removeprefix("request")
-    is_count = resource not in ("", key) and re.fullmatch(r"\s*\d+\s*", text)
-    if key.startswith("request") and (is_count or resource in ("cpus", GPUS, *_SIZE_UNITS)):
-        return Changes(_request(name, resource, text))
+    if key.startswith("request") and not re.match("Request(ed|er|or)", name):
+        resource = key.removeprefix("request").removeprefix("_")
+        if resource in ("cpus", GPUS, *_SIZE_UNITS) or (resource and _is_number(name, text)):
+            return Changes(_request(name, resource, text))
     return Changes(attrs={name: text})
 
 
@@ -64,8 +65,16 @@ def _request(name: str, resource: str, text: str) -> dict[str, int]:
     return {resource: _constant(name, text, "a whole number", int)}
 
 
+def _is_number(name: str, text: str) -> bool:
+    return type(evaluate(checked_expression(text, name))) in (int, float)
+
+
 def _constant(name: str, text: str, words: str, *kinds: type) -> Any:
     value = evaluate(checked_expression(text, name))
+    if kinds == (int,) and type(value) is float and value % 1 == 0 and abs(value) < 1 << 53:
+        return int(value)
     if type(value) not in kinds:
-        raise InputError(f"{name} must be {words}, and {text[:100]} is {unparse(value)[:100]}")
+        found = unparse(value)[:100]
+        found = f"not {found}" if found == text.strip() else f"and {text[:100]} is {found}"
+        raise InputError(f"{name} must be {words}, {found}")
     return value

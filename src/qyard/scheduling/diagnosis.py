@@ -1,10 +1,12 @@
 """One job against the nodes, clause by clause: who says no, and what would change that."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from qyard.classad import Ad, Expr, Trace, clauses, is_true, parse_expr, unparse
+from qyard.model.job_ad import varying_attributes
 from qyard.model.matching import RUN_TIME, SUSPEND_TIME, overlap
 from qyard.model.ranges import RangeSet
 from qyard.model.resources import (
@@ -34,6 +36,11 @@ class Refusal(NamedTuple):
     resource: str = ""
     is_passing: bool = False  # It read the clock or a figure such as the load.
     hit_limit: bool = False
+    of_job: frozenset[str] = frozenset()  # The attributes that it read.
+
+    @property
+    def is_want(self) -> bool:
+        return bool(self.resource) and not self.is_passing
 
     @property
     def cause(self) -> str:
@@ -52,7 +59,26 @@ class Diagnosis:
         self.refusals: dict[NodeView, list[Refusal]] = {}
         self._present, self._memo = core.present, core.matcher.memo
         self._needs = {n: a for n, a in without(spec.requests, core.rules.resources).items() if a}
+        self.pool_resources = core.rules.resources
         self._clauses = _conditions(job)
+        self._varying = varying_attributes(cluster.locate(proc)[0], spec)
+
+    def within_means_of(self, node: NodeView) -> "Diagnosis":
+        """Of the same job, were it to ask for no more than the node has."""
+        lesser, there = copy.copy(self), as_attributes(node.profile.resources)
+        lacking = [one.resource for one in self.refusals[node] if one.is_want]
+        names = as_attributes(dict.fromkeys(lacking, 0))
+        lesser.job = self.job.overlay({f"Request{name}": there.get(name, 0) for name in names})
+        lesser._needs = {name: n for name, n in self._needs.items() if name not in lacking}
+        lesser.refusals = {}
+        return lesser
+
+    def is_particular(self) -> bool:
+        """Whether it was refused for something in which the jobs of its array differ."""
+        found = (refusal for refusals in self.refusals.values() for refusal in refusals)
+        return "requirements" in self._varying or any(
+            overlap(r.of_job, self._varying) for r in found
+        )
 
     def examine(self, node: NodeView) -> Iterator[None]:
         """Pauses after each evaluation, so that the caller can let others work."""
@@ -132,9 +158,11 @@ def unlike_groups(cluster: Cluster, procs: RangeSet) -> list[RangeSet]:
 
 
 def _refusal(side: str, text: str, clause: Expr, trace: Trace, node: NodeView) -> Refusal:
-    of_node = trace.mine if side == NODE else trace.theirs
+    of_node, of_job = (trace.mine, trace.theirs) if side == NODE else (trace.theirs, trace.mine)
     may_change = trace.reads_clock or overlap(of_node, node.reading_names)
-    return Refusal(side, text, clause, "", may_change and not trace.hit_limit, trace.hit_limit)
+    return Refusal(
+        side, text, clause, "", may_change and not trace.hit_limit, trace.hit_limit, of_job
+    )
 
 
 def _conditions(ad: Ad) -> dict[str, Expr]:

@@ -1,6 +1,6 @@
 """The smallest change that would let a job run on some node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -28,9 +28,10 @@ class _Step(NamedTuple):
 
 class Remedy:
     def __init__(self, diagnosis: Diagnosis) -> None:
-        self._diagnosis = diagnosis
+        self._diagnosis = self._lesser = diagnosis
         self.node: NodeView | None = None
         self._steps: list[_Step] = []
+        self._is_whole = False
 
     @property
     def steps(self) -> list[str]:
@@ -41,19 +42,21 @@ class Remedy:
         efforts = {node: _effort(found) for node, found in self._diagnosis.refusals.items()}
         least = min(efforts.values(), default=None)
         for node in [node for node in efforts if efforts[node] == least][:MAX_NODES_COMPARED]:
-            steps = []
-            for refusal in self._diagnosis.refusals[node][:MAX_CLAUSES_MENDED]:
+            self._lesser, steps = self._diagnosis, []
+            if refusals := [one for one in self._diagnosis.refusals[node] if one.is_want]:
+                # Clauses that read a request may then hold, or cease to.
+                self._lesser = self._diagnosis.within_means_of(node)
+                yield from self._lesser.examine(node)
+            refusals += self._lesser.refusals[node]
+            for refusal in refusals[:MAX_CLAUSES_MENDED]:
                 steps.append(self._mend(node, refusal))
                 yield
             if self.node is None or _distance(steps) < _distance(self._steps):
-                self.node, self._steps = node, steps
+                self.node, self._steps, self._is_whole = node, steps, len(steps) == len(refusals)
 
     def edits(self) -> dict[str, str]:
         """What `qs edit` would be given, if that can do all of it."""
-        refusals = self._diagnosis.refusals[self.node] if self.node else ()
-        if len(refusals) > len(self._steps) or any(
-            not (s.attribute or s.clause) for s in self._steps
-        ):
+        if not (self._is_whole and all(step.attribute or step.clause for step in self._steps)):
             return {}
         edits = dict(step.attribute for step in self._steps if step.attribute)
         if mended := dict(step.clause for step in self._steps if step.clause):
@@ -87,6 +90,10 @@ class Remedy:
             words = [format_size(number * unit) for number in (there, asked)]
         what = attribute if name in GPU_REQUESTS else name
         text = f"ask for {words[0]} {what} instead of {words[1]}" if there else f"ask for no {what}"
+        known = [*self._diagnosis.pool_resources]
+        known += (one for other in self._diagnosis.refusals for one in other.profile.resources)
+        if name not in (*known, *GPU_REQUESTS):
+            text += f": the pool has none{_hint(name, known)}"
         return _Step(text, 1 - there / asked, (f"Request{attribute}", str(there)))
 
     def _relax(self, node: NodeView, refusal: Refusal) -> _Step:
@@ -99,14 +106,24 @@ class Remedy:
                 new = f"{theirs} {_RELAXED[operator]} {unparse(found)}"
                 text = f"change {refusal.text} to {new}"
                 return _Step(text, _gap(found, wanted), clause=(refusal.text, new))
-        read = self._diagnosis.trace(refusal.clause, JOB, node).theirs if refusal.clause else ()
+        read = self._lesser.trace(refusal.clause, JOB, node).theirs if refusal.clause else ()
         nodes = self._diagnosis.refusals
         for name in sorted(read):
             if name != "*" and not any(name in other.ad for other in nodes):
-                hint = suggestion(name, node.ad).removesuffix("?")
-                text = f"{dropped.text}: no node has the attribute {name}{hint and f' ({hint}?)'}"
+                if new := self._quoted(node, refusal, name):
+                    text = f"change {refusal.text} to {new}: text needs double quotes"
+                    return _Step(text, 0, clause=(refusal.text, new))
+                text = f"{dropped.text}: no node has the attribute {name}{_hint(name, node.ad)}"
                 return dropped._replace(text=text)
         return dropped
+
+    def _quoted(self, node: NodeView, refusal: Refusal, name: str) -> str:
+        """The clause, if the shell or its writer left out the quotes around `name`."""
+        if refusal.clause and (parts := comparison(refusal.clause)) and parts[1] in ("==", "=?="):
+            found = self._lesser.trace(parts[0], JOB, node).value
+            if isinstance(found, str) and found.lower() == str(parts[2]).lower() == name:
+                return f"{parts[0]} {parts[1]} {unparse(found)}"
+        return ""
 
     def _satisfy_policy(self, node: NodeView, refusal: Refusal) -> _Step:
         if sides := self._sides(node, refusal):
@@ -121,7 +138,7 @@ class Remedy:
         if not (refusal.clause and (parts := comparison(refusal.clause))):
             return None
         left, operator, right = parts
-        first, second = (self._diagnosis.trace(one, refusal.side, node) for one in (left, right))
+        first, second = (self._lesser.trace(one, refusal.side, node) for one in (left, right))
         if first.theirs and not second.theirs:
             return left, operator, first.value, second.value
         if second.theirs and not first.theirs:
@@ -133,6 +150,10 @@ def _effort(refusals: list[Refusal]) -> tuple[int, int]:
     """What is not the owner's to change weighs most."""
     lasting = [refusal for refusal in refusals if not refusal.is_passing]
     return sum(refusal.side != JOB for refusal in lasting), len(lasting)
+
+
+def _hint(name: str, known: Iterable[str]) -> str:
+    return f" ({hint})" if (hint := suggestion(name, known)) else ""
 
 
 def _distance(steps: list[_Step]) -> float:
