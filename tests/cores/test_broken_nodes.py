@@ -37,6 +37,37 @@ def test_its_jobs_run_elsewhere_without_a_retry(run_ms, broken):
     assert list(outcomes(pool)) == [State.DONE]
 
 
+@pytest.mark.parametrize("run_ms", [300, 60_000])
+@pytest.mark.parametrize(("count", "max_running"), [(6, None), (12, None), (40, 8)])
+def test_a_node_with_room_for_a_whole_array_is_found_out(run_ms, count, max_running):
+    pool = make_pool(broken=())
+    pool.join("bad", cpus=16).is_broken = True
+    pool.host("good").distance_ms = 20
+    pool.users.submit(part(run_ms, count), max_running=max_running)
+    pool.wait(15_000)
+    assert set_aside(pool) == ["bad"]
+    assert State.FAILED not in outcomes(pool)
+
+
+def test_an_array_does_not_wait_long_for_a_second_node_that_is_silent():
+    pool = make_pool(broken=())
+    pool.join("big", cpus=16)
+    pool.host("good").pause(60_000)
+    pool.users.submit(part(100, 8))
+    pool.wait(500)
+    assert len(pool.done()) == 8
+
+
+@pytest.mark.parametrize(("count", "cpus"), [(1, 16), (6, 1)])
+def test_jobs_avoid_a_node_that_failed_the_last_one(count, cpus):
+    pool = make_pool(broken=(), cpus=8)
+    pool.join("bad", cpus=cpus).is_broken = True
+    for _ in range(20):
+        pool.users.submit(part(100, count))
+        pool.wait(500)
+    assert outcomes(pool) == {State.DONE: 20 * count - 1, State.FAILED: 1}
+
+
 def test_separate_submissions_of_one_program_are_saved_too():
     pool = make_pool()
     for _ in range(30):

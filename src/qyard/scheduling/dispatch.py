@@ -7,12 +7,14 @@ changed nodes against every shape. Lines take turns by fair share, a job at a ti
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from heapq import heapify, heappop, heapreplace
+from itertools import dropwhile
 
 from qyard.model.resources import times_it_fits
 from qyard.scheduling.ahead import Ahead, is_streaming
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.budget import OverBudgetError
+from qyard.scheduling.health import SHORTEST_STREAK
 from qyard.scheduling.lineup import FIRST, LAST, Lane, Line, Order, Shape
 from qyard.scheduling.matcher import MAX_LANES_RANKED, Matcher, is_barred
 from qyard.scheduling.node_view import NodeView, Pairing, Stance
@@ -199,7 +201,8 @@ class Dispatcher:
         node, pairing = candidate
         is_unasked = not self.offers.stands(node, pairing)
         is_taken = pairing.stance is not Stance.OFFERED and self.offers.is_awaited(node)
-        return -pairing.job_rank, is_taken, is_unasked, -times_it_fits(pairing.needs, node.free)
+        room = times_it_fits(pairing.needs, node.free)
+        return -pairing.job_rank, node.is_suspect, is_taken, is_unasked, -room
 
     def _room(self, node: NodeView, lane: Lane, pairing: Pairing) -> int:
         room = self.reservations.room(node, lane, pairing)
@@ -218,7 +221,8 @@ class Dispatcher:
                         asked.append(node)
                         asked_room += room
                     break
-                if (count := min(room, pairing.count, wanted - asked_room)) <= 0:
+                wanted -= max(asked_room, self._needs_witness(lane, node, candidates))
+                if (count := min(room, pairing.count, wanted)) <= 0:
                     break
                 count = 1 if self._is_contended else count
                 self._assignments.assign(node, lane, pairing, count, ahead=False)
@@ -236,6 +240,23 @@ class Dispatcher:
 
     def _wanted(self, lane: Lane, pairing: Pairing) -> int:
         return min(lane.available(), self._quotas.room(lane, pairing.draws))
+
+    def _needs_witness(self, lane: Lane, node: NodeView, candidates: _Candidates) -> bool:
+        """Whether a job is left for another node, or a broken one could fail them all unseen."""
+        cluster, there = lane.cluster, node.by_lane[lane]
+        if cluster.run_ms or cluster.open_attempts > there or cluster.size <= SHORTEST_STREAK:
+            return False
+        if not self._present.rules.set_aside_ms:
+            return False
+        later = dropwhile(lambda candidate: candidate[0] is not node, candidates)
+        _, own = next(later)
+        return there + self._wanted(lane, own) > 1 and any(
+            pairing.job_rank == own.job_rank
+            and not other.is_suspect
+            and (pairing.stance is not Stance.OFFERED or self.offers.is_awaited(other))
+            and self._room(other, lane, pairing)
+            for other, pairing in later
+        )
 
     def _is_undecided(self, node: NodeView) -> bool:
         return node.is_overlooked or self.offers.is_awaited(node)

@@ -57,7 +57,6 @@ class _Streak:
         self.jobs: dict[tuple[int, int], _Kin] = {}
         self.lanes: dict[_Kin, Lane] = {}
         self.is_complete = False
-        self.is_dormant = False  # Its failures stand, and count only if more follow.
 
 
 class Health:
@@ -97,7 +96,7 @@ class Health:
         if kin not in streak.lanes and not self._could_run_elsewhere(node, lane):
             return False
         self._streaks[node], streak.jobs[job], streak.lanes[kin] = streak, kin, lane
-        streak.is_dormant = False
+        node.is_suspect = False
         if not streak.is_complete:
             streak.due_ms = now_ms + DOUBT_MS + 2 * result.wall_ms
         return lane.template.job.rerun
@@ -105,9 +104,9 @@ class Health:
     def review(self) -> None:
         self.wake_at_ms, now_ms = FOREVER_MS, self._present.now_ms
         for node, streak in list(self._streaks.items()):
-            if streak.is_dormant and now_ms - streak.due_ms > self._present.rules.set_aside_ms:
-                self._streaks.pop(node, None)
-            elif node in self._streaks and not streak.is_dormant:
+            if node.is_suspect and now_ms - streak.due_ms > self._present.rules.set_aside_ms:
+                self._end_streak(node, excused=False)
+            elif node in self._streaks and not node.is_suspect:
                 self._review(node, streak)
         for (node, owner), until_ms in list(self._aside_until_ms.items()):
             if now_ms >= until_ms:
@@ -134,7 +133,7 @@ class Health:
             self._weigh(node, streak)
         elif now_ms >= streak.due_ms or not self._is_more_coming(node, streak):
             self._settle(node, excused=False)
-            streak.is_dormant = True
+            node.is_suspect = True
         else:
             self.wake_at_ms = min(self.wake_at_ms, streak.due_ms)
 
@@ -194,6 +193,7 @@ class Health:
 
     def _end_streak(self, node: NodeView, *, excused: bool) -> None:
         node.barred.difference_update(kin.key for kin in self._streaks.pop(node).lanes)
+        node.is_suspect = False
         self._roster.changed[node] = None
         self._settle(node, excused=excused)
 
