@@ -4,6 +4,7 @@ import pytest
 
 from qyard.model.states import Action
 from qyard.scheduling.manager import Drained
+from qyard.scheduling.prospects import limits_in_the_way
 from qyard.scheduling.rules import Terms
 from tests.cores.pool import Pool
 from tests.simulation.users import part
@@ -111,7 +112,8 @@ def test_what_was_kept_of_a_limit_is_freed(cause):
     pool.users.submit(part(500, cpus=4, more={"seat": 2}))
     pool.users.submit(part(500, more={"seat": 1}))
     pool.wait(1_000)
-    assert not pool.done()
+    _, (reached,) = limits_in_the_way(pool.qm.core, pool.qm.core.jobs.clusters[3], 0)
+    assert not pool.done() and "2 kept for a larger job" in reached
     if cause == "cancelled":
         pool.users.command(2, Action.CANCEL)
     else:
