@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import qyard
-from benchmarks import classads, dispatch
+from benchmarks import classads, dispatch, files
 from benchmarks.rig import Pool
 
 BENCHMARKS = {
@@ -25,6 +25,9 @@ WITHOUT_POOL = {
     "ads": classads.loading,
     "match": classads.matching,
     "costly": classads.costly_expressions,
+    "dedup": files.one_program,
+    "resubmit": files.unchanged_input,
+    "large": files.large_files,
 }
 
 

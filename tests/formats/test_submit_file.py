@@ -169,7 +169,7 @@ def test_stdin(monkeypatch):
 @pytest.mark.parametrize(
     ("lines", "warning"),
     [
-        ("log = $Fn(x)\nShouldTransferFiles = yes", "ignored: log, ShouldTransferFiles (jobs run"),
+        ("log = $Fn(x)\nStreamOutput = yes", "ignored: log, StreamOutput"),
         ("request_memroy = 1024", "did you mean request_memory?"),
         ("argumets = 1", "did you mean arguments?"),
         ("output = $(Proces)", "did you mean Process?"),

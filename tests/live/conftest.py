@@ -40,6 +40,22 @@ def lab(make_lab):
     return make_lab()
 
 
+@pytest.fixture(scope="session")
+def _shared_lab(tmp_path_factory):
+    with contextlib.closing(Lab(tmp_path_factory.mktemp("lab"))) as lab:
+        lab.join("node")
+        yield lab
+
+
+@pytest.fixture
+def shared_lab(_shared_lab, tmp_path):
+    """A pool with one node that many tests share, with the default settings and nothing live."""
+    _shared_lab.cwd = tmp_path
+    yield _shared_lab
+    _shared_lab.qs("cancel", "--where", "true")
+    _shared_lab.reload()
+
+
 @pytest.fixture
 def gate(tmp_path):
     made = Gate(tmp_path)

@@ -27,6 +27,17 @@ class Host:
         """A prefix under which commands also see another host name."""
         return [*self.prefix, *with_hostname(hostname)]
 
+    def blind_to(self, directory, hostname):
+        """A prefix under which commands also find that directory empty."""
+        script = 'mount -t tmpfs tmpfs "$0" && cd / && exec "$@"'
+        return [*self.named(hostname), "unshare", "-m", "sh", "-c", script, directory]
+
+    def sent(self):
+        return int(self._output("cat", "/sys/class/net/eth0/statistics/tx_bytes"))
+
+    def received(self):
+        return int(self._output("cat", "/sys/class/net/eth0/statistics/rx_bytes"))
+
     def drop(self, *conditions):
         """Drops incoming packets that meet any of these conditions, and no others."""
         rules = "".join(f"iifname eth0 {condition} counter drop;" for condition in conditions)

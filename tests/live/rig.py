@@ -138,10 +138,20 @@ class User:
                 found += [process] * (is_ours and process.pid != os.getpid())
         return found
 
+    def couriers(self):
+        found = []
+        for process in self.leftovers():
+            with contextlib.suppress(psutil.Error):
+                found += [process] * ("qyard.cli.courier" in process.cmdline())
+        return found
+
     def close(self):
         try:
             self.end_started()
             self.qs("pool", "stop", "--now", status=None)
+            for courier in self.couriers():  # It would wait for its pool to come back.
+                with contextlib.suppress(psutil.Error):
+                    courier.terminate()
             until(lambda: not self.leftovers(), timeout_s=10)
             for log in self.home.parent.rglob("*.log"):
                 assert "Traceback" not in log.read_text(), log.read_text()
@@ -165,6 +175,12 @@ class Lab(User):
     def configure(self, **settings):
         extra = "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
         (self.pool / "qm.toml").write_text(self._config + extra)
+
+    def reload(self, settings=""):
+        (self.pool / "qm.toml").write_text(self._config + settings)
+        before = self.log("qm").count("reloaded")
+        self.qm.send_signal(signal.SIGHUP)
+        until(lambda: self.log("qm").count("reloaded") > before)
 
     def token(self, *words):
         path = self.root / f"{uuid.uuid4().hex}.token"

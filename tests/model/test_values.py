@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from qyard.classad import parse_ad
 from qyard.model.errors import InputError
-from qyard.model.matching import reachable, reads_clock
+from qyard.model.matching import reachable
 from qyard.model.ranges import RangeSet
 from qyard.model.text import native, portable
 from qyard.model.units import KIB, MIB, parse_seconds, parse_size
@@ -83,5 +83,5 @@ def test_sizes_and_times_give_a_number_or_our_own_error(text):
 
 def test_what_matching_can_read():
     ad = parse_ad("[Requirements = a && TARGET.b; a = {c}; unread = d; n = [t = time()]]")
-    assert reachable(ad) == {"requirements", "rank", "a", "b", "c"} and reads_clock(ad)
+    assert reachable(ad) == {"requirements", "rank", "a", "b", "c"}
     assert "unread" in reachable(ad, reachable(parse_ad('[Rank = TARGET[strcat("un", x)]]')))

@@ -14,7 +14,7 @@ import msgspec
 
 from qyard.agent import kept_output, processes
 from qyard.agent.peer import Peer
-from qyard.agent.runner import End, Freeze, Prepare, Run, Runner
+from qyard.agent.runner import End, Freeze, Packing, Prepare, Run, Runner
 from qyard.model.attempts import Attempt, Result, Template
 from qyard.model.orders import FOREVER_MS, Terms
 from qyard.model.states import Outcome
@@ -25,6 +25,7 @@ SWEEP_INTERVAL_MS = 20
 
 _KILLED = "its runner was killed"
 _decode = msgspec.msgpack.Decoder(Result).decode
+_PACKING = msgspec.msgpack.encode(Packing())
 
 
 class _Hand:
@@ -32,6 +33,7 @@ class _Hand:
         self.pid, self.peer = pid, peer
         self.prepared: Prepare | None = None
         self.serial: int | None = None
+        self.is_packing = False
         self.due_ms = FOREVER_MS  # When to retire it if idle, or to kill it if busy.
 
 
@@ -59,7 +61,7 @@ class Crew:
         self._busy[attempt.serial] = hand
 
     def terminate(self, serial: int, now_ms: int) -> None:
-        if hand := self._busy.get(serial):
+        if (hand := self._busy.get(serial)) and not hand.is_packing:
             hand.peer.send(End())
             self._set_due(hand, now_ms + int(self.terms.kill_grace_s * 1000) + OBEY_WITHIN_MS)
 
@@ -77,10 +79,13 @@ class Crew:
     def serve(self, descriptor: int, now_ms: int) -> list[Result]:
         if (hand := self._by_descriptor.get(descriptor)) is None:
             return []
-        results: list[Result] = [_decode(payload) for payload in hand.peer.serve()]
+        payloads = list(hand.peer.serve())
+        if _PACKING in payloads:
+            hand.is_packing, hand.due_ms = True, FOREVER_MS
+        results: list[Result] = [_decode(payload) for payload in payloads if payload != _PACKING]
         for result in results:
             del self._busy[result.serial]
-            hand.serial = None
+            hand.serial, hand.is_packing = None, False
             self._set_due(hand, now_ms + RETIRE_IDLE_AFTER_MS)
             self._idle.append(hand)
         if not hand.peer.is_open:

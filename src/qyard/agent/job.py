@@ -75,13 +75,21 @@ class Job:
             processes.send_signal(processes.descendants(), signal.SIGKILL)
             time.sleep(pause_s := min(pause_s * 2, 0.5))  # One stuck in the kernel can take long.
 
-    def result(self, serial: int, kept: tuple[bytes | int, bytes | int]) -> Result:
+    @property
+    def exit_code(self) -> int | None:
+        return (
+            os.WEXITSTATUS(self.status)
+            if self.status is not None and os.WIFEXITED(self.status)
+            else None
+        )
+
+    def result(self, serial: int) -> Result:
         code = os.waitstatus_to_exitcode(self.status or 0)
         outcome, message = self.verdict or (Outcome.SIGNALLED if code < 0 else Outcome.EXITED, "")
         times = (int(s * 1000) for s in (self._wall_s, self._user_s, self._system_s))
         wall_ms, user_ms, system_ms = times
         usage = (self._started_at, wall_ms, user_ms, system_ms, self._peak_kib)
-        return Result(serial, outcome, abs(code), message, *usage, kept)
+        return Result(serial, outcome, abs(code), message, *usage)
 
     def _count(self, pid: int, status: int, usage: struct_rusage) -> None:
         self._user_s += usage.ru_utime

@@ -6,23 +6,30 @@ import select
 import signal
 import socket
 import time
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from qyard.agent import kept_output, processes
 from qyard.agent.foreground import Foreground
 from qyard.agent.job import Job
-from qyard.agent.spawn import WRITE_FLAGS, CannotStartError, Spawner
+from qyard.agent.spawn import CannotStartError, InputFailedError, Place, Spawner
+from qyard.agent.streams import Streams
 from qyard.host.daemon import adopt_orphans, set_process_name
-from qyard.model.attempts import STDERR, STDOUT, Attempt, Result, Template
+from qyard.model.attempts import Attempt, Result, Template
 from qyard.model.orders import Terms, claim_of
-from qyard.model.spec import DISCARD
 from qyard.model.states import Outcome
+from qyard.model.text import portable
 from qyard.model.units import format_seconds, format_size
 from qyard.wire.frames import FrameReader, frame
 
+if TYPE_CHECKING:
+    from qyard.agent.carriage import Carriage
+
 WATCH_INTERVAL_S = 1.0
+_IN_PLACE = Place()
 
 
 class Prepare(Struct, frozen=True, array_like=True, tag=1):
@@ -42,6 +49,14 @@ class Freeze(Struct, frozen=True, array_like=True, tag=4):
     frozen: bool
 
 
+class Packing(Struct, frozen=True, array_like=True, tag="packing"):
+    """From the runner: the job's processes are gone, and its outputs may take long."""
+
+
+class _EndedError(BaseException):
+    """The job is to end, and has not started."""
+
+
 _decode = msgspec.msgpack.Decoder(Prepare | Run | End | Freeze).decode
 
 
@@ -51,6 +66,7 @@ class Runner:
         self._reader = FrameReader()
         self._terms = Terms({})
         self._orphaned = False
+        self._postponed: list[bytes] = []  # Orders that came before the job had started.
         os.setsid()
         set_process_name("qe-runner")
         adopt_orphans()
@@ -74,6 +90,7 @@ class Runner:
                 case Prepare(template, terms):
                     spawner, self._terms = Spawner(template, terms), terms
                 case Run(attempt) if spawner:
+                    self._postponed.clear()
                     result = self._run_with_scratch(spawner, attempt)
                     if not self._orphaned:
                         self._control.sendall(frame(msgspec.msgpack.encode(result)))
@@ -87,9 +104,17 @@ class Runner:
         self._reader.feed(data)
 
     def _run_with_scratch(self, spawner: Spawner, attempt: Attempt) -> Result:
-        if not (claim_of(attempt, spawner.template).get("disk") and self._terms.scratch_prefix):
-            return self._run(spawner, attempt, None)
-        import tempfile  # Most runners never need it, and qe's start is waited for.
+        template, terms = spawner.template, self._terms
+        wants_disk = claim_of(attempt, template).get("disk") and terms.scratch_prefix
+        if not (wants_disk or template.job.transfer):
+            return self._run(spawner, attempt, None, None)
+        import tempfile  # Most runners never need these, and qe's start is waited for.
+
+        from qyard.agent.carriage import Carriage, is_sandboxed
+
+        is_pinned = template.job.transfer and template.job.transfer.pin_program
+        if not (wants_disk or is_pinned or is_sandboxed(template, terms)):
+            return self._run(spawner, attempt, None, None)
 
         parent, prefix = os.path.split(os.fsdecode(self._terms.scratch_prefix))
         try:
@@ -100,50 +125,77 @@ class Runner:
             failure = f"the node cannot make its scratch directory: {error.strerror}"
             return Result(attempt.serial, Outcome.CANNOT_START, message=failure)
         try:
-            return self._run(spawner, attempt, os.fsencode(scratch.name))
+            path, carriage = os.fsencode(scratch.name), None
+            if is_pinned or is_sandboxed(template, terms):
+                carriage = Carriage(template, attempt, terms, path, self._output_dir)
+            result = self._run(spawner, attempt, path if wants_disk else None, carriage)
+            if carriage:
+                carriage.clear(result)
+            return result
         finally:
             with contextlib.suppress(OSError, RecursionError):
                 scratch.cleanup()
 
-    def _run(self, spawner: Spawner, attempt: Attempt, scratch: bytes | None) -> Result:
+    def _run(
+        self, spawner: Spawner, attempt: Attempt, scratch: bytes | None, carriage: "Carriage | None"
+    ) -> Result:
         template, serial = spawner.template, attempt.serial
-        paths = {STDOUT: template.job.stdout, STDERR: template.job.stderr}
-        ours = [stream for stream, path in paths.items() if path is None]
-        streams: dict[int, int] = {}  # By their number in the job.
-        kept: dict[int, str] = {}
-        foreground = job = None
+        streams = Streams(template, attempt, self._output_dir, bool(carriage and carriage.is_whole))
+        job = None
         try:
-            if template.callback:
-                meeting = (template.callback, template.cluster, serial, self._terms.relay)
-                foreground = Foreground(*meeting, on_gone=self._wake)
-                stdin = [0] if template.job.stdin == DISCARD else []
-                streams = foreground.open_streams(stdin + [stream + 1 for stream in ours])
-            else:
-                for stream in ours:
-                    kept[stream] = kept_output.output_path(self._output_dir, serial, stream)
-                    streams[stream + 1] = os.open(kept[stream], WRITE_FLAGS, 0o600)
-            job = Job(spawner.spawn(attempt, streams, scratch))
+            place = carriage.bring(streams.files, self._wait) if carriage else _IN_PLACE
+            streams.open(self._terms.relay, self._wake, go_on=carriage is not None)
+            job = Job(spawner.spawn(attempt, streams.descriptors, scratch, place))
+        except _EndedError:
+            failure = Result(serial, Outcome.RETURNED)
+        except InputFailedError as error:
+            failure = Result(serial, Outcome.INPUT_FAILED, message=portable(str(error)))
         except CannotStartError as error:
-            failure = str(error)
+            failure = Result(serial, Outcome.CANNOT_START, message=str(error))
         except OSError as error:
-            failure = f"the node cannot prepare its output: {error.strerror}"
-        for descriptor in streams.values():
-            os.close(descriptor)
+            message = f"the node cannot prepare its output: {error.strerror}"
+            failure = Result(serial, Outcome.CANNOT_START, message=message)
+        streams.close()
 
         if job:
-            self._watch(job, template.job.time_limit_s, list(kept.values()), foreground)
+            self._watch(
+                job, template.job.time_limit_s, list(streams.kept.values()), streams.foreground
+            )
         if self._orphaned:
             return Result(serial, Outcome.LOST)  # The files stay for the next qe.
-        delivered = not foreground or foreground.finish()
+        delivered = not streams.foreground or streams.foreground.finish()
         limit = self._terms.max_output_bytes
-        out, err = (kept_output.collect(kept[s], limit) if s in kept else b"" for s in paths)
         if job is None:
-            return Result(serial, Outcome.CANNOT_START, message=failure)
+            streams.collect(limit)
+            return failure
         if not delivered:
             job.verdict = job.verdict or _CALLER_GONE
-        if limit in (out, err):
-            job.verdict = job.verdict or _too_much_output(limit)
-        return job.result(serial, (out, err))
+        result = job.result(serial)
+        if carriage:
+            self._control.sendall(frame(msgspec.msgpack.encode(Packing())))
+            result = carriage.take(result, streams.carried, streams.kept, job.exit_code)
+        if limit in (kept := streams.collect(limit)) and not job.verdict:
+            outcome, message = _too_much_output(limit)
+            result = replace(result, outcome=outcome, message=message)
+        return result if kept == (b"", b"") else replace(result, kept=kept)
+
+    def _wait(self, timeout_s: float, descriptor: int | None) -> bool:
+        """While inputs come. Returns whether the descriptor is readable."""
+        poller = select.poll()
+        for source in (self._control.fileno(), descriptor):
+            if source is not None:
+                poller.register(source, select.POLLIN)
+        while True:
+            while (payload := self._reader.next()) is not None:
+                if isinstance(_decode(payload), End):
+                    raise _EndedError
+                self._postponed.append(payload)
+            if self._orphaned:
+                raise _EndedError
+            ready = [source for source, _ in poller.poll(1000 * timeout_s)]
+            if self._control.fileno() not in ready:
+                return bool(ready)
+            self._receive()
 
     def _watch(
         self, job: Job, limit_s: float | None, kept: list[str], foreground: Foreground | None
@@ -151,6 +203,8 @@ class Runner:
         grace_s, most_bytes = self._terms.kill_grace_s, self._terms.max_output_bytes
         if foreground:
             foreground.follow(job.pid)
+        for order in self._postponed:
+            self._obey(job, order)
         while True:
             while (payload := self._reader.next()) is not None:
                 self._obey(job, payload)

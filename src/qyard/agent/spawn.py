@@ -6,6 +6,7 @@ import os
 import signal
 from collections.abc import Iterator
 from types import FrameType
+from typing import NamedTuple
 
 from qyard.formats.program import find_program, why_cannot_start
 from qyard.model.attempts import Attempt, Template
@@ -17,11 +18,37 @@ from qyard.model.text import DEFAULT_PATH, fill, native, portable, variables
 # Appending, so that two streams or two jobs in one file do not overwrite each other.
 WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
 SCRATCH_VARIABLES = (b"QYARD_SCRATCH", b"TMPDIR", b"_CONDOR_SCRATCH_DIR")
+# These describe the submit host, and would mislead a job in a sandbox.
+LEFT_AT_HOME = (
+    b"OLDPWD",
+    b"TMP",
+    b"TEMP",
+    b"DISPLAY",
+    b"XAUTHORITY",
+    b"XDG_RUNTIME_DIR",
+    b"HOSTNAME",
+)
+LEFT_AT_HOME_PREFIXES = (b"SSH_", b"DBUS_")
+
+
+class Place(NamedTuple):
+    """What a job has on the node in place of what its spec names."""
+
+    program: bytes | None = None
+    cwd: bytes | None = None
+    stdin: bytes | None = None
+    private: bytes = b""  # A directory whose contents are no outputs.
 
 
 class CannotStartError(Exception):
     def __init__(self, cause: str, error: OSError | None = None) -> None:
         super().__init__(portable(cause + (f": {error.strerror}" if error else "")))
+
+
+class InputFailedError(Exception):
+    def __init__(self, cause: str, digest: str = "") -> None:
+        super().__init__(cause)
+        self.digest = digest  # Of the blob at fault, if that is known.
 
 
 class Spawner:
@@ -39,7 +66,9 @@ class Spawner:
             b"QYARD_CLUSTER_ID": b"%d" % template.cluster,
         }
 
-    def spawn(self, attempt: Attempt, streams: dict[int, int], scratch: bytes | None) -> int:
+    def spawn(
+        self, attempt: Attempt, streams: dict[int, int], scratch: bytes | None, place: Place
+    ) -> int:
         """Starts the job in a process group of its own.
 
         `streams` gives the descriptors that the caller has opened, by their number in the job.
@@ -47,12 +76,15 @@ class Spawner:
         """
         job, cluster = self.template.job, self.template.cluster
         values = variables(cluster, attempt.proc, attempt.step, attempt.item, attempt.cells)
-        cwd = native(fill(job.cwd, values))
+        submitted_in = native(fill(job.cwd, values))
+        cwd = place.cwd or submitted_in
         try:
             os.chdir(cwd)
         except OSError as error:
             raise CannotStartError(f"cannot enter {os.fsdecode(cwd)}", error) from None
         os.umask(self.template.umask)
+        if place.stdin:
+            streams[0] = _open_stream(place.stdin, writing=False)
         for number, path in enumerate((job.stdin, job.stdout, job.stderr)):
             # The runner's own three are /dev/null already.
             if path is not None and path != DISCARD and number not in streams:
@@ -70,24 +102,49 @@ class Spawner:
             environment[b"QYARD_ITEM"] = native(attempt.item)
         if scratch:
             environment |= dict.fromkeys(SCRATCH_VARIABLES, scratch)
+        if place.cwd:
+            environment = _for_sandbox(environment, place.cwd, place.private)
         for name, text in job.env.items():
             environment[native(name)] = native(fill(text, values))
         # Last, so that the job's own settings cannot name another's GPU.
         if self._guards_gpus or (attempt.claim and gpus_in(claim)):
             environment[b"CUDA_VISIBLE_DEVICES"] = ",".join(gpus_in(claim)).encode()
         argv = [native(fill(word, values)) for word in job.argv]
-        program: bytes | str = argv[0]
-        place = (os.fsdecode(program), os.fsdecode(cwd), os.fsdecode(environment[b"PATH"]))
-        actions = [(os.POSIX_SPAWN_DUP2, opened, number) for number, opened in streams.items()]
-        try:
-            if b"/" not in argv[0] and not (program := find_program(*place) or ""):
-                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-            return os.posix_spawn(program, argv, environment, file_actions=actions, setpgroup=0)
-        except (OSError, ValueError) as error:
-            if known := why_cannot_start(*place):
-                raise CannotStartError(str(known)) from None
-            reason = error.strerror if isinstance(error, OSError) else error
-            raise CannotStartError(f"cannot start {place[0]}: {reason}") from None
+        if place.program:
+            argv[0] = b"./" + os.path.relpath(place.program, cwd) if place.cwd else place.program
+        elif place.cwd and b"/" in argv[0] and not os.path.exists(argv[0]):
+            argv[0] = os.path.join(submitted_in, argv[0])  # It was to be on the node already.
+        return _start(argv, cwd, environment, streams)
+
+
+def _start(
+    argv: list[bytes], cwd: bytes, environment: dict[bytes, bytes], streams: dict[int, int]
+) -> int:
+    program: bytes | str = argv[0]
+    where = (os.fsdecode(program), os.fsdecode(cwd), os.fsdecode(environment[b"PATH"]))
+    actions = [(os.POSIX_SPAWN_DUP2, opened, number) for number, opened in streams.items()]
+    try:
+        if b"/" not in argv[0] and not (program := find_program(*where) or ""):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        return os.posix_spawn(program, argv, environment, file_actions=actions, setpgroup=0)
+    except (OSError, ValueError) as error:
+        if known := why_cannot_start(*where):
+            raise CannotStartError(str(known)) from None
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise CannotStartError(f"cannot start {where[0]}: {reason}") from None
+
+
+def _for_sandbox(inherited: dict[bytes, bytes], cwd: bytes, private: bytes) -> dict[bytes, bytes]:
+    environment = {
+        name: value
+        for name, value in inherited.items()
+        if name not in LEFT_AT_HOME and not name.startswith(LEFT_AT_HOME_PREFIXES)
+    }
+    if not os.path.isdir(environment.get(b"HOME", b"")):
+        environment[b"HOME"] = private
+    directories = [*environment[b"PATH"].split(b":"), *DEFAULT_PATH.encode().split(b":")]
+    environment[b"PATH"] = b":".join(dict.fromkeys(directories))
+    return environment | dict.fromkeys(SCRATCH_VARIABLES, cwd) | {b"TMPDIR": private}
 
 
 @contextlib.contextmanager

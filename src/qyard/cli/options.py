@@ -51,6 +51,24 @@ def add_job_options(made: Parser) -> None:
     add("--attr", type=assignment, action="append", metavar="NAME=EXPR", help="add to the job's ad")
     add("--on", metavar="NODE", help="only this node")
     add("--exclusive", action="store_true", default=None, help="have the node to itself")
+    add = made.add_argument_group(
+        "in a sandbox on any node, with files carried both ways"
+    ).add_argument
+    add("--input", dest="inputs", action="append", metavar="PATH", help="a file, directory or URL")
+    add(
+        "--output", dest="outputs", action="append", metavar="PATH", help="default: all that is new"
+    )
+    add("--snapshot", action="store_true", default=None, help="the git work tree as it is now")
+    add("--sandbox", action="store_true", default=None, help="even without the options above")
+    add(
+        "--no-sandbox",
+        dest="sandbox",
+        action="store_false",
+        default=None,
+        help="whatever the pool's default",
+    )
+    add("--checkpoint-exit-code", type=whole_number, metavar="N", help="it has saved its state")
+    add("--checkpoint-file", dest="checkpoint_files", action="append", metavar="PATH")
     add = made.add_argument_group("how").add_argument
     add("--stdout", metavar="PATH", help="none discards it")
     add("--stderr", metavar="PATH")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from functools import partial
 
 from qyard.cli import program
 from qyard.cli.program import Parser, checked, say, whole_number
@@ -79,8 +81,18 @@ def _stop(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
         name = read_if_present(os.path.join(personal.qd.directory, layout.NODE_NAME)) or b""
         if running := sum(node["RunningJobs"] for node in nodes if node["Name"] == name.decode()):
             say(f"qs: waiting for running jobs ({running}); qs pool stop --now kills them")
-    was_running = personal.stop(now=arguments.now)
+    was_running = personal.stop(
+        now=arguments.now, before_qm=partial(_last_deliveries, personal, arguments.now)
+    )
+    Connection(LocalEndpoint(personal.home)).courier.dismiss()
     say("qs: stopped the personal pool" if was_running else "qs: the personal pool is not running")
+
+
+def _last_deliveries(personal: PersonalPool, now: bool) -> None:
+    if not now and personal.qm.is_ready():
+        connection = Connection(LocalEndpoint(personal.home))
+        while connection.call("deliveries", {"only_count": True})["coming"]:
+            time.sleep(0.05)
 
 
 def _status(personal: PersonalPool, parser: Parser, words: list[str]) -> None:

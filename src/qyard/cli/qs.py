@@ -12,6 +12,7 @@ _COMMANDS = {
     "jobs": ("listing", "list jobs"),
     "status": ("waiting", "say in one word how jobs stand"),
     "logs": ("listing", "show a job's output"),
+    "fetch": ("fetching", "bring the outputs of jobs that ran in a sandbox"),
     "why": ("explaining", "say why a job waits or has failed"),
     "cancel": ("acting", "end jobs for good"),
     "hold": ("acting", "keep jobs from running"),

@@ -10,7 +10,7 @@ from qyard.cli.program import Parser, say
 from qyard.client import submission
 from qyard.client.connection import Json
 from qyard.client.foreground import Terminal
-from qyard.client.queue import Queue, job_id
+from qyard.client.queue import Queue, has_succeeded, job_id
 from qyard.model.errors import InputError, UnreachableError
 
 LINGER_S = 2
@@ -84,7 +84,13 @@ def _attend(
             signal.SIGTTIN, signal.SIG_IGN
         )  # In the background, stdin is simply at its end.
         cluster = queue.submit(body, options.warn, check=arguments.check)["cluster"]
-        return _exit_status(queue, cluster, _follow(queue, terminal, cluster), terminal)
+        progress = _follow(queue, terminal, cluster)
+        status = _exit_status(queue, cluster, progress["counts"], terminal)
+        if "outputs" in progress:
+            from qyard.cli.waiting import tell_of_outputs
+
+            tell_of_outputs(progress)
+        return status or int(not has_succeeded(progress))
     except _Interrupted as interrupted:
         for number in _FORWARDED:
             signal.signal(number, signal.SIG_DFL)
@@ -96,7 +102,7 @@ def _attend(
         return 128 + interrupted.number
 
 
-def _follow(queue: Queue, terminal: Terminal, cluster: int) -> dict[str, int]:
+def _follow(queue: Queue, terminal: Terminal, cluster: int) -> Json:
     said = None
     for progress in queue.watch([str(cluster)], interval_s=SAY_WAITING_AFTER_S, until_relay=True):
         counts: dict[str, int] = progress["counts"]
@@ -106,7 +112,7 @@ def _follow(queue: Queue, terminal: Terminal, cluster: int) -> dict[str, int]:
         if state and state != said and not progress["relays"] and sys.stderr.isatty():
             say(f"qs: job {cluster} is {state}; Ctrl-C cancels it")
             said = state
-    return counts
+    return progress
 
 
 def _exit_status(queue: Queue, cluster: int, counts: dict[str, int], terminal: Terminal) -> int:

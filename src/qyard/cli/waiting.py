@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from qyard.cli import options
 from qyard.cli.program import INTERRUPTED, say
 from qyard.client.connection import Json
-from qyard.client.queue import Queue, is_live, job_id
+from qyard.client.queue import Queue, has_succeeded, is_live, is_unfinished, job_id
 
 BAR_INTERVAL_S = 0.1
 FAILURES_SHOWN = 3
@@ -27,8 +27,10 @@ def status(words: list[str]) -> int:
     parser.add_argument("id", metavar="ID")
     parser.add_argument("--json", action="store_true", help="with the count in each state")
     arguments = parser.read(words)
-    counts = options.open_queue(arguments).counts([arguments.id])
-    word = "running" if is_live(counts) else "success" if _all_done(counts) else "failed"
+    counts = (progress := options.open_queue(arguments).progress([arguments.id]))["counts"]
+    word = (
+        "running" if is_unfinished(progress) else "success" if has_succeeded(progress) else "failed"
+    )
     print(json.dumps({"status": word, "counts": counts}) if arguments.json else word)
     return 0
 
@@ -43,14 +45,26 @@ def wait_for(queue: Queue, ids: Sequence[str]) -> int:
         named = " ".join(ids)
         say(f"\nqs: the jobs carry on; qs wait {named} resumes, and qs cancel {named} ends them")
         return INTERRUPTED
-    if _all_done(last["counts"]):
-        return 0
-    _explain(queue, last["ids"], last["counts"])
-    return 1
+    if last["counts"]["done"] < sum(last["counts"].values()):
+        _explain(queue, last["ids"], last["counts"])
+    tell_of_outputs(last)
+    return int(not has_succeeded(last))
 
 
-def _all_done(counts: dict[str, int]) -> bool:
-    return counts["done"] == sum(counts.values())
+def tell_of_outputs(progress: Json) -> None:
+    if not (outputs := progress.get("outputs")):
+        return
+    from qyard.cli.tables import visible
+
+    named = " ".join(progress["ids"]) if len(progress["ids"]) < 10 else "ID..."
+    for note in outputs["notes"]:
+        say(f"qs: {visible(note)}")
+    if count := outputs["blocked"]:
+        jobs = f"{count:,} job{'s' * (count != 1)}"
+        say(f"qs: the outputs of {jobs} could not be delivered, and are safe in the pool")
+        say(f"  next: mend that and qs wait {named}; or qs fetch {named} --to DIR")
+    if outputs["stranded"]:
+        say(f"qs: outputs wait in the pool for the submit host; qs fetch {named} brings them here")
 
 
 def tally(counts: dict[str, int]) -> str:

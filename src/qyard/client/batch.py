@@ -1,12 +1,14 @@
 """Submissions and jobs, as Python programs see them."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
 
 from qyard.client import submission
-from qyard.client.queue import Queue, job_id
+from qyard.client.queue import Queue, has_succeeded, job_id
+from qyard.model.errors import RefusedError
 
 
 def warn(text: str) -> None:
@@ -62,7 +64,7 @@ class Batch:
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until all have ended, and says whether all succeeded. Raises `TimeoutError`."""
         *_, last = self._queue.watch(self._ids, timeout_s=timeout)
-        return bool(last["counts"]["done"] == self._count)
+        return has_succeeded(last)
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Job]:
         """Each job once, when it has ended. Raises `TimeoutError`."""
@@ -94,6 +96,16 @@ class Batch:
         return int(
             self._queue.edit(self._ids, None, submission.changes(needs, warn), texts)["count"]
         )
+
+    def fetch(self, to: submission.Word | None = None) -> int:
+        """Brings outputs, as `qs fetch` does. Returns how many jobs had any."""
+        problems = [
+            problem
+            for _, problem in self._queue.fetch(self._ids, None if to is None else os.fspath(to))
+        ]
+        if problem := next(filter(None, problems), None):
+            raise RefusedError(problem)
+        return len(problems)
 
     def why(self) -> list[dict[str, Any]]:
         """What `qs why --json` prints."""

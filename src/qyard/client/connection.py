@@ -7,9 +7,10 @@ import sys
 import time
 from typing import Any
 
+from qyard.client.courier_post import CourierPost
 from qyard.client.endpoints import Endpoint
 from qyard.client.http import Response, exchange
-from qyard.model.errors import InputError, RefusedError, UnreachableError
+from qyard.model.errors import DamagedError, InputError, RefusedError, UnreachableError
 from qyard.model.limits import MAX_BODY_BYTES
 from qyard.model.text import native, portable
 
@@ -41,8 +42,9 @@ def decode(body: bytes) -> Json:
 class Connection:
     """Safe to use from several threads: each call takes a socket of its own."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, *, as_courier: str = "") -> None:
+        self.endpoint, self.courier = endpoint, CourierPost(endpoint)
+        self._as_courier = as_courier
         self._idle: list[socket.socket] = []
         self._process = os.getpid()
         self._has_reached = False
@@ -54,9 +56,16 @@ class Connection:
     def call(self, route: str, request: Json, patience_s: float = PATIENCE_S) -> Json:
         return decode(self.fetch(route, request, patience_s).body)
 
-    def fetch(self, route: str, request: Json, patience_s: float = PATIENCE_S) -> Response:
+    def fetch(
+        self,
+        route: str,
+        request: Json,
+        patience_s: float = PATIENCE_S,
+        payload: bytes | None = None,
+    ) -> Response:
         """Repeats the request until it is answered, so it must be one that can be repeated."""
         body, failing_since, has_said_so, pause_s = encode(request), None, False, 0.01
+        body += b"" if payload is None else b"\n" + payload
         while True:
             self.endpoint.prepare(first_use=not self._has_reached)
             try:
@@ -83,11 +92,15 @@ class Connection:
             sock.settimeout(ANSWER_TIMEOUT_S)
             self._has_reached = True
         try:
-            response = exchange(sock, route, body, self.endpoint.bearer)
+            response = exchange(
+                sock, route, body, self.endpoint.bearer, self._as_courier or self.courier.name
+            )
         except BaseException:
             sock.close()
             raise
         self._idle.append(sock)
+        if "qyard-courier" in response.headers and not self._as_courier:
+            self.courier.revive()
         return response
 
 
@@ -97,5 +110,7 @@ def _checked(response: Response) -> Response:
     if not response.headers.get("content-type", "").startswith("application/json"):
         raise RefusedError(f"qm failed with HTTP status {response.status}", fix="see its log")
     error = decode(response.body)
+    if "damaged" in error:
+        raise DamagedError(error["cause"], error["damaged"])
     kind = InputError if response.status == 400 else RefusedError
     raise kind(error["cause"], fix=error.get("fix", ""))

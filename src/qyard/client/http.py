@@ -8,11 +8,15 @@ class Response:
         self.status, self.headers, self.body = status, headers, body
 
 
-def exchange(sock: socket.socket, route: str, body: bytes, bearer: str = "") -> Response:
+def exchange(
+    sock: socket.socket, route: str, body: bytes, bearer: str = "", courier: str = ""
+) -> Response:
     """One POST. qm gives every answer a Content-Length."""
     head = f"POST {route} HTTP/1.1\r\nHost: qm\r\nContent-Length: {len(body)}\r\n"
     if bearer:
         head += f"Authorization: Bearer {bearer}\r\n"
+    if courier:
+        head += f"Qyard-Courier: {courier}\r\n"
     sock.sendall(f"{head}Content-Type: application/json\r\n\r\n".encode() + body)
 
     received = bytearray()

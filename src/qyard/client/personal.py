@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from io import BufferedWriter
 
 from qyard.host import layout
@@ -69,7 +70,7 @@ class PersonalPool:
                     write_durably(os.path.join(self.home, layout.MANAGER_CONFIG), restored.encode())
                 raise
 
-    def stop(self, *, now: bool) -> bool:
+    def stop(self, *, now: bool, before_qm: Callable[[], None] = lambda: None) -> bool:
         """Returns once every process is gone, and says whether there were any."""
         if not any(self.pids().values()):
             return False
@@ -82,6 +83,7 @@ class PersonalPool:
                     self._start()  # The jobs' results need both of the others.
             self._end(self.qd, leave)
             self._end(self.qe, signal.SIGTERM)
+            before_qm()
             self._end(self.qm, signal.SIGTERM)
         return True
 

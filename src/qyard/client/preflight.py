@@ -40,6 +40,8 @@ def _starts(submission: Json) -> Iterator[tuple[str, ...]]:
         count = len(part.get("items", ())) or sum(len(span) for span in numbers)
         # The cluster's number is not known yet, so nothing can exist under it.
         rows = () if "cluster" in used else enumerate(items if count else [None])
+        if (job.get("transfer") or {}).get("sandbox") == "always":
+            rows = ()  # Freezing finds what is missing, and the rest depends on the node.
         for row, item in islice(rows, MAX_JOBS_CHECKED if used else 1):
             cells = [column[row] for column in part.get("columns", ())]
             for step in range(repeat if used else 1):

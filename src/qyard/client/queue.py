@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from qyard.client import preflight
+from qyard.client import preflight, sandboxing
 from qyard.client.connection import LONG_POLL_S, PATIENCE_S, Connection, Json
 from qyard.client.submission import Warn
 from qyard.model.errors import InputError, RefusedError, UnreachableError
@@ -14,6 +14,7 @@ LIVE_STATES = ("idle", "running", "suspended", "held")
 ALL_STATES = (*LIVE_STATES, "done", "failed", "cancelled")
 FOREVER_S = float("inf")
 FOLLOW_INTERVAL_S = 0.2
+TERMS_HOLD_S = 1
 
 
 def job_id(ad: Json) -> str:
@@ -24,15 +25,34 @@ def is_live(counts: dict[str, int]) -> bool:
     return any(counts.get(state) for state in LIVE_STATES)
 
 
+def is_unfinished(progress: Json) -> bool:
+    return is_live(progress["counts"]) or bool(progress.get("outputs", {}).get("coming"))
+
+
+def has_succeeded(progress: Json) -> bool:
+    counts = progress["counts"]
+    return counts["done"] == sum(counts.values()) and not progress.get("outputs", {}).get("blocked")
+
+
 class Queue:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self._terms: tuple[float, Json] | None = None
 
     def submit(self, submission: Json, warn: Warn, *, check: bool) -> Json:
         if check:
             preflight.check(submission)
+        terms = self._pool_terms(submission["host"])
+        submission = sandboxing.settled(
+            submission, by_default=terms["sandbox"], shared=terms["shared"]
+        )
         try:
-            answer = self.connection.call("submit", submission)
+            if any(part["job"].get("transfer") for part in submission["parts"]):
+                from qyard.client.shipping import submit_with_files
+
+                answer = submit_with_files(self.connection, submission, terms["calculate"])
+            else:
+                answer = self.connection.call("submit", submission)
         except UnreachableError as error:
             fix = f"{error.fix}; then repeat this with --key {submission['key']}, which is safe"
             raise UnreachableError(error.cause, fix=fix) from None
@@ -76,8 +96,29 @@ class Queue:
         explained: list[Json] = self.connection.call("why", {"ids": ids})["jobs"]
         return explained
 
+    def fetch(
+        self, ids: Sequence[str], target: str | None, *, is_final: bool = False
+    ) -> Iterator[tuple[Json, str]]:
+        """Writes the jobs' outputs. Gives each parcel, and what kept it from being written."""
+        from qyard.client.delivery import Delivery
+
+        for parcel in self._pages("outputs", {"ids": ids}):
+            is_home = parcel["is_home"] and target is None
+            delivery = Delivery(
+                self.connection, parcel, None if is_home else os.path.abspath(target or ".")
+            )
+            delivery.run()
+            if is_final and parcel["problem"]:
+                delivery.problem = ""  # There is nothing left to wait for.
+            if (is_home or is_final) and not delivery.problem:
+                self.connection.call("delivered", {"receipts": [delivery.receipt]})
+            yield parcel, parcel["problem"] or delivery.problem
+
+    def progress(self, ids: Sequence[str]) -> Json:
+        return self.connection.call("wait", {"ids": ids})
+
     def counts(self, ids: Sequence[str]) -> dict[str, int]:
-        counts: dict[str, int] = self.connection.call("wait", {"ids": ids})["counts"]
+        counts: dict[str, int] = self.progress(ids)["counts"]
         return counts
 
     def watch(
@@ -91,10 +132,11 @@ class Queue:
     ) -> Iterator[Json]:
         """The jobs' progress, at least every interval, until they have all ended."""
         request = {"ids": ids, "until_held": until_held, "until_relay": until_relay}
+        request["retry_outputs"] = True
         for answer in self._poll("wait", request, interval_s, timeout_s):
-            request["ids"] = answer["ids"]
+            request |= {"ids": answer["ids"], "retry_outputs": False}
             yield answer
-            if not is_live(answer["counts"]) or (until_held and answer["counts"]["held"]):
+            if not is_unfinished(answer) or (until_held and answer["counts"]["held"]):
                 return
 
     def as_completed(self, cluster: int, count: int, timeout_s: float | None) -> Iterator[Json]:
@@ -114,7 +156,10 @@ class Queue:
             raise InputError(f"{job} is {count:,} jobs", fix=f"name one of them, such as {job}.0")
         ad = next(self.jobs([job]))
         if (path := ad.get("Err" if stderr else "Out")) is not None:
-            return self._named_output(job_id(ad), os.path.join(ad["Iwd"], path), follow)
+            path = os.path.join(ad["Iwd"], path)
+            if ad.get("ShouldTransferFiles") == "YES" and path != os.devnull:
+                return self._carried_output(job_id(ad), stderr, path, follow)
+            return self._named_output(job_id(ad), path, follow)
         if ad.get("Foreground"):
             raise RefusedError(f"{job_id(ad)} ran in the foreground, so qs run had its output")
         return self._kept_output(job_id(ad), stderr, follow)
@@ -140,10 +185,22 @@ class Queue:
             else:
                 self.connection.call("wait", {"ids": [job], "timeout_s": FOLLOW_INTERVAL_S})
 
-    def _named_output(self, job: str, path: str, follow: bool) -> Iterator[bytes]:
+    def _carried_output(self, job: str, stderr: bool, path: str, follow: bool) -> Iterator[bytes]:
+        """It is on the node while the job runs, and at its path once it has been delivered."""
+        offset = 0
+        for data in self._kept_output(job, stderr, follow):
+            offset += len(data)
+            yield data
+        if not is_live(self.counts([job])):
+            *_, _ = self.watch([job])
+            if (ad := next(self.jobs([job]))).get("OutputState") == "delivered":
+                yield from self._named_output(job, path, follow=False, offset=offset)
+            elif "OutputState" in ad:
+                raise RefusedError(f"the outputs of {job} are in the pool", fix=f"qs fetch {job}")
+
+    def _named_output(self, job: str, path: str, follow: bool, offset: int = 0) -> Iterator[bytes]:
         if path == os.devnull:
             raise RefusedError(f"that output of {job} is discarded")
-        offset = 0
         for progress in self.watch([job], interval_s=FOLLOW_INTERVAL_S * follow):
             counts = progress["counts"]
             # Until the job starts, the file is some earlier job's.
@@ -160,6 +217,11 @@ class Queue:
                         raise RefusedError(f"cannot read {path}: {error.strerror}") from None
             if not follow:
                 return
+
+    def _pool_terms(self, host: str) -> Json:
+        if self._terms is None or time.monotonic() - self._terms[0] > TERMS_HOLD_S:
+            self._terms = time.monotonic(), self.connection.call("terms", {"host": host})
+        return self._terms[1]
 
     def _pages(self, route: str, request: Json) -> Iterator[Json]:
         while True:

@@ -8,6 +8,7 @@ from itertools import islice
 from types import UnionType
 from typing import Any, TypedDict
 
+from qyard.client import sandboxing
 from qyard.client.connection import Json
 from qyard.model.errors import InputError, suggestion
 from qyard.model.limits import MAX_JOBS
@@ -20,7 +21,7 @@ Warn = Callable[[str], None]
 SUSPICIOUS_MIB = 32
 _LITERAL_WORDS = ("true", "false", "undefined", "error")
 _KINDS: tuple[tuple[type | UnionType, str, tuple[str, ...]], ...] = (
-    (int, "a whole number", ("cpus", "retries", "priority", "max_running")),
+    (int, "a whole number", ("cpus", "retries", "priority", "max_running", "checkpoint_exit_code")),
     (int | float, "a number", ("gpus",)),
     (Mapping, "a dict", ("resources", "attrs", "env")),
     (Iterable, "a list or a range", ("array", "items", "rows")),
@@ -46,6 +47,12 @@ class Options(Needs, total=False):
     stdout: Word | None
     stderr: Word | None
     env: Mapping[str, str] | None
+    inputs: Iterable[Word] | None
+    outputs: Iterable[Word] | None
+    sandbox: bool | None
+    snapshot: bool | None
+    checkpoint_exit_code: int | None
+    checkpoint_files: Iterable[Word] | None
     retries: int | None
     rerun: bool | None
     priority: int | None
@@ -99,6 +106,8 @@ def for_file(path: Word, assignments: Sequence[str], options: Options, warn: War
         {**msgspec.structs.asdict(p), "job": msgspec.structs.asdict(p.job)} for p in read.parts
     ]
     for number, part in enumerate(parts):
+        if transfer := part["job"]["transfer"]:
+            part["job"]["transfer"] = msgspec.structs.asdict(transfer)
         _apply(part["job"], options, _Templater({}, warn), warn if number == 0 else lambda _: None)
     return _submission(parts, options)
 
@@ -225,6 +234,7 @@ def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> Non
         elif isinstance(path, str) and path.startswith(("/dev/std", "/dev/fd/")):
             fix = "name a file, or leave it out and the pool keeps the stream"
             raise InputError(f"{path} means nothing on the job's node", fix=fix)
+    sandboxing.apply(job, options, template)
     if (cwd := options.get("cwd")) is not None:
         job["cwd"] = template(os.path.join(_cwd(), cwd))
     job["env"] = job.get("env", {}) | {
@@ -253,6 +263,7 @@ def _submission(parts: list[Json], options: Options) -> Json:
         "host": socket.gethostname(),
         "environment": _environment() if inherits else {},
         "umask": _umask(),
+        "directory": _cwd(),
         "max_running": options.get("max_running"),
         # With a key, the request can be repeated if its answer is lost.
         "key": options.get("key") or os.urandom(16).hex(),

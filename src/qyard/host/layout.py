@@ -3,6 +3,8 @@
 MANAGER_CONFIG, NODE_CONFIG = "qm.toml", "qd.toml"
 ENDPOINT = "endpoint.json"  # Where qm last listened, and under which addresses it is known.
 OUTPUT = "output"
+SPOOL = "spool"
+COURIERS = "couriers"  # In a user's own directory.
 NODE_NAME = "node.name"  # In a node's directory, which has an OUTPUT too.
 
 # A personal pool has these as well.

@@ -59,6 +59,11 @@ class Post:
         remove_if_present(self.socket_path)
         remove_if_present(self._host_path)
 
+    def release(self) -> None:
+        """Lets another take the post while this process lives on."""
+        self.vacate()
+        os.close(self._lock)
+
     def pid(self) -> int | None:
         """The holder. The holder itself must not ask: closing the file would drop its lock."""
         try:

@@ -13,6 +13,7 @@ from qyard.classad import Ad
 from qyard.manager.engine import Engine
 from qyard.manager.store import Store
 from qyard.model.errors import InputError, RefusedError
+from qyard.model.job_ad import delivery_attributes
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord
 from qyard.model.states import ENDED
@@ -28,6 +29,7 @@ Selection = dict[Cluster, RangeSet]
 class Caller:
     name: str
     is_admin: bool
+    courier: str = ""
 
     def may_see(self, cluster: Cluster) -> bool:
         return self.is_admin or cluster.record.owner == self.name
@@ -119,8 +121,15 @@ class Catalog:
         states = {proc: state for state, held in cluster.states.items() for proc in held & procs}
         jobs = await self.records(cluster, procs)
         states |= {proc: job.state for proc, job in jobs.items()}
+        outputs = {}
+        if cluster.has_outputs and jobs:
+            found = await self.read_committed(lambda store: store.deliveries(cluster.id, procs))
+            lasts = {(proc, job.last.serial) for proc, job in jobs.items() if job.last}
+            outputs = {r.proc: delivery_attributes(r) for r in found if (r.proc, r.serial) in lasts}
+        attributes = (cluster.attributes(proc, states[proc], jobs.get(proc)) for proc in procs)
         return (
-            (proc, Ad(cluster.attributes(proc, states[proc], jobs.get(proc)))) for proc in procs
+            (proc, Ad(found | outputs.get(proc, {})))
+            for proc, found in zip(procs, attributes, strict=True)
         )
 
     async def _clusters_from(self, first: int, caller: Caller) -> list[int]:

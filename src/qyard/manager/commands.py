@@ -1,12 +1,15 @@
 """The routes that change the queue."""
 
 import asyncio
+import os
 import time
+from functools import partial
 
 from qyard.classad import Expr
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.forewarning import warnings
+from qyard.manager.intake import Draft, Intake
 from qyard.manager.listings import JOBS_PER_PAGE, Json, constraint, matching
 from qyard.manager.pacing import Turns
 from qyard.manager.requests import Command
@@ -30,24 +33,24 @@ MAX_KINDS_CHECKED = 100
 
 
 class Commands:
-    def __init__(self, engine: Engine, catalog: Catalog, last_cluster: int) -> None:
+    def __init__(self, engine: Engine, catalog: Catalog, intake: Intake, last_cluster: int) -> None:
         self._engine, self._catalog, self._last_cluster = engine, catalog, last_cluster
+        self._intake, self._spool = intake, intake.spool
         self._submitting, self._retrying = asyncio.Lock(), asyncio.Lock()
         self._uncommitted_keys: dict[tuple[str, str], int] = {}
 
     async def submit(self, submission: Submission, caller: Caller) -> Json:
-        key = (caller.name, submission.key)
-        async with self._submitting:
-            earlier = self._uncommitted_keys.get(key)
-            if submission.key and not earlier:
-                earlier = await self._catalog.read_committed(lambda s: s.cluster_with_key(*key))
-            if not earlier:
-                cluster = self._enqueue(submission, caller)
+        draft = None
+        if any(part.job.transfer for part in submission.parts):
+            draft = Draft(self._spool, caller.name, submission)
+            is_new = not await self._with_key(submission, caller)
+            if is_new and (lacking := await self._intake.gather(draft)):
+                return lacking
+        # A caller who hangs up must not leave a hold on its way to a number that another gets.
+        cluster, earlier = await asyncio.shield(self._accept(submission, draft, caller))
         await self._engine.journal.durable()
         warned = [] if earlier else await warnings(self._engine.core, cluster)
-        if earlier:
-            cluster = await self._catalog.cluster(earlier, caller)
-        answer = {"cluster": cluster.id, "count": cluster.size, "repeated": bool(earlier)}
+        answer = {"cluster": cluster.id, "count": cluster.size, "repeated": earlier}
         return {**answer, "warnings": warned}
 
     async def act(self, command: Command, caller: Caller) -> Json:
@@ -74,6 +77,23 @@ class Commands:
         await until(self._engine, awaited, AWAIT_NODES_S, lambda _: self._have_obeyed(awaited))
         await self._engine.journal.durable()
         return {"count": count, "started": started}
+
+    async def _with_key(self, submission: Submission, caller: Caller) -> int | None:
+        key = (caller.name, submission.key)
+        if not submission.key or key in self._uncommitted_keys:
+            return self._uncommitted_keys.get(key)
+        return await self._catalog.read_committed(lambda store: store.cluster_with_key(*key))
+
+    async def _accept(
+        self, submission: Submission, draft: Draft | None, caller: Caller
+    ) -> tuple[Cluster, bool]:
+        """The cluster, and whether an earlier submission made it."""
+        async with self._submitting:
+            if earlier := await self._with_key(submission, caller):
+                return await self._catalog.cluster(earlier, caller), True
+            if draft:
+                await self._spool.run(partial(draft.commit, self._last_cluster + 1))
+            return self._enqueue(draft.submission if draft else submission, caller), False
 
     def _enqueue(self, submission: Submission, caller: Caller) -> Cluster:
         number = self._last_cluster + 1
@@ -107,6 +127,9 @@ class Commands:
         async with self._retrying:
             procs = cluster.among(SOURCES[Action.RETRY], procs)
             failed: list[JobRecord] = await self._catalog.read(lambda s: s.jobs(cluster.id, procs))
+            if cluster.has_files and not os.path.exists(self._spool.hold_of(cluster)):
+                cause = f"the pool no longer keeps the files of {cluster.id}"
+                raise RefusedError(cause, fix="submit it again")
             retry = Commanded(cluster, Action.RETRY, procs, tuple(failed), changes)
             self._engine.step(retry)
         return len(procs)

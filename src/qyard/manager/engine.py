@@ -12,10 +12,13 @@ from qyard.host.clock import boot_ms
 from qyard.host.pacer import Pacer, crash
 from qyard.manager.journal import Journal
 from qyard.manager.store import Store
-from qyard.model.records import JobRecord, Record, StatesRecord
+from qyard.model.records import DeliveryRecord, JobRecord, Record, StatesRecord
 from qyard.scheduling.effects import Admit, Close, Log, Send
 from qyard.scheduling.manager import Event, Manager, Ticked
 from qyard.scheduling.rules import Rules
+
+_HEARD = (DeliveryRecord, StatesRecord)
+_WATCHED = (JobRecord, DeliveryRecord, StatesRecord)
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,7 @@ class Engine:
         self.core = Manager(rules, store.recover(), Random(), boot_ms())
         self.journal = Journal(store, self._committed)
         self.to_nodes: Callable[[Send | Admit | Close], None] = lambda effect: None
+        self.on_record: Callable[[DeliveryRecord | StatesRecord], None] = lambda record: None
         self._watches: dict[int, set[Watch]] = {}
         self._pacer = Pacer(self._tick)
         self._pacer.soon()
@@ -55,6 +59,13 @@ class Engine:
                 log.info("%s", effect.text)
             else:
                 self.journal.save(effect)
+                if isinstance(effect, _HEARD):
+                    self.on_record(effect)
+        self._pacer.soon()
+
+    def save(self, record: Record) -> None:
+        """One that the core has no part in."""
+        self.journal.save(record)
         self._pacer.soon()
 
     @contextlib.contextmanager
@@ -82,5 +93,5 @@ class Engine:
 
     def _committed(self, records: list[Record]) -> None:
         if self._watches:
-            for cluster in {r.cluster for r in records if isinstance(r, JobRecord | StatesRecord)}:
+            for cluster in {r.cluster for r in records if isinstance(r, _WATCHED)}:
                 self.stir(cluster)

@@ -7,6 +7,8 @@ from qyard.manager.engine import Engine
 from qyard.manager.listings import Json
 from qyard.manager.pacing import Turns
 from qyard.manager.requests import JobIds
+from qyard.manager.spool import Spool
+from qyard.manager.undelivered import Undelivered
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord
 from qyard.model.states import State
@@ -63,12 +65,18 @@ class _Explanation(Struct):
 
 
 class Explaining:
-    def __init__(self, engine: Engine, catalog: Catalog) -> None:
+    def __init__(
+        self, engine: Engine, catalog: Catalog, spool: Spool, undelivered: Undelivered
+    ) -> None:
+        self._spool, self._undelivered = spool, undelivered
         self._core, self._catalog = engine.core, catalog
 
     async def why(self, request: JobIds, caller: Caller) -> Json:
         found, turns = [], Turns(ANSWER_WITHIN_S)
-        for cluster, procs in (await self._catalog.select(request.ids, caller)).items():
+        for cluster, named in (await self._catalog.select(request.ids, caller)).items():
+            coming, blocked = self._undelivered.among(cluster, named)
+            found += [await self._explain_outputs(cluster, one) for one in (blocked, coming) if one]
+            procs = named - coming - blocked
             groups = {state: held & procs for state, held in cluster.states.items()}
             if len(groups[State.DONE]) < len(procs):
                 del groups[State.DONE]
@@ -86,6 +94,8 @@ class Explaining:
             name = str(cluster.id) if len(alike) == len(cluster.states[state]) > 1 else told.id
             ad = cluster.attributes(proc, state, job)
             told.reason, *told.notes = _story(told.id, name, ad, job)
+            if trouble := job and job.placement and self._spool.troubles.get(job.placement.serial):
+                told.reason = f"it has ended, and its outputs wait on its node: {trouble}"
             return told
         if job and job.last and job.last.message:
             told.notes.append(f"its last run ended because {job.last.message}")
@@ -106,6 +116,20 @@ class Explaining:
             self._tell_place(told, lane, proc)
         else:
             told.reason = "it is about to be lined up"
+        return told
+
+    async def _explain_outputs(self, cluster: Cluster, alike: RangeSet) -> _Explanation:
+        ((proc, ad),) = await self._catalog.ads(cluster, alike.head(1))
+        told = _Explanation(f"{cluster.id}.{proc}", State(ad["JobState"]), len(alike))
+        courier = f"the courier on {cluster.record.submission.host}"
+        work = self._undelivered.of_cluster(cluster)
+        if problem := ad.get("OutputMessage"):
+            told.reason = f"its outputs are safe in the pool, but {courier} {problem}"
+        elif work and work.is_present:
+            told.reason = f"{courier} is delivering its outputs"
+        else:
+            told.reason = f"its outputs wait for {courier}, which any qs command there starts"
+        told.notes.append(f"qs fetch {told.id} --to DIR brings them anywhere")
         return told
 
     async def _examine(self, told: _Explanation, diagnosis: Diagnosis, turns: Turns) -> Diagnosis:

@@ -14,6 +14,7 @@ from qyard.manager.engine import Engine
 from qyard.model import messages
 from qyard.scheduling.effects import Admit, Close, Send
 from qyard.scheduling.manager import Expelled, Heard
+from qyard.scheduling.node_view import NodeView
 from qyard.scheduling.roster import Hello
 from qyard.wire import packets
 from qyard.wire.addresses import Address
@@ -24,6 +25,8 @@ from qyard.wire.noise import ForgeryError
 MAX_QUEUED_PACKETS = 16  # For one node, while it opens a tunnel.
 DATAGRAMS_PER_TURN = 256
 _NOT_FOR_NODES = "its token is not one for nodes"
+
+_TICKET = msgspec.msgpack.encode(messages.Ticket())
 
 Route = Address | Framed
 _decode = msgspec.msgpack.Decoder(messages.Upstream).decode
@@ -71,6 +74,18 @@ class Gateway:
             link.queued = link.queued or deque(maxlen=MAX_QUEUED_PACKETS)
             link.queued.append(packet)
             self._transmit(link.session.seal(messages.Dial()), link.address)
+
+    def redeem(self, ticket: str) -> NodeView | None:
+        """The node whose session sealed it. Like any packet, it is good once."""
+        try:
+            packet = bytes.fromhex(ticket)
+        except ValueError:
+            return None
+        is_sealed = packets.kind_of(packet) == packets.SEALED
+        link = self._links.get(packets.session_of(packet)) if is_sealed else None
+        if link and link.session.open(packet) == _TICKET:
+            return self._engine.core.roster.sessions.get(link.session.id)
+        return None
 
     def _perform(self, effect: Send | Admit | Close) -> None:
         match effect:

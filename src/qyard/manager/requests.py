@@ -6,11 +6,13 @@ from msgspec import Meta, Struct
 
 from qyard.model.changes import Changes
 from qyard.model.states import Action, State
+from qyard.model.transfer import Digest, Entry, Size
 
 LONGEST_WAIT_S = 60
 
 _Seconds = Annotated[float, Meta(ge=0, le=LONGEST_WAIT_S)]
 _Number = Annotated[int, Meta(ge=0, le=1 << 60)]
+_Pieces = tuple[tuple[Digest, Size, Size, Size], ...]  # Digest, size, offset and length.
 
 
 class Query(Struct, frozen=True):
@@ -25,6 +27,7 @@ class Wait(Struct, frozen=True):
     timeout_s: _Seconds = 0
     until_held: bool = False
     until_relay: bool = False  # Also return when a runner waits to be relayed to the caller.
+    retry_outputs: bool = False  # Have blocked deliveries tried again at once.
 
 
 class Harvest(Struct, frozen=True):
@@ -68,3 +71,51 @@ class JobIds(Struct, frozen=True):
 
 class Nothing(Struct, frozen=True):
     pass
+
+
+class Terms(Struct, frozen=True):
+    host: str = ""
+
+
+class Upload(Struct, frozen=True):
+    key: str  # Of the submission.
+    pieces: _Pieces
+
+
+class Poll(Struct, frozen=True):
+    timeout_s: Annotated[float, Meta(ge=0, le=10)] = 0
+    only_count: bool = False
+
+
+class Download(Struct, frozen=True):
+    cluster: _Number
+    proc: _Number
+    serial: Annotated[int, Meta(ge=0)]
+    pieces: _Pieces
+
+
+class Receipt(Struct, frozen=True):
+    cluster: _Number
+    proc: _Number
+    serial: Annotated[int, Meta(ge=0)]
+    note: str = ""
+    remaining: tuple[_Number, ...] | None = None  # None: all of it was delivered.
+
+
+class Receipts(Struct, frozen=True):
+    receipts: tuple[Receipt, ...]
+
+
+class NodePack(Struct, frozen=True):
+    serial: int
+    pieces: _Pieces
+
+
+class NodeSuspicion(Struct, frozen=True):
+    serial: int
+    digest: Digest
+
+
+class NodeParcel(Struct, frozen=True):
+    serial: int
+    parcel: Entry

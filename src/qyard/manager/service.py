@@ -17,27 +17,22 @@ from qyard.host import daemon, layout
 from qyard.host.files import write_durably
 from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
-from qyard.manager.administering import Administering
-from qyard.manager.catalog import Catalog
-from qyard.manager.commands import Commands
 from qyard.manager.credentials import Credentials, Grant
+from qyard.manager.desks import Desks
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.doorway import Doorway
 from qyard.manager.engine import Engine
-from qyard.manager.explaining import Explaining
 from qyard.manager.gateway import Gateway
-from qyard.manager.listings import Listings
-from qyard.manager.outputs import Outputs
 from qyard.manager.relay import Relay
-from qyard.manager.routes import Routes, user_name
+from qyard.manager.routes import user_name
 from qyard.manager.store import Store
-from qyard.manager.waiting import Waiting
 from qyard.model.errors import QyardError, RefusedError
 from qyard.wire import tls
 from qyard.wire.addresses import format_address
 
 MAX_CONNECTIONS = 2_048  # On each of the two listeners.
 DESCRIPTORS_KEPT_BACK = 64
+READ_BUFFER_BYTES = 256 << 10
 PERSONAL_LISTEN = "127.0.0.1:0"
 
 log = logging.getLogger(__name__)
@@ -87,28 +82,25 @@ async def _run(
         raise RefusedError(
             f"the store {directory.store_path} is damaged: {error}", fix=fix
         ) from None
-    catalog, relay = Catalog(engine, reader), Relay(engine)
-    gateway = Gateway(datagrams, credentials, engine)
-    routes = Routes(
-        credentials,
-        Commands(engine, catalog, reader.last_cluster()),
-        Listings(engine, catalog),
-        Waiting(engine, catalog, relay),
-        Outputs(directory.file(layout.OUTPUT), engine, catalog, gateway),
-        Explaining(engine, catalog),
-        Administering(engine),
+    relay, gateway = Relay(engine), Gateway(datagrams, credentials, engine)
+    desks = Desks(directory, credentials, engine, reader, gateway, relay)
+    http = web.Server(
+        desks.routes.handle,
+        handler_cancellation=True,
+        access_log=None,
+        read_bufsize=READ_BUFFER_BYTES,
     )
-    http = web.Server(routes.handle, handler_cancellation=True, access_log=None)
     doorway, cap = Doorway(http, gateway.new_tunnel, relay), _connection_cap()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    loop.add_signal_handler(signal.SIGHUP, _reload, directory, engine, settings.listen)
+    loop.add_signal_handler(signal.SIGHUP, _reload, directory, engine, desks, settings.listen)
     gc.freeze()
     async with asyncio.TaskGroup() as group:
         doors = [
             group.create_task(doorway.serve(listener, tls.server_context(directory.tls_path), cap)),
             group.create_task(doorway.serve(post.listen(), None, cap)),
+            group.create_task(desks.collector.run()),
         ]
         doors.append(abolished := group.create_task(until_abolished(post)))
         abolished.add_done_callback(lambda _: stop.set())
@@ -122,13 +114,14 @@ async def _run(
     await engine.journal.durable()
 
 
-def _reload(directory: PoolDirectory, engine: Engine, listening: str) -> None:
+def _reload(directory: PoolDirectory, engine: Engine, desks: Desks, listening: str) -> None:
     try:
         settings = directory.settings()
     except QyardError as error:
         log.error("kept the old settings: %s", error)
         return
     engine.step(settings.rules)
+    desks.configure(settings)
     later = "; listen changes at the next start" * (settings.listen != listening)
     log.info("reloaded the settings%s", later)
 

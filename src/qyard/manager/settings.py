@@ -4,15 +4,18 @@ import math
 
 from msgspec import Struct
 
-from qyard.host.config_file import seconds
-from qyard.model.errors import InputError
+from qyard.host.config_file import seconds, size
+from qyard.model.errors import InputError, suggestion
+from qyard.model.job_ad import CHECKSUM_PREFIX, CHECKSUMS
 from qyard.model.limits import MAX_REQUEST
 from qyard.model.resources import GPU_REQUESTS
+from qyard.model.units import MIB
 from qyard.model.validation import check_attribute_name
 from qyard.scheduling.rules import EVERYONE, Rules, Terms
 from qyard.wire.addresses import DEFAULT_PORT, parse_address
 
 ALL_INTERFACES = f"0.0.0.0:{DEFAULT_PORT}"
+BY_CONTENT = (CHECKSUM_PREFIX + "sha256",)
 LEAST_WEIGHT, MOST_WEIGHT = 1e-6, 1e9
 
 TEMPLATE = """\
@@ -27,6 +30,9 @@ listen = "{listen}"
 
 # True if every node sees every submit directory under the same path.
 # shared_file_system = false
+
+# True to run every job in a sandbox unless it says otherwise.
+# sandbox = false
 
 # Fair share: how fast past usage fades, and how many CPUs a GPU counts as.
 # half_life = "1d"
@@ -45,6 +51,9 @@ listen = "{listen}"
 # Counted across the pool, and asked for with --resource NAME=N.
 # [resources]
 # matlab = 10
+
+# [spool]
+# quota = "100G"
 """
 
 
@@ -69,17 +78,60 @@ class GroupSettings(UserSettings, frozen=True):
     members: tuple[str, ...] = ()
 
 
+class SpoolSettings(Struct, frozen=True):
+    calculate: tuple[str, ...] = ("sha256",)
+    compare: tuple[str, ...] = BY_CONTENT
+    quota: str | int | None = None
+    keep_unused: str | float = "5m"
+    keep_outputs: str | float = "1h"
+    keep_failed: str | float = "7d"
+
+    def __post_init__(self) -> None:
+        for name in self.checksums:
+            if name not in CHECKSUMS:
+                fix = suggestion(name, CHECKSUMS) or f"choose among {', '.join(CHECKSUMS)}"
+                raise InputError(f"qs cannot calculate {name}", fix=fix)
+        for name in self.compare:
+            check_attribute_name(name)
+            if name.lower() in CHECKSUMS:
+                fix = f"write {CHECKSUM_PREFIX}{name.lower()}"
+                raise InputError(f"compare takes the names of attributes, not {name}", fix=fix)
+        _ = self.quota_bytes, self.keep_unused_s, self.keep_outputs_s, self.keep_failed_s
+
+    @property
+    def checksums(self) -> list[str]:
+        return [name.lower().removeprefix(CHECKSUM_PREFIX) for name in self.calculate]
+
+    @property
+    def quota_bytes(self) -> int | None:
+        return None if self.quota is None else size(self.quota, unit=MIB) * MIB
+
+    @property
+    def keep_unused_s(self) -> float:
+        return seconds(self.keep_unused, at_least=0)
+
+    @property
+    def keep_outputs_s(self) -> float:
+        return seconds(self.keep_outputs, at_least=0)
+
+    @property
+    def keep_failed_s(self) -> float:
+        return seconds(self.keep_failed, at_least=0)
+
+
 class ManagerSettings(Struct, frozen=True):
     listen: str = ALL_INTERFACES
     advertise: tuple[str, ...] = ()
     lease: str | float = "10m"
     shared_file_system: bool = False
+    sandbox: bool = False
     half_life: str | float = "1d"
     gpu_weight: float = 8
     set_aside: str | float = "10m"
     users: dict[str, UserSettings] = {}
     groups: dict[str, GroupSettings] = {}
     resources: dict[str, int] = {}
+    spool: SpoolSettings = SpoolSettings()
 
     def __post_init__(self) -> None:
         _ = self.rules, [parse_address(text) for text in (self.listen, *self.advertise)]

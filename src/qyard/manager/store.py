@@ -3,7 +3,7 @@
 import os
 import secrets
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from msgspec.msgpack import Decoder, encode
@@ -32,6 +32,11 @@ MIGRATIONS = (
         node TEXT NOT NULL, record BLOB NOT NULL);
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE usage (owner TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE deliveries (
+        cluster INTEGER, proc INTEGER, pending INTEGER NOT NULL, noted INTEGER NOT NULL,
+        record BLOB NOT NULL, PRIMARY KEY (cluster, proc)) WITHOUT ROWID;
+    CREATE INDEX pending_deliveries ON deliveries (cluster, proc) WHERE pending = 1;
+    CREATE INDEX noted_deliveries ON deliveries (cluster, proc) WHERE noted = 1;
     """,
 )
 FORMAT_VERSION = len(MIGRATIONS)
@@ -49,6 +54,8 @@ _UPSERTS = {
     "results": "",  # A second result for one attempt is an error.
     "nodes": "ON CONFLICT (name) DO UPDATE SET record = excluded.record",
     "usage": "ON CONFLICT (owner) DO UPDATE SET record = excluded.record",
+    "deliveries": "ON CONFLICT (cluster, proc) DO UPDATE"
+    " SET pending = excluded.pending, noted = excluded.noted, record = excluded.record",
 }
 
 _submission = Decoder(records.SubmissionRecord).decode
@@ -56,6 +63,7 @@ _states = Decoder(records.StatesRecord).decode
 _job = Decoder(records.JobRecord).decode
 _node = Decoder(records.NodeRecord).decode
 _usage = Decoder(records.UsageRecord).decode
+_delivery = Decoder(records.DeliveryRecord).decode
 _result = Decoder(Result).decode
 
 
@@ -152,6 +160,25 @@ class Store:
         found = (self._db.execute(query, (cluster, *span)).fetchall() for span in procs.spans())
         return [_job(blob) for rows in found for (blob,) in rows]
 
+    def states(self, cluster: int) -> records.StatesRecord | None:
+        row = self._db.execute("SELECT record FROM states WHERE cluster = ?", (cluster,)).fetchone()
+        return _states(row[0]) if row else None
+
+    def deliveries(
+        self, cluster: int, procs: RangeSet, *, noted_at_most: int | None = None
+    ) -> list[records.DeliveryRecord]:
+        """All of them, or the first few that have something to tell."""
+        query = "SELECT record FROM deliveries WHERE cluster = ? AND proc >= ? AND proc < ?"
+        query += "" if noted_at_most is None else f" AND noted = 1 LIMIT {noted_at_most:d}"
+        found = (self._db.execute(query, (cluster, *span)).fetchall() for span in procs.spans())
+        return [_delivery(blob) for rows in found for (blob,) in rows][:noted_at_most]
+
+    def undelivered(self) -> Iterator[tuple[str, str, int, int]]:
+        """Owner, courier, cluster and proc."""
+        for (blob,) in self._db.execute("SELECT record FROM deliveries WHERE pending = 1"):
+            record = _delivery(blob)
+            yield record.owner, record.courier, record.cluster, record.proc
+
     def result(self, cluster: int, proc: int, serial: int) -> Result | None:
         query = "SELECT record FROM results WHERE serial = ? AND cluster = ? AND proc = ?"
         row = self._db.execute(query, (serial, cluster, proc)).fetchone()
@@ -192,3 +219,9 @@ def _row(record: records.Record) -> tuple[str, object, tuple[object, ...]]:
             return "nodes", name, (name, encode(record))
         case records.UsageRecord(owner):
             return "usage", owner, (owner, encode(record))
+        case records.DeliveryRecord(cluster, proc, delivered_at=delivered_at):
+            flags = (
+                int(not delivered_at),
+                int(bool(record.note if delivered_at else record.problem)),
+            )
+            return "deliveries", (cluster, proc), (cluster, proc, *flags, encode(record))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from qyard.classad import to_json
 from qyard.manager.catalog import Caller, Catalog, Selection
@@ -11,8 +12,13 @@ from qyard.manager.engine import Engine
 from qyard.manager.listings import JOBS_PER_PAGE, Json, count_states, matching
 from qyard.manager.relay import Relay
 from qyard.manager.requests import Harvest, Wait
+from qyard.manager.store import Store
+from qyard.manager.undelivered import Undelivered
 from qyard.model.ranges import RangeSet
 from qyard.model.states import ENDED, LIVE, State
+from qyard.scheduling.cluster import Cluster
+
+MAX_NOTES = 3
 
 
 async def until(
@@ -27,13 +33,19 @@ async def until(
 
 
 class Waiting:
-    def __init__(self, engine: Engine, catalog: Catalog, relay: Relay) -> None:
+    def __init__(
+        self, engine: Engine, catalog: Catalog, relay: Relay, undelivered: Undelivered
+    ) -> None:
         self._engine, self._catalog, self._relay = engine, catalog, relay
+        self._undelivered = undelivered
 
     async def wait(self, request: Wait, caller: Caller) -> Json:
         selection = await self._catalog.select(request.ids, caller)
         by_id = {cluster.id: cluster for cluster in selection}
         unfinished = set(by_id)
+        for cluster, procs in selection.items() if request.retry_outputs else ():
+            if work := self._undelivered.of_cluster(cluster):
+                work.unblock(cluster.id, procs)
 
         def ready(touched: set[int]) -> bool:
             for number in touched:
@@ -43,6 +55,9 @@ class Waiting:
                 if request.until_relay and self._relay.waiting(number):
                     return True
                 is_live = any(counts[state] for state in LIVE)
+                is_live = is_live or bool(
+                    self._coming(by_id[number], selection[by_id[number]], caller)
+                )
                 (unfinished.add if is_live else unfinished.discard)(number)
             return not unfinished
 
@@ -53,6 +68,8 @@ class Waiting:
         answer: Json = {"ids": _pinned(request.ids, selection), "counts": dict(counts)}
         if request.until_relay:
             answer["relays"] = sum(map(self._relay.waiting, by_id))
+        if any(cluster.has_outputs for cluster in selection):
+            answer["outputs"] = await self._outputs(selection, caller, is_over=not unfinished)
         await self._engine.journal.durable()
         return answer
 
@@ -64,11 +81,35 @@ class Waiting:
             awaited.add(*span)
 
         def ended() -> RangeSet:
-            return cluster.among(ENDED, awaited)
+            return cluster.among(ENDED, awaited) - self._coming(cluster, awaited, caller)
 
         await until(self._engine, [cluster.id], request.timeout_s, lambda _: bool(ended()))
         ads = await self._catalog.ads(cluster, ended().head(JOBS_PER_PAGE))
         return {"jobs": [to_json(ad) async for _, ad in matching(ads, None)]}
+
+    def _coming(self, cluster: Cluster, procs: RangeSet, caller: Caller) -> RangeSet:
+        """The jobs whose outputs are worth waiting for."""
+        if not (cluster.has_outputs and self._undelivered.is_expected(cluster, caller)):
+            return RangeSet()
+        return self._undelivered.among(cluster, procs)[0]
+
+    async def _outputs(self, selection: Selection, caller: Caller, *, is_over: bool) -> Json:
+        counts = dict.fromkeys(("coming", "blocked", "stranded"), 0)
+        for cluster, procs in selection.items():
+            waiting, blocked = self._undelivered.among(cluster, procs)
+            is_expected = self._undelivered.is_expected(cluster, caller)
+            counts["coming" if is_expected else "stranded"] += len(waiting)
+            counts["blocked"] += len(blocked)
+        notes: list[str] = []
+        for cluster, procs in selection.items() if is_over else ():
+            if cluster.has_outputs and (room := MAX_NOTES - len(notes)):
+                query = partial(
+                    Store.deliveries, cluster=cluster.id, procs=procs, noted_at_most=room
+                )
+                for record in await self._catalog.read(query):
+                    message = record.note if record.delivered_at else record.problem
+                    notes.append(f"{cluster.id}.{record.proc}: {message}")
+        return {**counts, "notes": notes}
 
 
 def _pinned(ids: tuple[str, ...], selection: Selection) -> list[str]:

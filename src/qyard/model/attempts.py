@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from qyard.model.spec import Callback, JobSpec
 from qyard.model.states import Outcome
+from qyard.model.transfer import Entry
 
 STDOUT, STDERR = 0, 1  # Places in `Result.kept`.
 MAX_INLINE_OUTPUT_BYTES = 16 << 10
@@ -23,6 +24,7 @@ class Template(Struct, frozen=True, array_like=True):
     umask: int
     callback: Callback | None
     shape_ad: str
+    domain: str | None = None  # The FileSystemDomain that sees its directory. None: all do.
 
 
 class Attempt(Struct, frozen=True, array_like=True, gc=False):
@@ -34,6 +36,7 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     item: str | None = None
     cells: tuple[str, ...] = ()
     claim: dict[str, int] | None = None  # What it takes from the node, if not its job's requests.
+    inputs: tuple[Entry, ...] = ()  # Beside its template's: its own, and then its checkpoint.
 
 
 class Result(Struct, frozen=True, array_like=True, gc=False):
@@ -48,6 +51,7 @@ class Result(Struct, frozen=True, array_like=True, gc=False):
     peak_kib: int = 0
     # Output that the pool keeps: the bytes themselves, or the size of the file that holds them.
     kept: tuple[bytes | int, bytes | int] = (b"", b"")
+    parcel: Entry | None = None  # The tree of what it left: its outputs, or a checkpoint.
 
     @property
     def succeeded(self) -> bool:
@@ -55,8 +59,14 @@ class Result(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def has_files(self) -> bool:
-        return isinstance(self.kept[STDOUT], int) or isinstance(self.kept[STDERR], int)
+        out, err = self.kept
+        return isinstance(out, int) or isinstance(err, int) or self.parcel is not None
 
 
 def output_file_name(serial: int, stream: int) -> str:
     return f"{serial}.{('out', 'err')[stream]}"
+
+
+def parcel_link_name(serial: int) -> str:
+    """Among a node's output files: a link to the directory that holds the parcel's blobs."""
+    return f"{serial}.files"

@@ -31,6 +31,14 @@ class UnreachableError(QyardError):
     """The pool did not answer."""
 
 
+class DamagedError(QyardError):
+    """A stored file is not there, or its content is not what its checksum says."""
+
+    def __init__(self, cause: str, digest: str) -> None:
+        super().__init__(cause)
+        self.digest = digest
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A "did you mean" for a misspelt name, or nothing when no known name is close."""
     import difflib

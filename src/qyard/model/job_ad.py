@@ -2,16 +2,20 @@
 
 import re
 import signal
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from qyard.classad import ERROR, ParseError, parse_expr
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes, with_changes
-from qyard.model.records import JobRecord, SubmissionRecord
+from qyard.model.records import DeliveryRecord, JobRecord, SubmissionRecord
 from qyard.model.resources import as_attributes, gpus_in
 from qyard.model.spec import JobSpec, Part
 from qyard.model.states import FAILURE_CAUSES, STARTED, Outcome, State
 from qyard.model.text import Text, fill, variables
+from qyard.model.transfer import Entry, Transfer
+
+CHECKSUM_PREFIX = "executable_chksum_"
+CHECKSUMS = ("size", "timestamp", "md5", "sha256")
 
 _JOB_STATUS = {
     State.IDLE: 1,
@@ -27,7 +31,7 @@ _JOB_STATUS = {
 RESERVED = frozenset(
     {"clusterid", "procid", "owner", "qdate", "jobstate", "jobstatus", "argv", "cmd", "arguments"}
     | {"iwd", "in", "out", "err", "item", "foreground", "boosted", "assignedgpus"}
-    | {"withheldattributes"}
+    | {"withheldattributes", "outputstate", "outputmessage", "hascheckpoint"}
     | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
     | {"holdreason", "remotehost", "lastremotehost", "jobcurrentstartdate", "completiondate"}
     | {"remotewallclocktime", "remoteusercpu", "remotesyscpu", "residentsetsize", "memoryusage"}
@@ -72,8 +76,33 @@ def submitted_attributes(
         "Preemptible": job.preemptible,
         "MaxRetries": job.retries,
         "FileSystemDomain": record.submission.host,
+        **(_transfer(job.transfer, part.inputs_of(index), values) if job.transfer else {}),
         **{name: _expression(text, values) for name, text in job.attrs.items()},
     }
+
+
+def _transfer(
+    transfer: Transfer, inputs: Sequence[Entry], values: Mapping[str, str]
+) -> dict[str, object]:
+    def listed(texts: Iterable[Text] | None) -> str | None:
+        return None if texts is None else ",".join(fill(text, values) for text in texts)
+
+    remaps = ";".join(f"{fill(old, values)}={fill(new, values)}" for old, new in transfer.remaps)
+    checksums = next((entry.checksums for entry in inputs if entry.role == "program"), {})
+    found = {
+        "ShouldTransferFiles": {"always": "YES", "never": "NO"}.get(transfer.sandbox, "IF_NEEDED"),
+        "WhenToTransferOutput": f"ON_{transfer.output_on.upper()}",
+        "TransferExecutable": transfer.program,
+        "TransferInput": listed(transfer.inputs or None),
+        "TransferInputSizeMB": sum(entry.total or entry.size for entry in inputs) >> 20,
+        "TransferOutput": listed(transfer.outputs),
+        "TransferOutputRemaps": remaps or None,
+        "TransferCheckpoint": listed(transfer.checkpoint_files),
+        "PreserveRelativePaths": transfer.keep_paths or None,
+        "SuccessCheckpointExitCode": transfer.checkpoint_exit_code,
+        **{CHECKSUM_PREFIX + name: checksums.get(name) for name in CHECKSUMS},
+    }
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def varying_attributes(part: Part, job: JobSpec) -> set[str]:
@@ -93,7 +122,16 @@ def varying_attributes(part: Part, job: JobSpec) -> set[str]:
         "rank": [job.rank],
         **{name.lower(): [text] for name, text in job.attrs.items()},
     }
+    if job.transfer:
+        sources["transferinput"], sources["transferoutput"] = (
+            job.transfer.inputs,
+            job.transfer.outputs or (),
+        )
+        sources["transferoutputremaps"] = [text for pair in job.transfer.remaps for text in pair]
+        sources["transfercheckpoint"] = job.transfer.checkpoint_files or ()
     templated = {name for name, texts in sources.items() if tuple in map(type, texts)}
+    if part.own_inputs:
+        templated |= {"transferinputsizemb", *(CHECKSUM_PREFIX + name for name in CHECKSUMS)}
     return templated | {"procid"} | ({"item"} if part.items or part.array else set())
 
 
@@ -108,6 +146,8 @@ def status_attributes(state: State, job: JobRecord | None) -> dict[str, object]:
         status["HoldReason"] = "held by its owner"
     if job is None:
         return status
+    if job.checkpoint:
+        status["HasCheckpoint"] = True
     if job.last_node:
         status["LastRemoteHost"] = job.last_node
     if job.placement and state in STARTED:
@@ -121,6 +161,14 @@ def status_attributes(state: State, job: JobRecord | None) -> dict[str, object]:
         if state in (State.DONE, State.FAILED):
             status |= _ending(job.last)
     return status
+
+
+def delivery_attributes(record: DeliveryRecord) -> dict[str, object]:
+    if record.delivered_at:
+        state, message = "delivered", record.note
+    else:
+        state, message = ("blocked", record.problem) if record.problem else ("waiting", "")
+    return {"OutputState": state, **({"OutputMessage": message} if message else {})}
 
 
 def _usage(result: Result) -> dict[str, object]:

@@ -11,3 +11,7 @@ MAX_RETRIES = 10_000
 MAX_REQUEST = 1 << 50
 MAX_TIME_S = 10 * 366 * 86_400
 MAX_NAME_CHARS = 1_000
+MAX_TREE_ENTRIES = 100_000  # In one input directory, and among one job's outputs.
+MAX_MANIFEST_BYTES = 64 << 20
+MAX_INPUTS = 10_000  # Named for one job.
+MAX_JOBS_WITH_OWN_INPUTS = 200_000  # In one submission.

@@ -150,6 +150,10 @@ class Suspend(_Message, frozen=True, tag=19):
     turns: tuple[tuple[int, int], ...]
 
 
+class Ticket(_Message, frozen=True, tag=20):
+    """Sealed, it tells the manager which node makes an HTTP request."""
+
+
 ToManager = Heartbeat | Volunteer | Decline | Report | Goodbye
 ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Suspend | Farewell
 # These concern the daemons' shells alone.

@@ -19,6 +19,7 @@ class Terms(_Frame, frozen=True, tag=1):
     warning_signal: int = 15
     scratch_prefix: bytes = b""  # How the paths of jobs' scratch directories begin.
     guards_gpus: bool = False  # Every job is told which GPUs it may see, even if that is none.
+    domain: str = ""  # The node's FileSystemDomain.
 
 
 class Lease(_Frame, frozen=True, tag=2):

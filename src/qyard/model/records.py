@@ -6,6 +6,7 @@ from qyard.model.attempts import Result
 from qyard.model.changes import Changes
 from qyard.model.spec import Submission
 from qyard.model.states import State
+from qyard.model.transfer import Entry
 
 
 class SubmissionRecord(Struct, frozen=True, array_like=True):
@@ -50,6 +51,7 @@ class JobRecord(Struct, frozen=True, array_like=True, gc=False):
     losses: int = 0
     last_node: str = ""
     last: Result | None = None  # Of the last attempt that started, without its output.
+    checkpoint: tuple[int, Entry] | None = None  # The serial of the attempt that left it.
 
 
 class ResultRecord(Struct, frozen=True, array_like=True, gc=False):
@@ -57,6 +59,22 @@ class ResultRecord(Struct, frozen=True, array_like=True, gc=False):
     proc: int
     node: str
     result: Result
+
+
+class DeliveryRecord(Struct, frozen=True, array_like=True):
+    """The outputs of a job that has ended."""
+
+    cluster: int
+    proc: int
+    owner: str
+    courier: str
+    serial: int
+    parcel: Entry
+    note: str = ""  # What was left out or renamed.
+    delivered_at: int = 0
+    # After a try that failed: the places in the manifest that it left, and why.
+    remaining: tuple[int, ...] | None = None
+    problem: str = ""
 
 
 class NodeRecord(Struct, frozen=True, array_like=True):
@@ -82,6 +100,7 @@ Record = (
     | StatesRecord
     | JobRecord
     | ResultRecord
+    | DeliveryRecord
     | NodeRecord
     | UsageRecord
     | SerialRecord

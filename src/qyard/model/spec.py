@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from qyard.model.text import Text
+from qyard.model.transfer import Entry, Transfer
 
 DISCARD = "/dev/null"
 
@@ -30,6 +31,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     name: str = ""
     preemptible: bool = False  # It gives way to jobs that are not.
     exclusive: bool = False  # It takes all of its node's CPUs.
+    transfer: Transfer | None = None
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -40,11 +42,16 @@ class Part(Struct, frozen=True, omit_defaults=True):
     array: tuple[tuple[int, int, int], ...] = ()  # Numbers as items: arguments of `range`.
     items: tuple[str, ...] = ()
     columns: tuple[tuple[str, ...], ...] = ()  # Each holds one cell for each of `items`.
+    own_inputs: tuple[tuple[Entry, ...], ...] = ()  # For each job, if they differ.
 
     @property
     def count(self) -> int:
         rows = len(self.items) or sum(len(range(*bounds)) for bounds in self.array) or 1
         return rows * self.repeat
+
+    def inputs_of(self, index: int) -> tuple[Entry, ...]:
+        shared = self.job.transfer.frozen if self.job.transfer else ()
+        return shared + (self.own_inputs[index] if self.own_inputs else ())
 
     def row(self, index: int) -> tuple[int, str | None, tuple[str, ...]]:
         """The step, item and cells of this part's job number `index`."""
@@ -76,3 +83,5 @@ class Submission(Struct, frozen=True, omit_defaults=True):
     max_running: int | None = None
     key: str = ""
     callback: Callback | None = None
+    directory: str = ""  # Where it was submitted, if any job has outputs.
+    courier: str = ""  # Which of its owner's couriers delivers them.

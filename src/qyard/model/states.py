@@ -72,6 +72,8 @@ class Outcome(IntEnum):
     REFUSED = 7  # The node would not take it.
     RETURNED = 8  # Taken, and given back unstarted.
     EVICTED = 9  # Ended early by the node's own policy.
+    CHECKPOINTED = 10  # It has saved its state, and asks to be started again.
+    INPUT_FAILED = 11
 
 
 NEVER_STARTED = (Outcome.REFUSED, Outcome.RETURNED)
@@ -85,4 +87,5 @@ FAILURE_CAUSES = {
     Outcome.STOPPED: "lost",
     Outcome.LOST: "lost",
     Outcome.EVICTED: "lost",
+    Outcome.INPUT_FAILED: "transfer",
 }

@@ -9,6 +9,9 @@ from qyard.model.bodies import decode_body
 from qyard.model.changes import Changes, with_changes
 from qyard.model.errors import InputError
 from qyard.model.job_ad import RESERVED
+from qyard.model.manifests import check_entries
+from qyard.model.outputs import Outputs
+from qyard.model.paths import is_inside
 from qyard.model.resources import GPU_SHARE, GPUS, WHOLE_GPU, attribute_name
 from qyard.model.spec import JobSpec, Part, Submission
 from qyard.model.text import NAMED_VARIABLES, Text, fill, outline, variables
@@ -23,6 +26,9 @@ def decode_submission(body: bytes) -> Submission:
     _within(len(submission.key), 0, limits.MAX_NAME_CHARS, "the key's length")
     _within(len(submission.host), 0, limits.MAX_NAME_CHARS, "the host name's length")
     _within(submission.umask, 0, 0o777, "the umask")
+    _within(len(submission.courier), 0, limits.MAX_NAME_CHARS, "the courier's name's length")
+    own = sum(len(part.own_inputs) for part in submission.parts)
+    _within(own, 0, limits.MAX_JOBS_WITH_OWN_INPUTS, "the number of jobs with inputs of their own")
     if submission.max_running is not None:
         _within(submission.max_running, 1, limits.MAX_JOBS, "max_running")
     for _, port in submission.callback.addresses if submission.callback else ():
@@ -108,10 +114,30 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
 
     values = variables(1, 0, *part.row(0))
     _require(fill(job.cwd, values).startswith("/"), "the working directory must be absolute")
+    if job.transfer or part.own_inputs:
+        _check_files(part, values)
     expressions = {"Requirements": job.requirements, "Rank": job.rank, **job.attrs}
     _check_length(sum(_longest_length(text, longest) for text in expressions.values()))
     for name, text in expressions.items():
         checked_expression(fill(text, values), name)
+
+
+def _check_files(part: Part, values: Mapping[str, str]) -> None:
+    transfer = part.job.transfer
+    if transfer is None or len(part.own_inputs) not in (0, part.count):
+        raise InputError("own_inputs needs a transfer, and one list for each job")
+    _require(not transfer.workdir or is_inside(transfer.workdir), "workdir is not in the sandbox")
+    for entries in (transfer.frozen, *part.own_inputs):
+        _within(len(entries), 0, limits.MAX_INPUTS, "the number of a job's inputs")
+        check_entries(entries, ("file", "tree", "url"))
+        for entry in entries:
+            is_known = not entry.role or (
+                entry.role in ("program", "stdin") and entry.kind == "file"
+            )
+            _require(is_known, f"an input cannot have the role {entry.role}")
+    _within(len(transfer.outputs or ()), 0, limits.MAX_INPUTS, "the number of a job's outputs")
+    _within(len(transfer.remaps), 0, limits.MAX_INPUTS, "the number of a job's remaps")
+    Outputs(part.job, values).check()
 
 
 def _longest_length(text: Text, longest: Mapping[str, str]) -> int:
@@ -150,6 +176,9 @@ def _check_environment(environment: Mapping[str, object]) -> None:
 def _texts(job: JobSpec) -> Iterator[Text]:
     yield from (*job.argv, job.cwd, job.stdin, job.stdout or "", job.stderr or "")
     yield from (*job.env, *job.env.values(), job.requirements, job.rank, *job.attrs.values())
+    if transfer := job.transfer:
+        yield from (*transfer.inputs, *(transfer.outputs or ()), *(transfer.checkpoint_files or ()))
+        yield from (text for pair in transfer.remaps for text in pair)
 
 
 def _require(condition: bool, cause: str) -> None:

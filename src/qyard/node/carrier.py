@@ -78,6 +78,12 @@ class Carrier:
             if self._tunnel_only and isinstance(message, messages.Heartbeat):
                 self._send_datagram(packets.probe())
 
+    def introduction(self) -> tuple[Address, bytes, str] | None:
+        """For an HTTP request: the manager's address and fingerprint, and a ticket."""
+        if self._session is None:
+            return None
+        return self.address, self.token.fingerprint, self._session.seal(messages.Ticket()).hex()
+
     async def _greet(self, greeting: packets.Greeting) -> None:
         try:
             found = await self._loop.getaddrinfo(*self.address, type=socket.SOCK_DGRAM)

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 from qyard.host.files import move_durably, read_if_present, remove_if_present
 from qyard.model import messages
-from qyard.model.attempts import STDERR, STDOUT, Result, output_file_name
+from qyard.model.attempts import STDERR, STDOUT, Result, output_file_name, parcel_link_name
+from qyard.node.parcels import remove_parcel
 
 CHUNK_BYTES = 512 << 10
 UPLOADS_AT_ONCE = 4
@@ -28,9 +29,14 @@ class Outputs:
         for name in os.listdir(self._directory):
             serial = name.partition(".")[0]
             if serial.isdigit() and int(serial) not in serials:
+                remove_parcel(os.path.join(self._directory, name))
                 remove_if_present(os.path.join(self._directory, name))
 
-    def forget(self, serials: Iterable[int]) -> None:
+    def forget(self, serials: Collection[int]) -> None:
+        # Also where the result has no parcel: its runner may have been killed.
+        links = (os.path.join(self._directory, parcel_link_name(serial)) for serial in serials)
+        for link in filter(os.path.islink, links):
+            asyncio.get_running_loop().run_in_executor(None, remove_parcel, link)
         for serial in self._with_files.intersection(serials):
             self._with_files.remove(serial)
             for stream in (STDOUT, STDERR):

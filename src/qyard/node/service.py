@@ -8,10 +8,12 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from random import Random
 
 import uvloop
 
+from qyard.classad import parse_ad
 from qyard.host import daemon, layout
 from qyard.host.clock import boot_ms
 from qyard.host.pacer import Pacer, crash_on_internal_errors, until_abolished
@@ -22,11 +24,13 @@ from qyard.model.errors import InputError, RefusedError
 from qyard.node.agent_link import AgentLink
 from qyard.node.carrier import Arrival, Carrier, Refused
 from qyard.node.command import Command
+from qyard.node.freight import Freight
 from qyard.node.identity import Identity
 from qyard.node.outputs import Outputs
 from qyard.node.settings import NodeSettings
 from qyard.node.survey import Survey
 from qyard.node.workload import Workload
+from qyard.spool.cache import Cache
 from qyard.volunteering import node as core
 from qyard.wire.addresses import format_address
 from qyard.wire.tokens import read_token
@@ -83,6 +87,8 @@ class _Service:
         own_output = os.path.join(self._options.directory, layout.OUTPUT)
         pool_output = os.path.join(pool, layout.OUTPUT) if pool else None
         self._outputs = Outputs(own_output, pool_output, self._carrier.send)
+        cache = Cache(self._cache_directory(), self._settings.cache_bytes)
+        self._freight = Freight(self._post, cache, self._carrier, self._note_progress)
         self._workload = Workload(self._agent.pid(), inventory.waiting | inventory.running)
         self._survey = Survey(self._workload, self._options.settings_directory)
         self._survey.begin(self._settings, self._scratch_prefix())
@@ -128,16 +134,28 @@ class _Service:
             log.error("kept the old settings: %s", error)
             return
         self._survey.begin(self._settings, self._scratch_prefix())
+        self._freight.cache.resize(self._settings.cache_bytes)
         self._refresh()
         log.info("reloaded the settings")
 
     def _scratch_prefix(self) -> str:
         """It has the node's own mark, since several may share a directory."""
-        directory = os.path.join(self._options.directory, "scratch")
-        if self._settings.scratch:
-            given = os.path.expanduser(os.path.expandvars(self._settings.scratch))
-            directory = os.path.join(self._options.settings_directory, given)
+        directory = self._place_of(self._settings.scratch, "scratch")
         return os.path.join(directory, f"qyard-{self._identity.fingerprint}-")
+
+    def _place_of(self, setting: str | None, default: str) -> str:
+        if not setting:
+            return os.path.abspath(os.path.join(self._options.directory, default))
+        given = os.path.expanduser(os.path.expandvars(setting))
+        return os.path.abspath(os.path.join(self._options.settings_directory, given))
+
+    def _cache_directory(self) -> str:
+        """One of its own, since all that is in it may be evicted."""
+        place = self._place_of(self._settings.cache, "cache")
+        return os.path.join(place, f"qyard-cache-{self._identity.fingerprint}")
+
+    def _note_progress(self) -> None:
+        self._give_up_at_ms = orders.FOREVER_MS  # An upload is getting somewhere.
 
     def _refresh(self) -> None:
         profile, readings = self._describe()
@@ -157,6 +175,7 @@ class _Service:
             warning_signal=settings.warning_signal_number,
             scratch_prefix=os.fsencode(self._scratch_prefix()),
             guards_gpus=self._survey.gpus.needs_guard,
+            domain=_domain_in(profile.ad),
         )
         if terms != self._terms:
             self._terms = terms
@@ -166,7 +185,7 @@ class _Service:
     def _arrive(self, arrival: Arrival) -> None:
         match arrival:
             case messages.OutputStored() | messages.TailRequest():
-                self._give_up_at_ms = orders.FOREVER_MS  # An upload is getting somewhere.
+                self._note_progress()
                 self._outputs.answer(arrival)
             case Refused(reason):
                 self._refused(reason)
@@ -226,7 +245,7 @@ class _Service:
             await self._outputs.upload(result)
         except OSError as error:
             log.error("cannot read a job's output: %s", error)
-        self._step(core.Uploaded(result))
+        self._step(core.Uploaded(await self._freight.hand_in(result) if result.parcel else result))
 
     def _register(self, tries: int) -> None:
         # A personal pool's manager may have come back on another port, and said so in the token.
@@ -238,3 +257,8 @@ class _Service:
         if tries > 4 and tries.bit_count() == 1:
             log.warning("no answer from %s; still trying", format_address(self._carrier.address))
         self._carrier.register(tries)
+
+
+@lru_cache(maxsize=1)
+def _domain_in(ad: str) -> str:
+    return str(parse_ad(ad).get("FileSystemDomain"))

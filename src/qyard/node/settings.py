@@ -25,6 +25,8 @@ class NodeSettings(Struct, frozen=True):
     memory: str | int | None = None
     disk: str | int | None = None
     scratch: str | None = None
+    cache: str | None = None
+    cache_size: str | int = "10G"
     gpus: int | tuple[str | int, ...] | None = None
     gpu_ignore_processes: tuple[str, ...] = ("nvidia-cuda-mps*",)
     environments: tuple[str, ...] = ()
@@ -59,10 +61,10 @@ class NodeSettings(Struct, frozen=True):
             if not re.fullmatch(r"[^\s,]+", name):
                 fix = 'give each its own string, without spaces: ["root/6.30", "geant4"]'
                 raise InputError(f"{name!r} cannot name an environment", fix=fix)
-        if "\0" in "".join((self.scratch or "", *(self.console_devices or ()))):
+        if "\0" in "".join((self.scratch or "", self.cache or "", *(self.console_devices or ()))):
             raise InputError("a path holds a NUL byte")
         _ = self.declared_resources, self.declared_attributes, self.declared_gpus
-        _ = self.checked_probes, self.check_period_s
+        _ = self.checked_probes, self.check_period_s, self.cache_bytes
         _ = self.kill_grace_s, self.max_output_bytes, self.warning_signal_number
 
     @property
@@ -102,6 +104,10 @@ class NodeSettings(Struct, frozen=True):
                 return number
         fix = suggestion(word, known) or "write, for example, SIGTERM or SIGUSR1"
         raise InputError(f"{self.warning_signal} is not a signal that can warn a job", fix=fix)
+
+    @property
+    def cache_bytes(self) -> int:
+        return size(self.cache_size, unit=MIB) * MIB
 
     @property
     def max_output_bytes(self) -> int:

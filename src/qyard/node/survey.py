@@ -11,6 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from qyard.model.messages import Profile
+from qyard.model.units import MIB
 from qyard.node.command import CommandError
 from qyard.node.machine import gpus, software, system
 from qyard.node.machine.keyboard import Keyboard
@@ -85,6 +86,7 @@ class Survey:
             **self.gpus.resources(),
         }
         facts = {"Name": name, **self._machine, **self.gpus.attributes(), **self._software}
+        facts["CacheSize"] = self._settings.cache_bytes // MIB
         changing = {**self._activity, "ScratchFree": self._scratch.free_kib}
         for attributes in self._probed.values():
             changing |= attributes

@@ -15,6 +15,7 @@ from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.health import Health
 from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.lineup import Lane
+from qyard.scheduling.locality import nearest
 from qyard.scheduling.matcher import without
 from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing, Stance
 from qyard.scheduling.roster import Roster
@@ -52,7 +53,7 @@ class Assignments:
         for opened in unsent if ahead else ():
             if opened.lane is lane:  # Or it would be refused, were its datagram overtaken.
                 opened.attempt = replace(opened.attempt, ahead=True)
-        for proc in self._backlog.take(lane, count):
+        for proc in self._backlog.take(lane, count, nearest(node.cached, lane, count)):
             takes = resources.claim(pairing.takes, node.free)
             claim = None if takes == lane.cluster.locate(proc)[0].job.requests else takes
             placement = Placement(self._next_serial, node.name, node.incarnation, claim=claim)
@@ -219,7 +220,13 @@ class Assignments:
         part, index = lane.cluster.locate(proc)
         claim = without(takes, self._present.rules.resources)
         stated = None if claim == lane.template.job.requests else claim
-        attempt = Attempt(placement.serial, lane.template.id, proc, ahead, *part.row(index), stated)
+        inputs = part.own_inputs[index] if part.own_inputs else ()
+        if checkpoint := lane.cluster.jobs[proc].checkpoint:
+            inputs += (checkpoint[1],)
+        which = (placement.serial, lane.template.id, proc, ahead)
+        attempt = Attempt(*which, *part.row(index), stated, inputs)
+        if lane.template.job.transfer:
+            node.cached.note(lane.template.owner, part.inputs_of(index))
         opened = OpenAttempt(attempt, lane, placement.incarnation, self._present.now_ms)
         opened.takes, opened.claim = takes, claim
         node.open(opened)

@@ -10,7 +10,7 @@ from qyard.model.ranges import RangeSet
 from qyard.scheduling.accounts import Account, Accounts
 from qyard.scheduling.budget import OverBudgetError
 from qyard.scheduling.cluster import Cluster
-from qyard.scheduling.lineup import Lane, Line, Tier
+from qyard.scheduling.lineup import Lane, Line, Shape, Tier
 from qyard.scheduling.rules import Present
 from qyard.scheduling.shapes import Shapes
 
@@ -60,9 +60,10 @@ class Backlog:
             if not lane.waiting:
                 self._discard(lane)
 
-    def take(self, lane: Lane, number: int) -> RangeSet:
-        procs = lane.waiting.head(number)
-        lane.waiting.remove(0, procs.bounds[-1])
+    def take(self, lane: Lane, number: int, chosen: RangeSet | None = None) -> RangeSet:
+        procs = chosen or lane.waiting.head(number)
+        for span in procs.spans():
+            lane.waiting.remove(*span)
         if lane.origin and lane.origin.waiting:
             self.changed.add(lane.origin.shape)  # Idle nodes may want more to be singled out.
         if lane.origin and not lane.waiting:
@@ -130,12 +131,21 @@ class Backlog:
             tier = Tier.PREEMPTIBLE if spec.preemptible else Tier.NORMAL
             line = self._line(Tier.BOOSTED if cluster.is_boosted(proc) else tier, account)
             environment = submission.environment if spec.inherit_env else {}
-            common = (environment, submission.umask, submission.callback, shape.text)
+            common = (
+                environment,
+                submission.umask,
+                submission.callback,
+                shape.text,
+                self._domain(shape),
+            )
             template = Template(next(self._ids), cluster.id, record.owner, spec, *common)
             lanes[key] = Lane(line, cluster, shape, template, proc)
             lanes[key].key = key
             self.shapes.hold(shape)
         return lanes[key]
+
+    def _domain(self, shape: Shape) -> str | None:
+        return None if self._present.rules.shared_files else str(shape.ad.get("FileSystemDomain"))
 
     def _line(self, tier: Tier, account: Account) -> Line:
         if (tier, account) not in self._all_lines:

@@ -28,6 +28,9 @@ class Cluster:
         self.offsets = list(accumulate((part.count for part in self.parts), initial=0))
         self.size = self.offsets[-1]
         self.is_limited = (record.submission.max_running or self.size) < self.size
+        transfers = [part.job.transfer for part in self.parts if part.job.transfer]
+        self.has_files = bool(transfers)
+        self.has_outputs = any(transfer.may_run_anywhere for transfer in transfers)
         self.states = {state: RangeSet() for state in State}
         self.jobs: dict[int, JobRecord] = {}  # Dispatched before, and live or still on a node.
         self.edits: Edits = {}

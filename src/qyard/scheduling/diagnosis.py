@@ -18,6 +18,7 @@ from qyard.model.resources import (
     times_it_fits,
 )
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.lineup import travels
 from qyard.scheduling.manager import Manager
 from qyard.scheduling.matcher import share_files, without
 from qyard.scheduling.node_view import NodeView
@@ -60,6 +61,7 @@ class Diagnosis:
         self._present, self._memo = core.present, core.matcher.memo
         self._needs = {n: a for n, a in without(spec.requests, core.rules.resources).items() if a}
         self.pool_resources = core.rules.resources
+        self._needs_files = not (core.rules.shared_files or travels(spec))
         self._clauses = _conditions(job)
         self._varying = varying_attributes(cluster.locate(proc)[0], spec)
 
@@ -91,7 +93,7 @@ class Diagnosis:
             for name, n in self._needs.items()
             if not times_it_fits({name: n}, total)
         ]
-        if not (self._present.rules.shared_files or share_files(self.job, node.ad)):
+        if self._needs_files and not share_files(self.job, node.ad):
             found.append(Refusal(POOL, SAME_FILES))
         if node.only_owner not in ("", self.job["Owner"]):
             found.append(Refusal(NODE, f"Owner == {unparse(node.only_owner)}"))
@@ -133,7 +135,7 @@ class Diagnosis:
         """Side, clause and how many nodes pass. A node passes a clause that it does not have."""
         rows = [(JOB, _resource_clause(name, amount)) for name, amount in self._needs.items()]
         rows += [(JOB, text) for text in self._clauses]
-        rows += [(POOL, SAME_FILES)] * (not self._present.rules.shared_files)
+        rows += [(POOL, SAME_FILES)] * self._needs_files
         failed = Counter(refusal[:2] for found in self.refusals.values() for refusal in found)
         rows += [row for row, _ in failed.most_common() if row[0] == NODE]
         return [(*row, len(self.refusals) - failed[row]) for row in dict.fromkeys(rows)]

@@ -7,7 +7,7 @@ changed nodes against every shape. Lines take turns by fair share, a job at a ti
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from heapq import heapify, heappop, heapreplace
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 from qyard.model.resources import times_it_fits
 from qyard.scheduling.ahead import Ahead, is_streaming
@@ -16,6 +16,7 @@ from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.budget import OverBudgetError
 from qyard.scheduling.health import SHORTEST_STREAK
 from qyard.scheduling.lineup import FIRST, LAST, Lane, Line, Order, Shape
+from qyard.scheduling.locality import has_own_inputs, held_bytes, holds_any
 from qyard.scheduling.matcher import MAX_LANES_RANKED, Matcher, is_barred
 from qyard.scheduling.node_view import NodeView, Pairing, Stance
 from qyard.scheduling.offers import Offers
@@ -181,6 +182,8 @@ class Dispatcher:
                     break
             else:
                 return
+            if has_own_inputs(lane):
+                yield from self._place_by_inputs(lane, found)
             yield from self._place(lane, found)
             passed_over += bool(lane.waiting)
             if passed_over >= (MAX_PASSED_OVER if may_fit else MAX_PASSED_OVER_IN_VAIN):
@@ -195,18 +198,35 @@ class Dispatcher:
                 continue
             if pairing.node_rank == self._wanted_ranks.get(node, pairing.node_rank):
                 found.append((node, pairing))
-        return sorted(found, key=self._preference) if found[1:] else found
+        return sorted(found, key=lambda one: self._preference(lane, *one)) if found[1:] else found
 
-    def _preference(self, candidate: tuple[NodeView, Pairing]) -> tuple[float, ...]:
-        node, pairing = candidate
+    def _preference(self, lane: Lane, node: NodeView, pairing: Pairing) -> tuple[float, ...]:
         is_unasked = not self.offers.stands(node, pairing)
+        held = held_bytes(node.cached, lane, lane.waiting.bounds[0])
         is_taken = pairing.stance is not Stance.OFFERED and self.offers.is_awaited(node)
         room = times_it_fits(pairing.needs, node.free)
-        return -pairing.job_rank, node.is_suspect, is_taken, is_unasked, -room
+        return -pairing.job_rank, node.is_suspect, -held, is_taken, is_unasked, -room
 
     def _room(self, node: NodeView, lane: Lane, pairing: Pairing) -> int:
         room = self.reservations.room(node, lane, pairing)
         return room and min(room, self._quotas.room(lane, pairing.draws))
+
+    def _place_by_inputs(self, lane: Lane, candidates: _Candidates) -> Iterator[None]:
+        """Of the nodes that the jobs rank best, each first takes those whose inputs it has."""
+        best = candidates[0][1].job_rank
+        for node, pairing in takewhile(lambda one: one[1].job_rank == best, candidates):
+            while lane.available() > 0 and self._room(node, lane, pairing):
+                if node.is_overlooked or node.is_suspect or not holds_any(node.cached, lane):
+                    break
+                if not self.offers.ask(node, lane, pairing, displacing=False):
+                    break
+                self._assignments.assign(node, lane, pairing, 1, ahead=False)
+                self.reservations.started(node, lane, 1)
+                if not self._has_room(node):
+                    self._spare.pop(node, None)
+                yield
+        # Those that are being asked go first, so that jobs are left for them.
+        candidates.sort(key=lambda one: (-one[1].job_rank, not self.offers.is_awaited(one[0])))
 
     def _place(self, lane: Lane, candidates: _Candidates) -> Iterator[None]:
         asked: list[NodeView] = []  # Those whose answer is awaited.

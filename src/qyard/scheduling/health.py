@@ -30,7 +30,13 @@ MAX_REMEMBERED = 10_000
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
-_FAILURES = (Outcome.EXITED, Outcome.SIGNALLED, Outcome.CANNOT_START, Outcome.OUTPUT_FAILED)
+_FAILURES = (
+    Outcome.EXITED,
+    Outcome.SIGNALLED,
+    Outcome.CANNOT_START,
+    Outcome.OUTPUT_FAILED,
+    Outcome.INPUT_FAILED,
+)
 
 
 class _Kin:

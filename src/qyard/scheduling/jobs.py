@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
 from qyard.model.ranges import RangeSet
-from qyard.model.records import JobRecord, Placement, Record, ResultRecord
+from qyard.model.records import DeliveryRecord, JobRecord, Placement, Record, ResultRecord
 from qyard.model.states import (
     LIVE,
     NEVER_STARTED,
@@ -23,7 +23,7 @@ from qyard.scheduling.cluster import Cluster
 
 MAX_LOSSES = 20  # A job that takes its node down must not do so for ever.
 
-_INTERRUPTIONS = (Outcome.LOST, Outcome.STOPPED, Outcome.EVICTED)
+_INTERRUPTIONS = (Outcome.LOST, Outcome.STOPPED, Outcome.EVICTED, Outcome.CHECKPOINTED)
 
 
 class Jobs:
@@ -89,6 +89,10 @@ class Jobs:
         if job.state is State.CANCELLED or (job.state is State.HELD and outcome is State.IDLE):
             outcome = job.state
         self._update(cluster, job, outcome)
+        if outcome in (State.DONE, State.FAILED) and result.parcel and not result.parcel.role:
+            who = (cluster.record.owner, cluster.record.submission.courier)
+            note = result.message * (result.outcome is Outcome.EXITED)
+            self._save(DeliveryRecord(cluster.id, proc, *who, result.serial, result.parcel, note))
         if outcome is State.IDLE:
             self._backlog.add_one(cluster, proc)
         self._backlog.attempt_closed(cluster)
@@ -165,13 +169,16 @@ def _judge(
     """The job without its attempt, and where the result alone would take it."""
     if result.outcome in NEVER_STARTED:
         return replace(job, placement=None), State.IDLE
+    if result.parcel and result.parcel.role == "checkpoint":
+        job = replace(job, checkpoint=(result.serial, result.parcel))
     interrupted = excused or result.outcome in _INTERRUPTIONS
     # What was merely sent to a node that vanished costs the job nothing.
     started = bool(result.started_at or placement.started_at) or not interrupted
     failures = job.failures + (not interrupted and not result.succeeded)
-    gave_way = placement.stopping or result.outcome is Outcome.EVICTED
+    gave_way = placement.stopping or result.outcome in (Outcome.EVICTED, Outcome.CHECKPOINTED)
     losses = job.losses + (interrupted and started and not gave_way)
     was_asked = placement.stopping and not placement.preempted
+    was_asked |= result.outcome is Outcome.CHECKPOINTED
     if result.succeeded:
         outcome = State.DONE
     elif not interrupted:
@@ -184,4 +191,6 @@ def _judge(
     if placement.preempted and result.outcome is Outcome.STOPPED:
         last = replace(last, message=f"it was preempted on {placement.node}")
     counts = (job.starts + started, failures, losses)
-    return JobRecord(job.cluster, job.proc, job.state, None, *counts, placement.node, last), outcome
+    checkpoint = None if outcome is State.DONE else job.checkpoint
+    history = (placement.node, last, checkpoint)
+    return JobRecord(job.cluster, job.proc, job.state, None, *counts, *history), outcome

@@ -32,11 +32,16 @@ class Tier(IntEnum):
     PREEMPTIBLE = 2
 
 
+def travels(job: JobSpec) -> bool:
+    """Whether it can run where its submit directory cannot be seen."""
+    return job.transfer is not None and job.transfer.may_run_anywhere
+
+
 class Shape:
     def __init__(self, number: int, ad: Ad, text: str, job: JobSpec, withheld: set[str]) -> None:
         self.id, self.ad, self.text = number, ad, text
         self.requests, self.exclusive = job.requests, job.exclusive
-        self.withheld = withheld
+        self.withheld, self.travels = withheld, travels(job)
         self.lane_count = 0
 
 

@@ -138,7 +138,7 @@ class Matcher:
         pairing = standing or Pairing(takes, without(takes, rules.resources))
         is_possible = node.only_owner in ("", lane.template.owner)
         is_possible = is_possible and times_it_fits(pairing.needs, total) > 0
-        is_near = rules.shared_files or share_files(shape.ad, node.ad)
+        is_near = rules.shared_files or shape.travels or share_files(shape.ad, node.ad)
         is_match = is_possible and is_near and is_true(hearing.ask(_REQUIREMENTS, of_node=False))
         if is_match:
             pairing.job_rank = as_rank(hearing.ask(_RANK, of_node=False))

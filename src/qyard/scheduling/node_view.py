@@ -16,6 +16,7 @@ from qyard.model.messages import Profile
 from qyard.model.orders import FOREVER_MS
 from qyard.model.records import NodeRecord
 from qyard.scheduling.lineup import Lane, Line, Order
+from qyard.scheduling.locality import Cached
 from qyard.scheduling.quotas import Draws
 
 MAX_TEMPLATES_REMEMBERED = 64
@@ -102,6 +103,7 @@ class NodeView:
         self.parked_until_ms = FOREVER_MS
         self.templates: dict[int, None] = {}  # Those that it is known to have had.
 
+        self.cached = Cached()
         self.reservation: Reservation | None = None
         # Its free room was of no use to the waiting jobs, so none of them has reserved it.
         self.is_overlooked = False
@@ -133,6 +135,7 @@ class NodeView:
         resources.resize(self.free, self.profile.resources, profile.resources)
         self.version, self.profile = version, replace(profile, ad="")
         self.ad = ad.overlay(self._readings) if self._readings else ad
+        self.cached.resize(ad.get("CacheSize"))
         self.is_ranked = isinstance(ad.get("Rank"), Expr)
         self.rank_preempts = self.is_ranked and ad.get("RankPreempts") is not False
         self.read_while_running = reachable(ad, [name for name in RUNNING_POLICY if name in ad])

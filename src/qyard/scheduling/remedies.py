@@ -73,7 +73,8 @@ class Remedy:
             return self._ask_for_less(node, refusal.resource)
         if refusal.side == POOL:
             return _Step(
-                f"submit from a host of the FileSystemDomain {node.ad.get('FileSystemDomain')}, "
+                "submit it with --sandbox or --input, "
+                f"or from a host of the FileSystemDomain {node.ad.get('FileSystemDomain')}, "
                 "or have shared_file_system set if all nodes see the submit directory"
             )
         if refusal.side == NODE:

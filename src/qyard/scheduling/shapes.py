@@ -6,11 +6,11 @@ from itertools import count
 from qyard.classad import Ad
 from qyard.model.matching import ANY_NAME, WITHHELD, reachable
 from qyard.model.spec import JobSpec
-from qyard.scheduling.lineup import Shape
+from qyard.scheduling.lineup import Shape, travels
 
 MAX_UNUSED_SHAPES = 256  # Kept so that the next such job finds its volunteers standing.
 
-_Key = tuple[str, str, bool]
+_Key = tuple[str, str, bool, bool]
 
 
 class Shapes:
@@ -38,7 +38,7 @@ class Shapes:
             if name.lower() in plain or (name.startswith("Request") and name.lower() not in varying)
         }
         ad = Ad(shown | ({WITHHELD: sorted(withheld)} if withheld else {}))
-        key = _key(text := str(ad), job.requests, job.exclusive)
+        key = _key(text := str(ad), job.requests, job.exclusive, travels(job))
         if key not in self._shapes:
             self._shapes[key] = Shape(next(self._ids), ad, text, job, withheld)
             self._unused[self._shapes[key]] = None
@@ -55,9 +55,9 @@ class Shapes:
         while len(self._unused) > MAX_UNUSED_SHAPES:
             oldest = next(iter(self._unused))
             del self._unused[oldest]
-            del self._shapes[_key(oldest.text, oldest.requests, oldest.exclusive)]
+            del self._shapes[_key(oldest.text, oldest.requests, oldest.exclusive, oldest.travels)]
             self.retired.append(oldest.id)
 
 
-def _key(text: str, requests: dict[str, int], exclusive: bool) -> _Key:
-    return text, repr(sorted(requests.items())), exclusive
+def _key(text: str, requests: dict[str, int], exclusive: bool, travels: bool) -> _Key:
+    return text, repr(sorted(requests.items())), exclusive, travels

@@ -26,9 +26,22 @@ _SPELLINGS = {
     "hold": "hold",
     "name": "my.jobbatchname batch_name jobbatchname",
 }
+_TRANSFER_SPELLINGS = {
+    "sandbox": "should_transfer_files shouldtransferfiles",
+    "output_on": "when_to_transfer_output whentotransferoutput",
+    "inputs": "transfer_input_files transferinputfiles",
+    "outputs": "transfer_output_files transferoutputfiles",
+    "remaps": "transfer_output_remaps transferoutputremaps",
+    "keep_paths": "preserve_relative_paths preserverelativepaths",
+    "program": "transfer_executable transferexecutable",
+    "pin_program": "copy_to_spool copytospool",
+    "checkpoint_exit_code": "checkpoint_exit_code checkpointexitcode",
+    "checkpoint_files": "transfer_checkpoint_files transfercheckpointfiles",
+}
 _RESOURCES = ("cpus", "memory", "disk", "gpus")
 _SUPPORTED = {
     **{key: (field, "") for field, keys in _SPELLINGS.items() for key in keys.split()},
+    **{key: ("transfer", f) for f, keys in _TRANSFER_SPELLINGS.items() for key in keys.split()},
     **{
         prefix + resource: ("request", resource)
         for prefix in ("my.request", "request_", "request")
@@ -37,11 +50,9 @@ _SUPPORTED = {
 }
 _PRECEDENCE = {key: place for place, key in enumerate(_SUPPORTED)}
 
-_TRANSFER = """should_transfer_files when_to_transfer_output transfer_input_files
-    transfer_output_files transfer_input transfer_output transfer_error stream_input stream_output
-    stream_error preserve_relative_paths copy_to_spool max_transfer_input_mb max_transfer_output_mb
-    encrypt_input_files encrypt_output_files dont_encrypt_input_files dont_encrypt_output_files
-    transfer_checkpoint_files public_input_files skip_filechecks"""
+_TRANSFER = """transfer_input transfer_output transfer_error stream_input stream_output stream_error
+    max_transfer_input_mb max_transfer_output_mb encrypt_input_files encrypt_output_files
+    dont_encrypt_input_files dont_encrypt_output_files public_input_files skip_filechecks"""
 _BOOKKEEPING = """log log_xml user_log ulog_execute_attrs dagman_log notification notify_user
     email_attributes submit_event_notes submit_event_user_notes description accounting_group
     accounting_group_user nice_user job_lease_duration leave_in_queue max_idle max_materialize
@@ -55,11 +66,11 @@ _REFUSALS = {
     "remove it, and start the container from the job's own script": """container_image docker_image
         container_service_names container_target_dir docker_network_type docker_pull_policy
         docker_override_entrypoint transfer_container mount_under_scratch my.singularityimage""",
-    "remove it, and have the job write its files where they belong": """transfer_output_remaps
-        output_destination output_directory transfer_plugins checkpoint_destination""",
+    "remove it, and use transfer_output_remaps": """output_destination output_directory
+        transfer_plugins checkpoint_destination""",
     "remove it; max_retries repeats a failed job, and qs submit --time limits one": """periodic_hold
         periodic_release periodic_remove periodic_vacate on_exit_hold on_exit_remove retry_until
-        success_exit_code checkpoint_exit_code allowed_execute_duration allowed_job_duration
+        success_exit_code allowed_execute_duration allowed_job_duration
         retry_request_memory retry_request_memory_max retry_request_memory_increase
         retry_request_disk""",
     "remove it, and submit when the job should run": """deferral_time deferral_window
@@ -84,12 +95,10 @@ def _squeezed(key: str) -> str:
     return key.replace("_", "")
 
 
-_TRANSFERS = frozenset(map(_squeezed, _TRANSFER.split()))
-_IGNORED = _TRANSFERS | frozenset(map(_squeezed, _BOOKKEEPING.split()))
+_IGNORED = frozenset(map(_squeezed, f"{_TRANSFER} {_BOOKKEEPING}".split()))
 _REFUSED = {_squeezed(key): fix for fix, keys in _REFUSALS.items() for key in keys.split()}
 _SUGGESTED = [
     *(key for key in _SUPPORTED if not re.match(r"my\.|request[a-z]|job", key)),
-    "transfer_executable",
     *" ".join([_TRANSFER, _BOOKKEEPING, *_REFUSALS.values()]).split(),
 ]
 
@@ -145,10 +154,6 @@ def _check_allowed(definition: Assignment) -> None:
     if key in _REFUSED and text not in ("", _DEFAULTS.get(key, "false")):
         cause = f"{definition.name} is not supported"
         raise InputError(cause, fix=_REFUSED[key], where=definition.where)
-    if key == "transferinputfiles" and "://" in text:
-        fix = "download the file first, or from the job's own script"
-        cause = f"URLs in {definition.name} are not supported"
-        raise InputError(cause, fix=fix, where=definition.where)
 
 
 def _runs_in_place(definitions: Mapping[str, Assignment], macros: Macros) -> bool:
@@ -164,7 +169,7 @@ def _runs_in_place(definitions: Mapping[str, Assignment], macros: Macros) -> boo
 
 def _is_command(key: str) -> bool:
     squeezed = _squeezed(key)
-    listed = squeezed in _IGNORED or squeezed in _REFUSED or squeezed == "transferexecutable"
+    listed = squeezed in _IGNORED or squeezed in _REFUSED
     return listed or key in _SUPPORTED or key.startswith(("my.", "request_"))
 
 
@@ -174,10 +179,7 @@ def report_unused(macros: Macros, too_late: Collection[str], warnings: dict[str,
         one for key, one in macros.definitions.items() if one.text and key not in too_late
     ]
     if ignored := [one for one in definitions if _squeezed(one.key) in _IGNORED]:
-        message = "ignored: " + ", ".join(one.name for one in ignored)
-        if any(_squeezed(one.key) in _TRANSFERS for one in ignored):
-            message += " (jobs run in place, on a shared file system)"
-        warnings[message] = ignored[0].where
+        warnings["ignored: " + ", ".join(one.name for one in ignored)] = ignored[0].where
     for key, name, _, where in definitions:
         if key.startswith("request_") and key not in _SUPPORTED:
             resource = key.removeprefix("request_")

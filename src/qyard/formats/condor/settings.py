@@ -10,6 +10,13 @@ from typing import Any, NamedTuple
 
 from qyard import classad
 from qyard.formats.condor.macros import HOLE, hole, without_holes
+from qyard.formats.condor.transfers import (
+    OUTPUT_ON,
+    SANDBOX,
+    split_files,
+    split_remaps,
+    transfer_from,
+)
 from qyard.formats.condor.words import split_arguments, split_environment
 from qyard.formats.decoding import shown
 from qyard.model import limits
@@ -204,6 +211,30 @@ def _number(low: int, high: int) -> _Reader:
     return lambda command, text, _: (whole_number(text, command.name, low, high), ())
 
 
+def _transfer(command: Command, text: str, context: Context) -> Setting:
+    match command.detail:
+        case "sandbox" | "output_on":
+            choices = SANDBOX if command.detail == "sandbox" else OUTPUT_ON
+            if (word := without_holes(text).strip('"').lower()) not in choices:
+                names = ", ".join(
+                    name.upper()
+                    for name in choices
+                    if name not in _BOOLEANS or name in ("yes", "no")
+                )
+                raise InputError(
+                    f"{command.name} cannot be {shown(text)}",
+                    fix=_comment_fix(text) or f"write one of {names}",
+                )
+            return choices[word], ()
+        case "inputs" | "outputs" | "checkpoint_files":
+            return True, split_files(text)
+        case "remaps":
+            return True, split_remaps(text)
+        case "checkpoint_exit_code":
+            return whole_number(text, command.name, 0, 255), ()
+    return boolean(text, command.name), ()
+
+
 READERS: dict[str, _Reader] = {
     "universe": _universe,
     "executable": _executable,
@@ -222,6 +253,7 @@ READERS: dict[str, _Reader] = {
     "retries": _number(0, limits.MAX_RETRIES),
     "hold": lambda command, text, _: (boolean(text, command.name), ()),
     "name": _batch_name,
+    "transfer": _transfer,
 }
 
 
@@ -232,6 +264,7 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
     copied: dict[str, Text] = {}
     env: dict[str, Text] = {}
     attrs: dict[str, Text] = {}
+    transfers = {}
     requests = {"cpus": 1}
     for command, value, texts in settings:
         if value is None and not texts:
@@ -251,8 +284,11 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
                 requests |= gpu_request(value)
             case "request":
                 requests[command.detail] = value
+            case "transfer":
+                transfers[command.detail] = value, texts, command.where
             case "attribute":
                 attrs[command.detail] = texts[0]
             case field:
                 fields[field] = texts[0] if texts else value
+    fields["transfer"] = transfer_from(transfers)
     return JobSpec(argv=tuple(argv), env=copied | env, requests=requests, attrs=attrs, **fields)

@@ -1,0 +1,140 @@
+"""One attempt of a job whose files travel: in before it starts, and out after it has ended."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from qyard.agent.packing import Packer, listed
+from qyard.agent.sandbox import Sandbox
+from qyard.agent.spawn import InputFailedError, Place
+from qyard.agent.supply import Supply, Wait
+from qyard.model import paths
+from qyard.model.attempts import Attempt, Result, Template, parcel_link_name
+from qyard.model.orders import Terms
+from qyard.model.states import Outcome
+from qyard.model.text import fill, native, variables
+from qyard.model.transfer import Stream, Transfer
+
+
+class Carriage:
+    def __init__(
+        self, template: Template, attempt: Attempt, terms: Terms, scratch: bytes, output_dir: str
+    ) -> None:
+        self._template, self._attempt, self._scratch = template, attempt, scratch
+        self._transfer = transfer = template.job.transfer or Transfer()
+        self.is_whole = is_sandboxed(template, terms)  # Otherwise only the program travels.
+        self._sandbox = Sandbox(scratch, transfer.workdir)
+        self._values = variables(
+            template.cluster, attempt.proc, attempt.step, attempt.item, attempt.cells
+        )
+        self._node_directory = os.path.dirname(output_dir)
+        self._link = os.path.join(output_dir, parcel_link_name(attempt.serial))
+        # Beside the sandbox, so that outputs get there by renaming.
+        self._folder = terms.scratch_prefix + b"parcel-%d" % attempt.serial
+
+    def bring(self, streams: Mapping[Stream, str], wait: Wait) -> Place:
+        """`streams` are the files that will take the job's stdout and stderr, by those names."""
+        sandbox, attempt = self._sandbox, self._attempt
+        entries = [
+            e
+            for e in (*self._transfer.frozen, *attempt.inputs)
+            if self.is_whole or e.role == "program"
+        ]
+        with contextlib.closing(
+            Supply(self._node_directory, attempt.serial, self._template.owner, wait)
+        ) as supply:
+            try:
+                if self.is_whole:  # Now, since the job may fill the disk.
+                    os.symlink(self._folder, os.fsencode(self._link))
+                    os.mkdir(self._folder, 0o700)
+                sandbox.fill(entries, supply, streams)
+                self._make_room_for_outputs()
+            except OSError as error:
+                raise InputFailedError(
+                    f"the node cannot make its sandbox: {error.strerror}"
+                ) from None
+        program = sandbox.by_role.get("program")
+        if not self.is_whole:
+            return Place(program=program)
+        return Place(program, sandbox.cwd, sandbox.by_role.get("stdin"), sandbox.private)
+
+    def take(
+        self,
+        result: Result,
+        carried: Mapping[Stream, str],
+        kept: Mapping[Stream, str],
+        code: int | None,
+    ) -> Result:
+        """The result with its parcel. `code` is the job's exit code, even if it was stopped."""
+        if not self.is_whole:
+            return result
+        transfer, is_stopped = self._transfer, result.outcome is Outcome.STOPPED
+        has_saved = code is not None and code == transfer.checkpoint_exit_code
+        if has_saved and result.outcome is Outcome.EXITED:
+            result = replace(result, outcome=Outcome.CHECKPOINTED)
+        is_checkpoint = has_saved and (is_stopped or result.outcome is Outcome.CHECKPOINTED)
+        is_checkpoint |= is_stopped and transfer.output_on == "exit_or_evict"
+        if is_stopped and not is_checkpoint:
+            return result
+        packer = Packer(
+            self._sandbox,
+            self._folder,
+            by_command=transfer.by_command,
+            spares_inputs=transfer.by_command and not is_checkpoint,
+        )
+        names = transfer.outputs
+        if is_checkpoint and (transfer.checkpoint_files is not None or transfer.by_command):
+            names = transfer.checkpoint_files
+        if is_checkpoint or result.succeeded or transfer.output_on != "success":
+            packer.choose(None if names is None else [fill(name, self._values) for name in names])
+        packer.pack()
+        # Outputs that are yet to be made are no fault of a job that has not finished.
+        if is_checkpoint and (not has_saved or transfer.checkpoint_files is None):
+            packer.problems = [one for one in packer.problems if not one.endswith("was not made")]
+        shutil.rmtree(self._scratch, ignore_errors=True)  # That may be the room for what follows.
+        for role, path in ({**kept, **carried} if is_checkpoint else carried).items():
+            packer.add_stream(role, path, 0o666 & ~self._template.umask, leave=role in kept)
+        return self._sealed(result, packer, is_checkpoint)
+
+    def clear(self, result: Result) -> None:
+        if self.is_whole and result.parcel is None:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                os.unlink(self._link)
+
+    def _sealed(self, result: Result, packer: Packer, is_checkpoint: bool) -> Result:
+        parcel = None
+        try:
+            if not (is_checkpoint and packer.problems):  # The last whole one is better.
+                parcel = packer.seal(is_checkpoint=is_checkpoint)
+        except OSError as error:
+            packer.problems.append(f"the node cannot keep them: {error.strerror}")
+        result = replace(result, parcel=parcel)
+        if packer.problems and (result.succeeded or result.outcome is Outcome.CHECKPOINTED):
+            what = "checkpoint files" if is_checkpoint else "outputs"
+            message = f"among its {what}, {listed(packer.problems)}"
+            return replace(result, outcome=Outcome.OUTPUT_FAILED, message=message)
+        if packer.skipped and result.outcome is Outcome.EXITED:
+            what = "special files, and links that lead to no file in the sandbox"
+            return replace(result, message=f"left out were {what}: {listed(packer.skipped)}")
+        return result
+
+    def _make_room_for_outputs(self) -> None:
+        for text in (
+            self._transfer.outputs or () if self._transfer.by_command and self.is_whole else ()
+        ):
+            parent = os.path.dirname(paths.plain(fill(text, self._values)))
+            if paths.is_inside(parent) and not paths.is_pattern(parent):
+                path = os.path.join(self._sandbox.cwd, native(parent))
+                if os.path.realpath(path).startswith(os.path.realpath(self._sandbox.top)):
+                    os.makedirs(path, exist_ok=True)
+
+
+def is_sandboxed(template: Template, terms: Terms) -> bool:
+    transfer = template.job.transfer
+    if transfer is None or not transfer.may_run_anywhere:
+        return False
+    return transfer.sandbox == "always" or template.domain not in (None, terms.domain)

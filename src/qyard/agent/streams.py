@@ -1,0 +1,75 @@
+"""Where a job's stdout and stderr go, if not straight to a path that its owner named."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from qyard.agent import kept_output
+from qyard.agent.foreground import Foreground
+from qyard.agent.spawn import WRITE_FLAGS
+from qyard.host.files import remove_if_present
+from qyard.model.attempts import STDERR, STDOUT, Attempt, Template
+from qyard.model.spec import DISCARD
+from qyard.model.text import fill, variables
+from qyard.model.transfer import Stream
+
+_NUMBERS: dict[Stream, int] = {"stdout": STDOUT, "stderr": STDERR}
+
+
+class Streams:
+    def __init__(
+        self, template: Template, attempt: Attempt, output_dir: str, is_sandboxed: bool
+    ) -> None:
+        self._template, self._serial = template, attempt.serial
+        self.descriptors: dict[int, int] = {}  # By their number in the job.
+        self.foreground: Foreground | None = None
+        self.kept: dict[Stream, str] = {}  # For the pool.
+        self.carried: dict[Stream, str] = {}  # For a path on the submit host.
+        self._shown: list[int] = []
+        out, err = template.job.stdout, template.job.stderr
+        self._are_one = False
+        if is_sandboxed and out and err and out != DISCARD:
+            values = variables(
+                template.cluster, attempt.proc, attempt.step, attempt.item, attempt.cells
+            )
+            self._are_one = os.path.normpath(fill(out, values)) == os.path.normpath(
+                fill(err, values)
+            )
+        for (name, number), path in zip(_NUMBERS.items(), (out, err), strict=True):
+            if path is None and template.callback:
+                self._shown.append(number + 1)
+            elif path is None:
+                self.kept[name] = kept_output.output_path(output_dir, attempt.serial, number)
+            elif is_sandboxed and path != DISCARD and not (self._are_one and number == STDERR):
+                self.carried[name] = kept_output.output_path(output_dir, attempt.serial, number)
+
+    @property
+    def files(self) -> dict[Stream, str]:
+        return self.kept | self.carried
+
+    def open(
+        self, relay: Sequence[tuple[str, int]], on_gone: Callable[[], None], *, go_on: bool
+    ) -> None:
+        """With `go_on` the files keep what a checkpoint has put into them."""
+        template = self._template
+        if template.callback:
+            meeting = (template.callback, template.cluster, self._serial, relay)
+            self.foreground = Foreground(*meeting, on_gone=on_gone)
+            stdin = [0] if template.job.stdin == DISCARD else []
+            self.descriptors = self.foreground.open_streams(stdin + self._shown)
+        flags = WRITE_FLAGS & ~os.O_TRUNC if go_on else WRITE_FLAGS
+        for name, path in self.files.items():
+            self.descriptors[_NUMBERS[name] + 1] = os.open(path, flags, 0o600)
+        if self._are_one:
+            self.descriptors[2] = os.dup(self.descriptors[1])
+
+    def close(self) -> None:
+        for descriptor in self.descriptors.values():
+            os.close(descriptor)
+
+    def collect(self, limit: int) -> tuple[bytes | int, bytes | int]:
+        for path in self.carried.values():
+            remove_if_present(path)
+        out, err = (
+            kept_output.collect(self.kept[n], limit) if n in self.kept else b"" for n in _NUMBERS
+        )
+        return out, err

@@ -1,0 +1,1 @@
+"""The courier: what a pool needs done on a submit host, with the user's own rights."""

@@ -1,0 +1,65 @@
+"""It holds no state: it asks the pool what to deliver, and leaves when nothing will come."""
+
+import logging
+import os
+
+from qyard.client.connection import Connection
+from qyard.client.delivery import Delivery
+from qyard.client.endpoints import Endpoint, LocalEndpoint, RemoteEndpoint
+from qyard.host import daemon
+from qyard.host.state_dir import Post
+from qyard.model.errors import RefusedError, UnreachableError
+from qyard.wire.tokens import read_token
+
+POLL_S = 3
+PATIENCE_S = 2  # Then it looks whether there is still a pool to wait for.
+
+log = logging.getLogger(__name__)
+
+
+def serve(directory: str, pool: str, name: str) -> None:
+    daemon.begin("courier")
+    is_local = os.path.isdir(pool)
+    endpoint: Endpoint = (
+        LocalEndpoint(pool) if is_local else RemoteEndpoint(read_token(pool, "user"))
+    )
+    connection = Connection(endpoint, as_courier=name)
+    while True:
+        post = Post(directory, "courier")
+        try:
+            post.occupy()
+        except RefusedError:
+            return
+        post.announce_ready()
+        is_done = _deliver_all(connection, post, pool if is_local else None)
+        post.release()
+        # A submission that came just now has seen the post taken, and started no other courier.
+        if not (is_done and _is_wanted(connection)):
+            return
+
+
+def _deliver_all(connection: Connection, post: Post, pool_directory: str | None) -> bool:
+    """False if it is the pool, or this user's state, that has gone."""
+    while not post.is_abolished():
+        try:
+            answer = connection.call("deliveries", {"timeout_s": POLL_S}, PATIENCE_S)
+            deliveries = [Delivery(connection, parcel) for parcel in answer["parcels"]]
+            for delivery in deliveries:
+                delivery.run()
+                if delivery.problem:
+                    log.warning("%s", delivery.problem)
+            if deliveries:
+                connection.call("delivered", {"receipts": [one.receipt for one in deliveries]})
+            elif not answer["busy"]:
+                return True
+        except UnreachableError:
+            if pool_directory and not os.path.isdir(pool_directory):
+                return False
+    return False
+
+
+def _is_wanted(connection: Connection) -> bool:
+    try:
+        return bool(connection.call("deliveries", {}, 0)["busy"])
+    except UnreachableError:
+        return False

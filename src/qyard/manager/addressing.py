@@ -1,0 +1,97 @@
+"""Where each of a job's outputs is to be written, so that none takes the place of another."""
+
+import hashlib
+import os
+
+from msgspec import Struct, field
+
+from qyard.manager.spool import Spool
+from qyard.model.errors import QyardError
+from qyard.model.outputs import Outputs
+from qyard.model.records import DeliveryRecord
+from qyard.model.text import variables
+from qyard.model.transfer import Entry
+from qyard.scheduling.cluster import Cluster
+from qyard.spool.shelf import NAMES
+
+
+class File(Struct):
+    place: int  # In the manifest.
+    base: str  # An absolute path that the owner wrote.
+    rest: str  # What the job chose below that.
+    digest: str | None  # None for a directory.
+    size: int
+    mode: int
+
+
+class Parcel(Struct):
+    cluster: int
+    proc: int
+    serial: int
+    directory: str
+    note: str
+    problem: str = ""  # Why there are no files to be had.
+    is_home: bool = False  # Whether the caller is where it was submitted.
+    files: list[File] = field(default_factory=list)
+
+
+def address(spool: Spool, cluster: Cluster, record: DeliveryRecord, *, whole: bool) -> Parcel:
+    """It waits for the disk. Unless `whole`, it leaves out what an earlier try has delivered."""
+    job, directory = (cluster.id, record.proc, record.serial), cluster.record.submission.directory
+    parcel, shelf = Parcel(*job, directory, record.note), spool.shelf(record.owner)
+    hold = spool.parcel_hold(record.owner, *job)
+    try:
+        entries = spool.manifest(shelf, hold, record.parcel.digest or "", record.parcel.size)
+    except QyardError as error:
+        parcel.problem = f"cannot read the list of its outputs: {error.cause}"
+        if record.delivered_at and not os.path.exists(hold):
+            parcel.problem = "its outputs were delivered, and the pool no longer keeps them"
+        return parcel
+    claims = shelf.path(NAMES, str(cluster.id)) if cluster.size > 1 else None
+    parcel.files, renamed = _files(cluster, record.proc, entries, claims)
+    if record.remaining and not whole:
+        remaining = set(record.remaining)
+        parcel.files = [file for file in parcel.files if file.place in remaining]
+    if renamed and not record.delivered_at:
+        more = f", and {len(renamed) - 1:,} more were renamed alike" * bool(renamed[1:])
+        parcel.note = "; ".join(filter(None, (record.note, renamed[0] + more)))
+    return parcel
+
+
+def _files(
+    cluster: Cluster, proc: int, entries: list[Entry], claims: str | None
+) -> tuple[list[File], list[str]]:
+    part, index = cluster.locate(proc)
+    outputs = Outputs(part.job, variables(cluster.id, proc, *part.row(index)))
+    files, taken, renamed = [], set(), []
+    for place, entry in enumerate(entries):
+        destination = outputs.destination(entry) if entry.kind != "link" else None
+        if destination is None or destination[0] == os.devnull:
+            continue
+        base, rest = destination
+        path = os.path.normpath(os.path.join(base, rest))
+        if entry.digest and (path in taken or _is_anothers(claims, proc, path, entry.digest)):
+            if not entry.size:
+                continue
+            suffix = f".{cluster.id}.{proc}" + f".{place}" * (path in taken)
+            base, rest = (base, rest + suffix) if rest else (base + suffix, "")
+            renamed.append(f"{path} was taken by another output, so this one is {path}{suffix}")
+        taken.add(path)
+        files.append(File(place, base, rest, entry.digest, entry.size, entry.mode))
+    return files, renamed
+
+
+def _is_anothers(claims: str | None, proc: int, path: str, digest: str) -> bool:
+    """The first of a submission's jobs to want a path gets it."""
+    if claims is None:
+        return False
+    claim = os.path.join(claims, hashlib.sha256(path.encode()).hexdigest()[:32])
+    try:
+        os.makedirs(claims, 0o700, exist_ok=True)
+        os.symlink(f"{proc} {digest[:32]}", claim)
+    except FileExistsError:
+        first, its_digest = os.readlink(claim).split()
+        return int(first) != proc and not digest.startswith(its_digest)
+    except OSError:  # Delivering is what frees a full disk.
+        pass
+    return False

@@ -1,0 +1,112 @@
+"""The parts of qm that answer requests, and the path by which each is reached."""
+
+import asyncio
+
+from aiohttp import web
+
+from qyard.host import layout
+from qyard.manager import requests
+from qyard.manager.administering import Administering
+from qyard.manager.catalog import Caller, Catalog
+from qyard.manager.collector import Collector
+from qyard.manager.commands import Commands
+from qyard.manager.credentials import Credentials
+from qyard.manager.deliveries import Deliveries
+from qyard.manager.directory import PoolDirectory
+from qyard.manager.engine import Engine
+from qyard.manager.explaining import Explaining
+from qyard.manager.gateway import Gateway
+from qyard.manager.intake import Intake
+from qyard.manager.listings import Listings
+from qyard.manager.node_files import NodeFiles
+from qyard.manager.outputs import Outputs
+from qyard.manager.relay import Relay
+from qyard.manager.routes import Routes, decode, read, reply, taking_json
+from qyard.manager.settings import ManagerSettings
+from qyard.manager.spool import Spool
+from qyard.manager.store import Store
+from qyard.manager.undelivered import Undelivered
+from qyard.manager.waiting import Waiting
+from qyard.model.limits import MAX_BODY_BYTES
+from qyard.model.records import DeliveryRecord, StatesRecord
+from qyard.model.validation import decode_submission
+
+CHECK_IN_THREAD_BYTES = 32 << 10
+
+
+class Desks:
+    def __init__(
+        self,
+        directory: PoolDirectory,
+        credentials: Credentials,
+        engine: Engine,
+        reader: Store,
+        gateway: Gateway,
+        relay: Relay,
+    ) -> None:
+        settings, catalog = directory.settings(), Catalog(engine, reader)
+        self._spool = spool = Spool(directory.file(layout.SPOOL), settings.spool)
+        self._undelivered = undelivered = Undelivered(engine, reader.undelivered())
+        self._intake = intake = Intake(engine, spool)
+        self._commands = Commands(engine, catalog, intake, reader.last_cluster())
+        self._outputs = Outputs(directory.file(layout.OUTPUT), engine, catalog, gateway)
+        self.collector = Collector(catalog, spool)
+        self.routes = routes = Routes(credentials, gateway, undelivered)
+        self.configure(settings)
+        engine.on_record = self._hear
+
+        listings, waiting = Listings(engine, catalog), Waiting(engine, catalog, relay, undelivered)
+        explaining, admin = Explaining(engine, catalog, spool, undelivered), Administering(engine)
+        deliveries, files = Deliveries(engine, catalog, spool, undelivered), NodeFiles(spool)
+        routes.for_users = {
+            "/v1/terms": taking_json(requests.Terms, intake.terms),
+            "/v1/submit": self._submit,
+            "/v1/upload": routes.taking_pack(requests.Upload, intake.upload),
+            "/v1/act": taking_json(requests.Command, self._commands.act),
+            "/v1/jobs": taking_json(requests.Query, listings.jobs),
+            "/v1/submissions": taking_json(requests.Query, listings.submissions),
+            "/v1/wait": taking_json(requests.Wait, waiting.wait),
+            "/v1/harvest": taking_json(requests.Harvest, waiting.harvest),
+            "/v1/output": self._output,
+            "/v1/deliveries": taking_json(requests.Poll, deliveries.poll),
+            "/v1/outputs": taking_json(requests.Query, deliveries.outputs),
+            "/v1/download": routes.giving_pack(requests.Download, deliveries.download),
+            "/v1/delivered": taking_json(requests.Receipts, deliveries.sign),
+            "/v1/nodes": taking_json(requests.NodeQuery, listings.nodes),
+            "/v1/why": taking_json(requests.JobIds, explaining.why),
+            "/v1/shares": taking_json(requests.Nothing, admin.shares),
+            "/v1/drain": taking_json(requests.Drain, admin.drain),
+            "/v1/forget": taking_json(requests.NodeName, admin.forget),
+        }
+        routes.for_nodes = {
+            "/node/download": routes.giving_pack(requests.NodePack, files.download),
+            "/node/inspect": taking_json(requests.NodeSuspicion, files.inspect),
+            "/node/upload": routes.taking_pack(requests.NodePack, files.upload),
+            "/node/parcel": taking_json(requests.NodeParcel, files.parcel),
+        }
+
+    def configure(self, settings: ManagerSettings) -> None:
+        self._spool.settings, self._intake.sandbox_by_default = settings.spool, settings.sandbox
+
+    def _hear(self, record: DeliveryRecord | StatesRecord) -> None:
+        self._undelivered.hear(record)
+        self.collector.reconsider(record.cluster)
+
+    async def _submit(self, request: web.BaseRequest, caller: Caller) -> web.Response:
+        body = await read(request, MAX_BODY_BYTES)
+        if len(body) > CHECK_IN_THREAD_BYTES:
+            submission = await asyncio.to_thread(decode_submission, body)
+        else:
+            submission = decode_submission(body)
+        return reply(await self._commands.submit(submission, caller))
+
+    async def _output(self, request: web.BaseRequest, caller: Caller) -> web.Response:
+        piece = await self._outputs.read(await decode(request, requests.OutputQuery), caller)
+        headers = {
+            "Qyard-Attempt": str(piece.attempt),
+            "Qyard-Latest": str(piece.latest),
+            "Qyard-Status": piece.status,
+        }
+        return web.Response(
+            body=piece.data, headers=headers, content_type="application/octet-stream"
+        )

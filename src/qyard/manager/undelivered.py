@@ -1,0 +1,122 @@
+"""Which outputs wait for which courier. The store has the details."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from qyard.manager.catalog import Caller
+from qyard.manager.engine import Engine
+from qyard.model.ranges import RangeSet
+from qyard.model.records import DeliveryRecord, StatesRecord
+from qyard.scheduling.cluster import Cluster
+
+PRESENT_FOR_S = 15
+FIRST_RETRY_S, LONGEST_RETRY_S = 2, 120
+
+
+class Round:
+    """All that one courier has to do, now or later."""
+
+    def __init__(self) -> None:
+        self.live: set[int] = set()  # Submissions that may yet have outputs.
+        self.pending: dict[int, RangeSet] = {}
+        self.blocked: dict[int, RangeSet] = {}  # Of those: the last try failed.
+        self.stirred = asyncio.Event()
+        self.seen_s = -float("inf")
+        self.retry_at_s, self.retry_after_s = 0.0, FIRST_RETRY_S
+
+    @property
+    def is_present(self) -> bool:
+        return time.monotonic() - self.seen_s < PRESENT_FOR_S
+
+    def due(self) -> Iterable[tuple[int, RangeSet]]:
+        is_retrying = time.monotonic() >= self.retry_at_s
+        for cluster, procs in self.pending.items():
+            if fresh := procs - self.blocked.get(cluster, RangeSet()):
+                yield cluster, fresh
+        yield from self.blocked.items() if is_retrying else ()
+
+    def block(self, cluster: int, proc: int) -> None:
+        self.blocked.setdefault(cluster, RangeSet()).add(proc, proc + 1)
+        if (now_s := time.monotonic()) >= self.retry_at_s:
+            self.retry_at_s = now_s + self.retry_after_s
+            self.retry_after_s = min(2 * self.retry_after_s, LONGEST_RETRY_S)
+
+    def unblock(self, cluster: int, procs: RangeSet) -> None:
+        _remove(self.blocked, cluster, procs)
+        self.stirred.set()
+
+    def settle(self, cluster: int, proc: int) -> None:
+        for table in (self.pending, self.blocked):
+            _remove(table, cluster, RangeSet.span(proc, proc + 1))
+        if not self.blocked:
+            self.retry_after_s = FIRST_RETRY_S
+
+
+class Undelivered:
+    def __init__(self, engine: Engine, stored: Iterable[tuple[str, str, int, int]]) -> None:
+        self.replacements = 0  # How often a job's newer outputs have displaced ones that waited.
+        self._engine = engine
+        self._rounds: dict[tuple[str, str], Round] = {}
+        for cluster in engine.core.jobs.clusters.values():
+            self._follow(cluster)
+        for owner, courier, number, proc in stored:
+            self._add(self.round(owner, courier), number, proc)
+
+    def hear(self, record: DeliveryRecord | StatesRecord) -> None:
+        """Of a record as it is made, so that no job is ever seen ended without its outputs."""
+        if isinstance(record, DeliveryRecord):
+            self._add(self.round(record.owner, record.courier), record.cluster, record.proc)
+        elif record.live and (cluster := self._engine.core.jobs.clusters.get(record.cluster)):
+            self._follow(cluster)
+
+    def of_caller(self, caller: Caller) -> Round | None:
+        """None if the caller's courier has nothing to do."""
+        if (found := self._rounds.get((caller.name, caller.courier))) is None:
+            return None
+        while found.live and next(iter(found.live)) not in self._engine.core.jobs.clusters:
+            found.live.pop()
+        if found.live or found.pending:
+            return found
+        if not found.is_present:
+            del self._rounds[caller.name, caller.courier]
+        return None
+
+    def of_cluster(self, cluster: Cluster) -> Round | None:
+        return self._rounds.get((cluster.record.owner, cluster.record.submission.courier))
+
+    def among(self, cluster: Cluster, procs: RangeSet) -> tuple[RangeSet, RangeSet]:
+        """Those whose outputs are on their way, and those whose outputs are blocked."""
+        if (found := self.of_cluster(cluster)) is None or cluster.id not in found.pending:
+            return RangeSet(), RangeSet()
+        blocked = found.blocked.get(cluster.id, RangeSet()) & procs
+        return (found.pending[cluster.id] & procs) - blocked, blocked
+
+    def is_expected(self, cluster: Cluster, caller: Caller) -> bool:
+        """Whether a courier is at work on it, or the caller is about to start one."""
+        found = self.of_cluster(cluster)
+        is_own = found is not None and found is self._rounds.get((caller.name, caller.courier))
+        return is_own or bool(found and found.is_present)
+
+    def round(self, owner: str, courier: str) -> Round:
+        return self._rounds.get((owner, courier)) or self._rounds.setdefault(
+            (owner, courier), Round()
+        )
+
+    def _follow(self, cluster: Cluster) -> None:
+        if cluster.has_outputs:
+            self.round(cluster.record.owner, cluster.record.submission.courier).live.add(cluster.id)
+
+    def _add(self, found: Round, cluster: int, proc: int) -> None:
+        pending = found.pending.setdefault(cluster, RangeSet())
+        self.replacements += proc in pending
+        pending.add(proc, proc + 1)
+        found.unblock(cluster, RangeSet.span(proc, proc + 1))
+
+
+def _remove(table: dict[int, RangeSet], cluster: int, procs: RangeSet) -> None:
+    if cluster in table:
+        for span in procs.spans():
+            table[cluster].remove(*span)
+        if not table[cluster]:
+            del table[cluster]

@@ -1,0 +1,59 @@
+"""The part of qd that moves jobs' files. It works in threads, beside the event loop."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from qyard.host import layout
+from qyard.host.state_dir import Post
+from qyard.model.attempts import Result
+from qyard.node.carrier import Carrier
+from qyard.node.depot import Depot
+from qyard.node.parcels import Parcels
+from qyard.node.pool_files import PoolFiles
+from qyard.spool.cache import Cache
+from qyard.wire.addresses import Address
+
+PARCELS_AT_ONCE = 3
+
+_T = TypeVar("_T")
+
+
+class Freight:
+    def __init__(
+        self, post: Post, cache: Cache, carrier: Carrier, on_progress: Callable[[], None]
+    ) -> None:
+        self.cache, self._carrier = cache, carrier
+        self._loop, self._turn = asyncio.get_running_loop(), asyncio.Semaphore(PARCELS_AT_ONCE)
+        pool, output = PoolFiles(self._introduction), os.path.join(post.directory, layout.OUTPUT)
+        self._parcels = Parcels(output, pool, lambda: self._on_loop(on_progress))
+        Depot(post.listen(), cache, pool)
+
+    async def hand_in(self, result: Result) -> Result:
+        async with self._turn:
+            done: Future[Result] = Future()
+            # Not in an executor, whose threads qd would wait for as it exits.
+            work = (done, lambda: self._parcels.hand_in(result))
+            threading.Thread(target=_fulfil, args=work, daemon=True).start()
+            return await asyncio.wrap_future(done)
+
+    def _introduction(self) -> tuple[Address, bytes, str] | None:
+        return self._on_loop(self._carrier.introduction).result()
+
+    def _on_loop(self, work: Callable[[], _T]) -> Future[_T]:
+        done: Future[_T] = Future()
+        with contextlib.suppress(RuntimeError):  # qd is exiting, and the thread with it.
+            self._loop.call_soon_threadsafe(_fulfil, done, work)
+        return done
+
+
+def _fulfil(done: Future[_T], work: Callable[[], _T]) -> None:
+    if done.set_running_or_notify_cancel():
+        try:
+            done.set_result(work())
+        except Exception as error:
+            done.set_exception(error)

@@ -1,0 +1,73 @@
+"""Handing in what a job has left. It stays on the node until its result is acknowledged."""
+
+import contextlib
+import json
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from qyard.model.attempts import Result, parcel_link_name
+from qyard.model.errors import DamagedError, RefusedError
+from qyard.model.states import Outcome
+from qyard.node.pool_files import PoolFiles
+from qyard.spool.packs import MAX_PIECES, MIN_PACK_BYTES, Piece, push
+from qyard.spool.sweeping import entries
+
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 16
+
+log = logging.getLogger(__name__)
+
+
+class Parcels:
+    def __init__(self, directory: str, pool: PoolFiles, on_progress: Callable[[], object]) -> None:
+        self._directory, self._pool, self._on_progress = directory, pool, on_progress
+
+    def hand_in(self, result: Result) -> Result:
+        """For a thread. It returns once the manager has all of the parcel, or cannot ever."""
+        pause_s = FIRST_PAUSE_S
+        while True:
+            try:
+                self._upload(result)
+                return result
+            except RefusedError as error:
+                if pause_s == FIRST_PAUSE_S:
+                    log.warning("a job's outputs wait here: %s", error.cause)
+                time.sleep(pause_s)
+                pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+            except (OSError, DamagedError) as error:
+                cause = error.strerror if isinstance(error, OSError) else error.cause
+                message = f"its outputs were damaged on the node: {cause}"
+                return replace(result, outcome=Outcome.OUTPUT_FAILED, message=message, parcel=None)
+
+    def _upload(self, result: Result) -> None:
+        folder = os.path.join(self._directory, parcel_link_name(result.serial))
+        sizes = [(name, status.st_size, 0) for name, status in entries(folder)]
+        # Asking first would cost more than a small parcel does.
+        is_small = len(sizes) <= MAX_PIECES and sum(size for _, size, _ in sizes) <= MIN_PACK_BYTES
+        missing = sizes if is_small else []
+        request = {"serial": result.serial, "parcel": msgspec.to_builtins(result.parcel)}
+        while True:
+            push(missing, partial(os.path.join, folder), partial(self._send, result.serial))
+            if not (missing := json.loads(self._pool.call("parcel", request, _always))["missing"]):
+                return
+
+    def _send(self, serial: int, pieces: list[Piece], payload: bytes) -> bool:
+        answer = self._pool.call("upload", {"serial": serial, "pieces": pieces}, _always, payload)
+        self._on_progress()
+        return bool(json.loads(answer)["accepted"])
+
+
+def remove_parcel(link: str) -> None:
+    with contextlib.suppress(OSError):
+        shutil.rmtree(os.readlink(link), ignore_errors=True)
+        os.unlink(link)
+
+
+def _always() -> bool:
+    return True

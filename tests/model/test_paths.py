@@ -1,0 +1,45 @@
+import json
+import posixpath
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from qyard.model.errors import InputError
+from qyard.model.manifests import decode_manifest
+from qyard.model.outputs import Outputs
+from qyard.model.spec import JobSpec
+from qyard.model.transfer import Transfer
+
+PATHS = st.lists(st.sampled_from(["a", "b", "..", ".", "", "a b", "\0"]), max_size=4).map("/".join)
+NAMES = st.sampled_from(["a", "a/", "a/b", "./b", ".", "a/b/"])
+
+
+@settings(derandomize=True, max_examples=500)
+@given(PATHS, st.none() | st.lists(NAMES, max_size=2).map(tuple), st.booleans(), NAMES)
+def test_whatever_a_node_lists_lands_where_its_owner_allowed(path, outputs, keep_paths, remapped):
+    try:
+        (entry,) = decode_manifest(json.dumps([{"path": path, "digest": "0" * 64}]).encode())
+    except InputError:
+        return
+    transfer = Transfer(outputs=outputs, keep_paths=keep_paths, remaps=((remapped, "/far/away"),))
+    if destination := Outputs(JobSpec(("x",), "/home/w", transfer=transfer), {}).destination(entry):
+        whole = posixpath.normpath(posixpath.join(*destination))
+        assert whole == "/far/away" or whole.startswith(("/home/w/", "/far/away/"))
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"path": "a"},
+        {"path": "a", "digest": "../" + "0" * 61},
+        {"path": "a", "digest": "0" * 64 + "\n"},
+        {"path": "a", "digest": "0" * 64, "mode": 0o4755},
+        {"path": "a", "digest": "0" * 64, "kind": "tree"},
+        {"path": "a", "kind": "url", "target": "http://example.org/a"},
+        {"path": "a", "kind": "link"},
+    ],
+)
+def test_a_malformed_manifest_is_refused(entry):
+    with pytest.raises(InputError):
+        decode_manifest(json.dumps([entry]).encode())
