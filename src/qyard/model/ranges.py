@@ -3,6 +3,9 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 
+# Each span that is painted shifts the bounds behind it, so many are merged in one sweep instead.
+MAX_BOUNDS_PAINTED = 200
+
 
 class RangeSet:
     __slots__ = ("_size", "bounds")
@@ -27,6 +30,22 @@ class RangeSet:
 
     def remove(self, start: int, stop: int) -> None:
         self._paint(start, stop, inside=False)
+
+    def add_all(self, other: "RangeSet") -> None:
+        self._paint_all(other, inside=True)
+
+    def remove_all(self, other: "RangeSet") -> None:
+        self._paint_all(other, inside=False)
+
+    def _paint_all(self, other: "RangeSet", *, inside: bool) -> None:
+        if len(other.bounds) <= MAX_BOUNDS_PAINTED:
+            for span in other.spans():
+                self._paint(*span, inside=inside)
+            return
+        common = self & other
+        toggled = set(common.bounds).symmetric_difference(other.bounds if inside else ())
+        self.bounds = sorted(toggled.symmetric_difference(self.bounds))
+        self._size += len(other) * inside - len(common)
 
     def _paint(self, start: int, stop: int, *, inside: bool) -> None:
         if start >= stop:
@@ -69,15 +88,11 @@ class RangeSet:
         return RangeSet(bound for span in few.spans() for bound in many.within(*span).bounds)
 
     def __or__(self, other: "RangeSet") -> "RangeSet":
-        union = RangeSet(self.bounds)
-        for span in other.spans():
-            union.add(*span)
+        (union := RangeSet(self.bounds)).add_all(other)
         return union
 
     def __sub__(self, other: "RangeSet") -> "RangeSet":
-        rest = RangeSet(self.bounds)
-        for span in other.spans():
-            rest.remove(*span)
+        (rest := RangeSet(self.bounds)).remove_all(other)
         return rest
 
     def __contains__(self, number: int) -> bool:

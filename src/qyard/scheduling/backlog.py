@@ -95,8 +95,7 @@ class Backlog:
         for cluster in list(self._lanes):
             waiting = RangeSet()
             for lane in list(self.lanes_of(cluster)):
-                for span in lane.waiting.spans():
-                    waiting.add(*span)
+                waiting.add_all(lane.waiting)
                 self._discard(lane)
             self.add(cluster, waiting)
 
@@ -157,12 +156,10 @@ class Backlog:
             account.shaping.check(self._present.now_ms)
             alike = cluster.like_first(procs)
             self._line_up(self.lane_for(cluster, alike.bounds[0]), alike)
-            for span in reversed(list(alike.spans())):
-                procs.remove(*span)
+            procs.remove_all(alike)
 
     def _line_up(self, lane: Lane, procs: RangeSet) -> None:
-        for span in procs.spans():
-            lane.waiting.add(*span)
+        lane.waiting.add_all(procs)
         self._refresh(lane)
         self.changed.add(lane.shape)
 

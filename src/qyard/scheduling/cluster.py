@@ -1,4 +1,4 @@
-"""One submission and the states of its jobs. Only `Cluster.move` changes a state."""
+"""One submission and the states of its jobs. Only `Cluster.move` and `move_all` change a state."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -59,8 +59,11 @@ class Cluster:
 
     def move_all(self, procs: RangeSet, sources: Iterable[State], target: State) -> None:
         for source in sources:
-            for start, stop in (self.states[source] & procs).spans():
-                self.move(start, stop, source, target)
+            if moving := self.states[source] & procs:
+                if target not in MOVES[source]:
+                    raise IllegalMoveError(f"jobs of {self.id} cannot go from {source} to {target}")
+                self.states[source].remove_all(moving)
+                self.states[target].add_all(moving)
 
     @property
     def live(self) -> bool:
