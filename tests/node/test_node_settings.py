@@ -44,7 +44,8 @@ def read(tmp_path):
 def test_a_bad_setting_is_named_with_its_line(read, text, message):
     with pytest.raises(InputError) as caught:
         read(f"cpus = 1\n{text}\n")
-    assert message in str(caught.value) and caught.value.where.endswith("qd.toml:2")
+    assert message in str(caught.value)
+    assert caught.value.where.endswith(("qd.toml:2", f"qd.toml:{1 + len(text.splitlines())}"))
 
 
 @pytest.mark.parametrize("spelling", ["'SIGUSR1'", "'usr1'", int(signal.SIGUSR1)])

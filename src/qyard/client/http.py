@@ -1,6 +1,10 @@
 """Just enough HTTP/1.1 to talk to qm. Importing `http.client` takes longer than a local call."""
 
 import socket
+from typing import TypeVar
+
+_SMALL_BYTES = 64 << 10
+_Received = TypeVar("_Received", bytes, int)
 
 
 class Response:
@@ -17,20 +21,24 @@ def exchange(
         head += f"Authorization: Bearer {bearer}\r\n"
     if courier:
         head += f"Qyard-Courier: {courier}\r\n"
-    sock.sendall(f"{head}Content-Type: application/json\r\n\r\n".encode() + body)
+    opening = f"{head}Content-Type: application/json\r\n\r\n".encode()
+    for data in (opening, body) if len(body) > _SMALL_BYTES else (opening + body,):
+        sock.sendall(data)
 
     received = bytearray()
     while (end := received.find(b"\r\n\r\n")) < 0:
-        received += _more(sock)
+        received += _checked(sock.recv(_SMALL_BYTES))
     status_line, *lines = received[:end].decode("latin-1").split("\r\n")
     headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
-    del received[: end + 4]
-    while len(received) < int(headers.get("content-length", 0)):
-        received += _more(sock)
-    return Response(int(status_line.split()[1]), headers, bytes(received))
+    start = received[end + 4 :]
+    answer = memoryview(bytearray(max(len(start), int(headers.get("content-length", 0)))))
+    answer[: (filled := len(start))] = start
+    while filled < len(answer):
+        filled += _checked(sock.recv_into(answer[filled:]))
+    return Response(int(status_line.split()[1]), headers, bytes(answer))
 
 
-def _more(sock: socket.socket) -> bytes:
-    if not (data := sock.recv(1 << 18)):
+def _checked(received: _Received) -> _Received:
+    if not received:
         raise ConnectionResetError(0, "the connection was closed")
-    return data
+    return received

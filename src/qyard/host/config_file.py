@@ -30,19 +30,40 @@ def read_config(path: str, kind: type[_Settings]) -> _Settings:
         raise error.at(path) from None
 
     for key, value in table.items():
-        where = _place(path, text, (key,))
         for keys, known in _unknown_keys({key: value}, kind, ()):
             fix = suggestion(keys[-1], known) or f"the keys are {', '.join(known)}"
             cause = f"{'.'.join(keys)} is not a setting"
             raise InputError(cause, fix=fix, where=_place(path, text, keys))
-        try:
-            # One at a time, to know whose line is at fault.
-            msgspec.convert({key: value}, kind, strict=False)
-        except msgspec.ValidationError as error:
-            raise InputError(f"{key}: {str(error).split(' - at')[0]}", where=where) from None
-        except InputError as error:
-            raise InputError(f"{key}: {error.cause}", fix=error.fix, where=where) from None
+        # One at a time, to know whose line is at fault.
+        if fault := _fault((key,), value, kind):
+            keys = _narrowed((key,), value, kind, fault)
+            cause = f"{'.'.join(keys)}: {fault.cause}"
+            raise InputError(cause, fix=fault.fix, where=_place(path, text, keys))
     return msgspec.convert(table, kind, strict=False)  # So "8" will do for 8.
+
+
+def _fault(keys: tuple[str, ...], value: object, kind: type[msgspec.Struct]) -> InputError | None:
+    """What is wrong with a file that sets only this."""
+    for key in reversed(keys):
+        value = {key: value}
+    try:
+        msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        return InputError(str(error).split(" - at")[0])
+    except InputError as error:
+        return error
+    return None
+
+
+def _narrowed(
+    keys: tuple[str, ...], value: object, kind: type[msgspec.Struct], fault: InputError
+) -> tuple[str, ...]:
+    """The innermost key that alone gives the same fault."""
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        if (found := _fault((*keys, key), inner, kind)) and found.cause == fault.cause:
+            is_cause = not (empty := _fault(keys, {}, kind)) or empty.cause != fault.cause
+            return _narrowed((*keys, key), inner, kind, fault) if is_cause else keys
+    return keys
 
 
 def _unknown_keys(

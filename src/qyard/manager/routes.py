@@ -20,7 +20,7 @@ from qyard.manager.undelivered import Undelivered
 from qyard.model.bodies import decode_body
 from qyard.model.errors import InputError, QyardError
 from qyard.scheduling.node_view import NodeView
-from qyard.spool.packs import MAX_PACK_BYTES
+from qyard.spool.packs import MAX_PACK_BYTES, reuse_memory
 
 MAX_QUERY_BYTES = 16 << 20
 MAX_PACK_HEADER_BYTES = 64 << 10
@@ -82,6 +82,7 @@ class Routes:
         self, kind: type[_Body], answer: Callable[[_Body, memoryview, _Who], Awaitable[Json]]
     ) -> Handler[_Who]:
         async def handle(request: web.BaseRequest, who: _Who) -> web.StreamResponse:
+            reuse_memory()
             async with self._pack_slots:
                 try:
                     async with asyncio.timeout(PACK_WITHIN_S):
@@ -99,6 +100,7 @@ class Routes:
     ) -> Handler[_Who]:
         async def handle(request: web.BaseRequest, who: _Who) -> web.StreamResponse:
             asked = await decode(request, kind)
+            reuse_memory()
             async with self._pack_slots:
                 body = await answer(asked, who)
                 response = web.Response(body=body, content_type="application/octet-stream")

@@ -27,6 +27,7 @@ DOUBT_MS, LONGEST_DOUBT_MS = 2_000, 16_000
 REVIEW_EVERY_MS = 1_000
 MAX_NODES_TRIED = 50
 MAX_REMEMBERED = 10_000
+MAX_WITNESSES = 200  # For one kind of job.
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -86,7 +87,9 @@ class Health:
         lane, job = opened.lane, (opened.lane.cluster.id, opened.attempt.proc)
         kin, now_ms = self._kin(lane), self._present.now_ms
         if result.succeeded or result.wall_ms >= QUICK_MS:
-            kin.successes, kin.fails_anywhere, kin.good_on[node] = kin.successes + 1, False, now_ms
+            kin.successes, kin.fails_anywhere = kin.successes + 1, False
+            kin.good_on.pop(node, None)
+            _remember(kin.good_on, node, now_ms, MAX_WITNESSES)
             self._blamed_on.pop(job, None)
             if node in self._streaks:
                 kin.own_failures += list(self._streaks[node].jobs.values()).count(kin)
@@ -248,7 +251,9 @@ class Health:
         return self._kins[key]
 
 
-def _remember(table: dict[_Key, _Value], key: _Key, value: _Value) -> None:
+def _remember(
+    table: dict[_Key, _Value], key: _Key, value: _Value, most: int = MAX_REMEMBERED
+) -> None:
     table[key] = value
-    if len(table) > MAX_REMEMBERED:
+    if len(table) > most:
         del table[next(iter(table))]

@@ -6,6 +6,7 @@ So memory is bounded, and a break costs one pack. An upload is a line of JSON an
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 from qyard.model.errors import DamagedError, RefusedError
 
@@ -19,6 +20,14 @@ Piece = tuple[str, int, int, int]  # The same, and a length.
 Source = str | bytes  # A path, or the blob itself.
 
 
+@cache
+def reuse_memory() -> None:
+    """Or glibc gives each pack's pages back to the kernel, and mapping them anew takes most of the
+    time. Freeing one large block raises its threshold for that.
+    """
+    bytes(3 * MAX_PACK_BYTES)
+
+
 def packs(spans: Iterable[Span]) -> Iterator[list[Piece]]:
     """On a slow line they stay small."""
     limit = room = 4 * MIN_PACK_BYTES
@@ -29,6 +38,7 @@ def packs(spans: Iterable[Span]) -> Iterator[list[Piece]]:
             pieces.append((digest, size, offset, length := min(room, size - offset)))
             offset, room = offset + length, room - length
             if not room or len(pieces) == MAX_PIECES:
+                reuse_memory()
                 began = time.monotonic()
                 yield pieces
                 wanted = limit // 2 if time.monotonic() - began > SLOWEST_PACK_S else limit * 2
