@@ -2,6 +2,7 @@
 
 from collections import Counter
 from math import inf
+from types import SimpleNamespace
 
 from qyard.model.states import State
 
@@ -45,8 +46,18 @@ def could_start_on(judge, world, host):
         if not all(free[name] >= amount for name, amount in needs.items()):
             return []
         fitting.append(job)
-    is_gathering = any(job.requests.get(n, 0) > 1 for job in waiting for n in world.rules.resources)
-    return [job.name for job in fitting if not (is_gathering and "seat" in job.requests)]
+    others = [job for job in waiting if job not in fitting]
+    return [job.name for job in fitting if not any(_crowds(world, job, o, placed) for o in others)]
+
+
+def _crowds(world, job, other, placed):
+    """Whether it would take of a licence or a user's limit what the other is gathering."""
+    with_it = [*placed, SimpleNamespace(job=job, requests=job.requests)]
+    is_same_user = job.owner == other.owner and world.rules.terms_of(job.owner).max_running
+    is_rival = (
+        is_same_user or job.requests.keys() & other.requests.keys() & world.rules.resources.keys()
+    )
+    return is_rival and any(_limits_reached(world, other, other.requests, with_it))
 
 
 def _limits_reached(world, job, requests, others):
