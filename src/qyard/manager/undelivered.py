@@ -74,8 +74,9 @@ class Undelivered:
         """None if the caller's courier has nothing to do."""
         if (found := self._rounds.get((caller.name, caller.courier))) is None:
             return None
-        while found.live and next(iter(found.live)) not in self._engine.core.jobs.clusters:
-            found.live.pop()
+        live = self._engine.core.jobs.clusters
+        while found.live and (first := next(iter(found.live))) not in live:
+            found.live.remove(first)
         if found.live or found.pending:
             return found
         if not found.is_present:
