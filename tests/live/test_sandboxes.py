@@ -5,6 +5,7 @@ import http.server
 import os
 import stat
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -100,6 +101,52 @@ def test_a_snapshot_is_the_work_tree_as_it_is(user):
     assert found == {"../.gitignore", "../sub/new.txt", "../top.txt"}
 
 
+def test_outputs_come_back_from_all_of_a_snapshot(user):
+    write(user.cwd, {"s[1]/in": ""})
+    subprocess.run(["git", "init", "-q"], cwd=user.cwd, check=True)
+    start = ("--snapshot", "--cwd", "s[1]")
+    user.qs("wait", user.sh("mkdir ../up; touch ../up/new here", *start))
+    named = ("--output", "../res/a", "--output", "../*/*.png", "--checkpoint-exit-code", "9")
+    script = "test -e ../state || { touch ../state; exit 9; }; touch ../res/a ../res/b.png c.png"
+    user.qs("wait", user.sh(script, *start, *named))
+    arrived = {name for name in listing(user.cwd) if not name.startswith(".git")}
+    assert arrived == {"s[1]/in", "s[1]/here", "s[1]/c.png", "up/new", "res/a", "res/b.png"}
+
+
+def test_a_snapshot_keeps_a_link_that_has_replaced_a_tracked_directory(user):
+    write(user.cwd, {"data/old": ""})
+    for words in ("init -q", "add -A"):
+        subprocess.run(["git", *words.split()], cwd=user.cwd, check=True)
+    (user.cwd / "data").rename(user.cwd / "moved")
+    (user.cwd / "data").symlink_to("moved")
+    assert user.qs("run", "--snapshot", "--", "readlink", "data").out == "moved\n"
+
+
+def test_a_changed_input_that_stays_behind_is_named(user):
+    write(user.cwd, {"result": "old", "same": ""})
+    job = user.sh("echo new > result", "--input", ".")
+    assert user.qs("wait", job).err.endswith("if --output names them: result\n")
+    assert lines(user.cwd / "result") == ["old"]
+
+
+@pytest.mark.parametrize(("name", "depth"), [("d", 1_100), ("d" * 200, 25)], ids=["deep", "long"])
+def test_a_tree_of_any_depth_costs_no_other_output_and_is_removed(user, name, depth):
+    code = f"import os\nfor _ in range({depth}): os.mkdir({name!r}); os.chdir({name!r})"
+    options = ("--output", "ok") if len(name) == 1 else ("--sandbox",)
+    job = user.sh(f'touch ok; {sys.executable} -c "{code}"', *options)
+    said = user.qs("wait", job, status=int(len(name) > 1)).err
+    assert (user.cwd / "ok").exists() and ("too long" in said) == (len(name) > 1)
+    until(lambda: not os.listdir(user.home / "node/scratch"))
+
+
+def test_a_pattern_passes_the_links_that_it_names_and_directories_keep_their_group(user):
+    (user.cwd / "real").mkdir()
+    (user.cwd / "plots").symlink_to("real")
+    user.cwd.chmod(0o2755)
+    user.qs("wait", user.sh("mkdir d; touch plots/a.png", "--output=plots/*.png", "--output=d"))
+    assert (user.cwd / "real/a.png").exists() and (user.cwd / "d").stat().st_mode & stat.S_ISGID
+
+
 def test_the_environment_leaves_the_submit_host_behind(user):
     own = {"SSH_AUTH_SOCK": "/x", "TMPDIR": "/x", "HOME": "/nowhere", "MINE": "kept"}
     ran = user.qs("run", "--sandbox", "--", "sh", "-c", "touch $HOME/a $TMPDIR/b c; env", env=own)
@@ -141,6 +188,7 @@ MAKE = "mkdir -p d/e; echo 1 > top; echo 2 > d/e/low; echo said"
         ('transfer_output_files = ""', ""),
         ("transfer_output_files = d/e/low", "low"),
         ("transfer_output_files = d", "d/e/low"),
+        ("transfer_output_files = d/e/low, d", "d/e/low low"),
         ("transfer_output_files = d/, top", "e/low top"),
         ("transfer_output_files = d/e/low\npreserve_relative_paths = yes", "d/e/low"),
         ('transfer_output_remaps = "top = res/$(Process)/r\\;1.txt"', "res/0/r;1.txt"),
@@ -169,6 +217,7 @@ def test_outputs_arrive_where_htcondor_puts_them(user, commands, arrived):
         ("transfer_input_files = fifo", "not a regular file"),
         ("transfer_input_files = in.$(Cluster)", "cannot depend on $(Cluster)"),
         ("transfer_input_files = osdf:///a/b", "only http and https"),
+        ("transfer_input_files = http://[oops/x", "is not a valid URL"),
         ("transfer_output_files = a/x.txt, b/x.txt", "would both arrive as"),
         ("transfer_output_files = ../x", "not inside the sandbox"),
         ("transfer_output_files = /etc/passwd", "not inside the sandbox"),
@@ -298,7 +347,7 @@ def web_server(body):
 
 def test_the_node_fetches_a_url_and_goes_on_after_a_break(user):
     with web_server(body := os.urandom(200_000)) as (site, asked):
-        job = user.sh("cp data* copy", "--hold", "--input", f"{site}/data%20set.bin")
+        job = user.sh("cp data* copy", "--hold", "--input", f"{site}/data set.bin")
         assert not asked
         user.qs("release", job)
         user.qs("wait", job)

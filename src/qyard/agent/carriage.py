@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -11,11 +10,12 @@ from qyard.agent.packing import Packer, listed
 from qyard.agent.sandbox import Sandbox
 from qyard.agent.spawn import InputFailedError, Place
 from qyard.agent.supply import Supply, Wait
+from qyard.host.removal import remove_tree
 from qyard.model import paths
 from qyard.model.attempts import Attempt, Result, Template, parcel_link_name
 from qyard.model.orders import Terms
 from qyard.model.states import Outcome
-from qyard.model.text import fill, native, variables
+from qyard.model.text import fill, variables
 from qyard.model.transfer import Stream, Transfer
 
 
@@ -94,14 +94,14 @@ class Carriage:
         # Outputs that are yet to be made are no fault of a job that has not finished.
         if is_checkpoint and (not has_saved or transfer.checkpoint_files is None):
             packer.problems = [one for one in packer.problems if not one.endswith("was not made")]
-        shutil.rmtree(self._scratch, ignore_errors=True)  # That may be the room for what follows.
+        remove_tree(self._scratch)  # That may be the room for what follows.
         for role, path in ({**kept, **carried} if is_checkpoint else carried).items():
             packer.add_stream(role, path, 0o666 & ~self._template.umask, leave=role in kept)
         return self._sealed(result, packer, is_checkpoint)
 
     def clear(self, result: Result) -> None:
         if self.is_whole and result.parcel is None:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            remove_tree(self._folder)
             with contextlib.suppress(OSError):
                 os.unlink(self._link)
 
@@ -117,18 +117,23 @@ class Carriage:
             what = "checkpoint files" if is_checkpoint else "outputs"
             message = f"among its {what}, {listed(packer.problems)}"
             return replace(result, outcome=Outcome.OUTPUT_FAILED, message=message)
-        if packer.skipped and result.outcome is Outcome.EXITED:
-            what = "special files, and links that lead to no file in the sandbox"
-            return replace(result, message=f"left out were {what}: {listed(packer.skipped)}")
+        left_out = (
+            ("special files, and links that lead to no file in the sandbox", packer.skipped),
+            ("inputs that it changed, which come back only if --output names them", packer.spared),
+        )
+        notes = [f"left out were {what}: {listed(names)}" for what, names in left_out if names]
+        if notes and result.outcome is Outcome.EXITED:
+            return replace(result, message="; ".join(notes))
         return result
 
     def _make_room_for_outputs(self) -> None:
         for text in (
             self._transfer.outputs or () if self._transfer.by_command and self.is_whole else ()
         ):
-            parent = os.path.dirname(paths.plain(fill(text, self._values)))
-            if paths.is_inside(parent) and not paths.is_pattern(parent):
-                path = os.path.join(self._sandbox.cwd, native(parent))
+            written = os.path.dirname(paths.plain(fill(text, self._values)))
+            parent = paths.plain(os.path.join(self._sandbox.workdir, written))
+            if paths.is_inside(parent) and not paths.is_pattern(written):
+                path = self._sandbox.path(parent)
                 if os.path.realpath(path).startswith(os.path.realpath(self._sandbox.top)):
                     os.makedirs(path, exist_ok=True)
 

@@ -26,6 +26,7 @@ class Packer:
         self._spares_inputs = spares_inputs
         self.problems: list[str] = []  # Outputs that were asked for, and cannot be had.
         self.skipped: list[str] = []
+        self.spared: list[str] = []  # Changed inputs, which would replace their originals.
         self._sandbox, self._folder, self._by_command = sandbox, folder, by_command
         self._top = os.path.realpath(sandbox.top)
         self._dirs: dict[str, Entry] = {}
@@ -33,17 +34,16 @@ class Packer:
         self._packed: list[Entry] = []
 
     def choose(self, names: Iterable[str] | None) -> None:
-        """Those named, or else whatever is new."""
+        """Those named, or else whatever is new. In a parcel, paths begin at the sandbox's top."""
         if names is None:
-            self._visit_all("", only_new=True)
-        for name in dict.fromkeys(map(paths.plain, names or ())):
-            if not name:
+            self._visit_all("" if self._by_command else self._sandbox.workdir, only_new=True)
+        for match in dict.fromkeys(one for name in names or () for one in self._matches(name)):
+            if not (name := paths.plain(os.path.join(self._sandbox.workdir, match))):
                 self._visit_all("", only_new=False)
             elif not paths.is_inside(name):
                 self.problems.append(f"{name} is not inside the sandbox")
             else:
-                for match in self._matches(name):
-                    self._visit_named(match)
+                self._visit_named(name)
 
     def pack(self) -> None:
         """A file is moved where it can be, which needs no room."""
@@ -64,7 +64,7 @@ class Packer:
         self._packed.append(Entry(role, "file", digest, status.st_size, mode, role=role))
 
     def seal(self, *, is_checkpoint: bool) -> Entry | None:
-        if not (self._dirs or self._packed or self.skipped or is_checkpoint):
+        if not (self._dirs or self._packed or self.skipped or self.spared or is_checkpoint):
             return None
         manifest = encode_manifest([*self._dirs.values(), *self._packed])
         digest = hashlib.sha256(manifest).hexdigest()
@@ -81,13 +81,14 @@ class Packer:
         )
 
     def _matches(self, name: str) -> list[str]:
-        if not (self._by_command and paths.is_pattern(name)) or os.path.lexists(self._path(name)):
+        is_there = os.path.lexists(os.path.join(self._sandbox.cwd, native(name)))
+        if is_there or not (self._by_command and paths.is_pattern(name)):
             return [name]
-        found = glob.glob(native(name), root_dir=self._sandbox.cwd)
+        found = glob.glob(native(paths.plain(name)), root_dir=self._sandbox.cwd)
         return sorted(portable(os.fsdecode(path)) for path in found) or [name]
 
     def _visit_named(self, name: str) -> None:
-        if not os.path.lexists(path := self._path(name)):
+        if not os.path.lexists(path := self._sandbox.path(name)):
             self.problems.append(f"{name} was not made")
         elif not self._is_within(real := os.path.realpath(path)):
             self.problems.append(f"{name} leads out of the sandbox")
@@ -106,33 +107,34 @@ class Packer:
                 if len(self._files) + len(self._dirs) >= MAX_TREE_ENTRIES - 2:
                     self.problems.append(f"there are more than the limit of {MAX_TREE_ENTRIES:,}")
                     return
-                status, before = (
-                    found.stat(follow_symlinks=False),
-                    self._sandbox.inputs.get(found.path),
-                )
+                before = self._sandbox.inputs.get(found.path)
+                try:
+                    status = found.stat(follow_symlinks=False)
+                except OSError as error:
+                    self.problems.append(f"{name[:100]} cannot be read: {error.strerror}")
+                    continue
                 if not paths.is_inside(name):
-                    self.skipped.append(name[:100])
+                    self.problems.append(f"{name[:100]}... has too long a path")
                 elif stat.S_ISDIR(status.st_mode):
                     if only_new and (not self._by_command or found.name == b"__pycache__"):
                         continue  # HTCondor looks at the top level only.
                     if not (only_new and before):
                         self._dirs[name] = Entry(name, "dir", mode=status.st_mode & 0o777)
                     todo.append(name)
-                elif (
-                    only_new and before and (self._is_spared(found.path) or before == stamp(status))
-                ):
+                elif only_new and before and before == stamp(status):
                     continue
+                elif only_new and before and self._is_spared(found.path):
+                    self.spared += [name] * self._spares_inputs
                 elif self._is_within(real := os.path.realpath(found.path)) and os.path.isfile(real):
                     self._files[name] = real
                 else:
                     self.skipped.append(name)
 
     def _is_spared(self, path: bytes) -> bool:
-        """Whether a changed input stays behind, so as not to replace the original."""
         return self._spares_inputs or path == self._sandbox.by_role.get("program")
 
     def _listing(self, name: str) -> list[tuple[str, os.DirEntry[bytes]]]:
-        directory = self._path(name)
+        directory = self._sandbox.path(name)
         try:
             if not self._is_within(os.path.realpath(directory)):
                 raise OSError(errno.ELOOP, "it leads out of the sandbox")
@@ -166,9 +168,6 @@ class Packer:
             with contextlib.suppress(OSError):
                 os.unlink(path)
         return digest, status
-
-    def _path(self, name: str) -> bytes:
-        return os.path.join(self._sandbox.cwd, native(name)).rstrip(b"/")
 
     def _is_within(self, real: bytes) -> bool:
         # A job can also replace the sandbox itself with a link.

@@ -1,6 +1,5 @@
 """A fork of qe that runs one job at a time, and ends every process that the job leaves."""
 
-import contextlib
 import os
 import select
 import signal
@@ -18,6 +17,7 @@ from qyard.agent.job import Job
 from qyard.agent.spawn import CannotStartError, InputFailedError, Place, Spawner
 from qyard.agent.streams import Streams
 from qyard.host.daemon import adopt_orphans, set_process_name
+from qyard.host.removal import remove_tree
 from qyard.model.attempts import Attempt, Result, Template
 from qyard.model.orders import Terms, claim_of
 from qyard.model.states import Outcome
@@ -118,14 +118,12 @@ class Runner:
 
         parent, prefix = os.path.split(os.fsdecode(self._terms.scratch_prefix))
         try:
-            scratch = tempfile.TemporaryDirectory(
-                prefix=f"{prefix}{attempt.serial}-", dir=parent, ignore_cleanup_errors=True
-            )
+            path = os.fsencode(tempfile.mkdtemp(prefix=f"{prefix}{attempt.serial}-", dir=parent))
         except OSError as error:
             failure = f"the node cannot make its scratch directory: {error.strerror}"
             return Result(attempt.serial, Outcome.CANNOT_START, message=failure)
         try:
-            path, carriage = os.fsencode(scratch.name), None
+            carriage = None
             if is_pinned or is_sandboxed(template, terms):
                 carriage = Carriage(template, attempt, terms, path, self._output_dir)
             result = self._run(spawner, attempt, path if wants_disk else None, carriage)
@@ -133,8 +131,7 @@ class Runner:
                 carriage.clear(result)
             return result
         finally:
-            with contextlib.suppress(OSError, RecursionError):
-                scratch.cleanup()
+            remove_tree(path)
 
     def _run(
         self, spawner: Spawner, attempt: Attempt, scratch: bytes | None, carriage: "Carriage | None"

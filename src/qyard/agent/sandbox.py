@@ -30,7 +30,7 @@ class Sandbox:
         self.cwd = self.path(workdir)
         self.by_role: dict[str, bytes] = {}
         self.inputs: dict[bytes, Stamp] = {}  # As they were when the job started.
-        self._workdir = workdir
+        self.workdir = workdir
 
     def path(self, inner: str) -> bytes:
         return os.path.join(self.top, native(inner)).rstrip(b"/")
@@ -41,7 +41,7 @@ class Sandbox:
         inputs, saved = [], []
         for entry in entries:
             if entry.role == "checkpoint":
-                saved += self._unfolded(replace(entry, path=self._workdir))
+                saved += self._unfolded(entry)
             else:
                 inputs += self._unfolded(entry)
         with _naming(Entry("its sandbox")):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from qyard.agent.spawn import InputFailedError
 from qyard.host.state_dir import Post
+from qyard.model.text import native
 from qyard.spool.blobs import CHUNK_BYTES
 
 MAX_BLOBS_AT_ONCE = 64
@@ -44,10 +45,11 @@ class Supply:
     def download(self, url: str, target: int) -> None:
         from http.client import HTTPException
         from urllib.error import HTTPError
+        from urllib.parse import quote
 
-        tries, validator = 0, list[str]()
+        url = quote(native(url), safe="%/:?#[]@!$&'()*+,;=")  # Spaces, and what is not ASCII.
+        tries, most, validator = 0, 0, list[str]()
         while True:
-            before = os.fstat(target).st_size
             try:
                 return self._download(url, target, validator)
             except HTTPError as error:
@@ -59,7 +61,8 @@ class Supply:
                 )
             except ValueError as error:
                 cause, tries = str(error), URL_TRIES
-            tries = 0 if os.fstat(target).st_size > before else tries + 1
+            size = os.fstat(target).st_size  # It falls if the server can only begin again.
+            tries, most = (0, size) if size > most else (tries + 1, most)
             if tries >= URL_TRIES:
                 raise InputFailedError(cause)
             self._wait(0.1 * 2**tries, None)

@@ -58,7 +58,8 @@ class Delivery:
     def _moved(self, base: str) -> str:
         if self._target is None:
             return base
-        inner = paths.below(os.path.normpath(base), self._parcel["directory"].rstrip("/") or "/")
+        base = os.path.normpath(base)
+        inner = paths.below(base, self._parcel["directory"].rstrip("/") or "/")
         if inner is None:  # Its place means nothing here, and other jobs may use the same name.
             inner = f"{self._job['cluster']}.{self._job['proc']}/{os.path.basename(base)}"
         return os.path.join(self._target, inner).rstrip("/") or "/"
@@ -92,7 +93,8 @@ class Delivery:
                 return
             with contextlib.suppress(FileExistsError):
                 os.mkdir(name, 0o700, dir_fd=directory)
-                os.chmod(name, file["mode"] & 0o777 | stat.S_IRWXU, dir_fd=directory)
+                inherited = os.lstat(name, dir_fd=directory).st_mode & stat.S_ISGID
+                os.chmod(name, file["mode"] & 0o777 | stat.S_IRWXU | inherited, dir_fd=directory)
 
     def _write(self, directory: int, name: str, file: Json) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -112,14 +114,13 @@ class Delivery:
                 ):
                     receiver.write(offset, data)
                 receiver.verify()
-                os.fchmod(descriptor, file["mode"] & 0o777)
+                # Whoever comes next to a partial file must be able to open it.
+                os.fchmod(descriptor, file["mode"] & 0o777 | stat.S_IRUSR | stat.S_IWUSR)
                 os.fsync(descriptor)
                 os.rename(partial, name, src_dir_fd=directory, dst_dir_fd=directory)
-            except (
-                OSError,
-                RefusedError,
-                DamagedError,
-            ):  # After a mere break it stays, to go on from.
+                os.fchmod(descriptor, file["mode"] & 0o777)
+            except (OSError, RefusedError, DamagedError):
+                # After a mere break it stays, to go on from.
                 with contextlib.suppress(OSError):
                     os.unlink(partial, dir_fd=directory)
                 raise

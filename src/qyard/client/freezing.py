@@ -203,7 +203,10 @@ def _travels(role: str, written: str, transfer: Json) -> bool:
 
 def _name(role: str, written: str, source: str, transfer: Json) -> str:
     if paths.is_url(written):
-        name = os.path.basename(unquote(urlsplit(written).path))
+        try:
+            name = os.path.basename(unquote(urlsplit(written).path))
+        except ValueError as error:
+            raise InputError(f"{written} is not a valid URL: {error}") from None
         if not paths.is_inside(name):
             raise InputError(f"{written} does not end in the name of a file")
         return name

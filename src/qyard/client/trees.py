@@ -37,6 +37,9 @@ def listed(top: str, names: Sequence[str]) -> Iterator[tuple[str, str]]:
     directories: set[str] = set()
     for name in names:
         path = os.path.join(top, name)
+        unseen = (parent for parent in parents(name) if parent not in directories)
+        if any(os.path.islink(os.path.join(top, parent)) for parent in unseen):
+            continue  # git still lists what was in a directory that a link has replaced.
         if os.path.islink(path) or os.path.isfile(path):
             for parent in reversed([*parents(name)]):
                 if parent not in directories:

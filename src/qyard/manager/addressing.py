@@ -65,19 +65,18 @@ def _files(
     outputs = Outputs(part.job, variables(cluster.id, proc, *part.row(index)))
     files, taken, renamed = [], set(), []
     for place, entry in enumerate(entries):
-        destination = outputs.destination(entry) if entry.kind != "link" else None
-        if destination is None or destination[0] == os.devnull:
-            continue
-        base, rest = destination
-        path = os.path.normpath(os.path.join(base, rest))
-        if entry.digest and (path in taken or _is_anothers(claims, proc, path, entry.digest)):
-            if not entry.size:
+        for base, rest in outputs.destinations(entry) if entry.kind != "link" else ():
+            path, suffix = os.path.normpath(os.path.join(base, rest)), ""
+            if base == os.devnull:
                 continue
-            suffix = f".{cluster.id}.{proc}" + f".{place}" * (path in taken)
-            base, rest = (base, rest + suffix) if rest else (base + suffix, "")
-            renamed.append(f"{path} was taken by another output, so this one is {path}{suffix}")
-        taken.add(path)
-        files.append(File(place, base, rest, entry.digest, entry.size, entry.mode))
+            if entry.digest and (path in taken or _is_anothers(claims, proc, path, entry.digest)):
+                if not entry.size:
+                    continue
+                suffix = f".{cluster.id}.{proc}" + f".{place}" * (path in taken)
+                renamed.append(f"{path} was taken by another output, so this one is {path}{suffix}")
+            taken.add(path)
+            where = (base, rest + suffix) if rest else (base + suffix, "")
+            files.append(File(place, *where, entry.digest, entry.size, entry.mode))
     return files, renamed
 
 

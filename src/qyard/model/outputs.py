@@ -1,61 +1,97 @@
 """One job's outputs, by its spec: their names, and their places on the submit host."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
 
 from qyard.model import paths
 from qyard.model.errors import InputError
-from qyard.model.spec import JobSpec
+from qyard.model.spec import DISCARD, JobSpec
 from qyard.model.text import fill
 from qyard.model.transfer import Entry, Transfer
 
+Destination = tuple[str, str]  # A path that the owner wrote, and the rest, which the job chose.
+
 
 class Outputs:
+    """An entry's path begins at the top of the sandbox, and a name where the job starts."""
+
     def __init__(self, job: JobSpec, values: Mapping[str, str]) -> None:
         self._transfer = transfer = job.transfer or Transfer()
-        self._cwd = fill(job.cwd, values)
-        self._streams = {"stdout": job.stdout, "stderr": job.stderr}
-        self._values = values
-        self.named = [fill(text, values) for text in transfer.outputs or ()]
-        self.remaps = [(fill(old, values), fill(new, values)) for old, new in transfer.remaps]
+        self._cwd, self._values = fill(job.cwd, values), values
+        streams = (("stdout", job.stdout), ("stderr", job.stderr))
+        self._streams = {role: fill(text, values) for role, text in streams if text}
+        names = [fill(text, values) for text in transfer.outputs or ()]
+        if transfer.outputs is None:
+            names = ["", posixpath.relpath("/", f"/{transfer.workdir}") * transfer.by_command]
+        self._named = {self._from_top(name): name for name in reversed(names)}
+        self._patterns = [name for name in names if transfer.by_command and paths.is_pattern(name)]
+        remaps = [(fill(old, values), fill(new, values)) for old, new in transfer.remaps]
+        self._remaps = {paths.plain(old): (old, new) for old, new in reversed(remaps)}
 
-    def destination(self, entry: Entry) -> tuple[str, str] | None:
-        """An absolute path that the owner wrote, and the rest. None if it was not asked for."""
+    def destinations(self, entry: Entry) -> list[Destination]:
+        """One for each name that asks for it, with the owner's part made absolute."""
         if entry.role:
             named = self._streams.get(entry.role)
-            return (posixpath.join(self._cwd, fill(named, self._values)), "") if named else None
-        if self._transfer.outputs is not None and not self._is_named(entry.path):
-            return None
-        keep_paths = self._transfer.keep_paths
-        owners, rest = paths.destination(entry.path, self.named, self.remaps, keep_paths=keep_paths)
-        return (
-            (posixpath.join(self._cwd, owners).rstrip("/") or "/", rest) if owners or rest else None
-        )
+            return [(posixpath.join(self._cwd, named), "")] if named else []
+        found: dict[str, Destination] = {}
+        for name, inner in self._askers(entry.path):
+            owners, rest = self._arrival(name, inner)
+            base = posixpath.join(self._cwd, owners).rstrip("/") or "/"
+            if owners or rest:
+                found.setdefault(paths.plain(posixpath.join(base, rest)), (base, rest))
+            if self._transfer.by_command:
+                break  # All of its names lead to one place.
+        return list(found.values())
 
     def check(self) -> None:
         checkpointed = [fill(text, self._values) for text in self._transfer.checkpoint_files or ()]
-        for name in (*self.named, *checkpointed):
-            if paths.plain(name) and not paths.is_inside(paths.plain(name)):
+        for name in (*self._named.values(), *checkpointed):
+            if (path := self._from_top(name)) and not paths.is_inside(path):
                 fix = "name it relative to the directory in which the job starts"
                 raise InputError(f"the output {name} is not inside the sandbox", fix=fix)
-        for _, new in self.remaps:
-            if paths.is_url(new):
-                raise InputError(f"outputs cannot be sent to a URL such as {new}")
+        streams = [*self._streams.values()] * self._transfer.may_run_anywhere
+        for place in (*streams, *(new for _, new in self._remaps.values())):
+            if paths.is_url(place):
+                raise InputError(f"outputs cannot be sent to a URL such as {place}")
+            is_device = posixpath.dirname(paths.plain(place)) == "/dev" and place != DISCARD
+            if is_device or (place.endswith("/") and place in streams):
+                raise InputError(f"an output cannot be delivered as {place}", fix="name a file")
         taken: dict[str, str] = {}
-        for name in dict.fromkeys(map(paths.plain, self.named)):
-            if name and (place := self.destination(Entry(name))):
-                whole = paths.plain(posixpath.join(*place))
-                if whole != "/dev/null" and taken.setdefault(whole, name) != name:
+        for path in reversed(self._named):
+            for base, rest in self.destinations(Entry(path))[:1]:
+                whole = paths.plain(posixpath.join(base, rest))
+                if whole != DISCARD and taken.setdefault(whole, path) != path:
                     fix = "set preserve_relative_paths = true, or remap one of them"
-                    cause = f"the outputs {taken[whole]} and {name} would both arrive as {whole}"
+                    cause = f"the outputs {taken[whole]} and {path} would both arrive as {whole}"
                     raise InputError(cause, fix=fix)
 
-    def _is_named(self, path: str) -> bool:
+    def _from_top(self, name: str) -> str:
+        return paths.plain(posixpath.join(self._transfer.workdir, name))
+
+    def _askers(self, path: str) -> Iterator[tuple[str, str]]:
+        """The names that cover the path, the nearest first, each with what is left of it."""
         from fnmatch import fnmatchcase
 
-        for name in map(paths.plain, self.named):
-            top = "/".join(path.split("/")[: name.count("/") + 1])
-            is_match = self._transfer.by_command and fnmatchcase(top, name)
-            if is_match or paths.below(path, name) is not None:
-                return True
-        return False
+        for outer, inner in paths.splits(path):
+            if outer in self._named:
+                yield self._named[outer], inner
+        for pattern in self._patterns:
+            words = paths.plain(pattern).split("/")
+            fixed = list(takewhile(lambda word: not paths.is_pattern(word), words))
+            inner = paths.below(path, self._from_top(name := "/".join(fixed))) or ""
+            wild, made = words[len(fixed) :], inner.split("/")
+            if inner and len(made) >= len(wild) and all(map(fnmatchcase, made, wild)):
+                yield name, inner
+
+    def _arrival(self, name: str, rest: str) -> Destination:
+        if self._transfer.by_command:
+            return paths.plain(name), rest
+        owners = paths.name_after_transfer(name, keep_paths=self._transfer.keep_paths)
+        for known in (owners, name):
+            for outer, inner in paths.splits(paths.plain(posixpath.join(known, rest))):
+                if outer and outer in self._remaps:
+                    old, new = self._remaps[outer]
+                    is_into = new.endswith("/") and not inner and not old.endswith("/")
+                    return new + posixpath.basename(outer) * is_into, inner
+        return owners, rest

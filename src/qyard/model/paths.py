@@ -1,7 +1,7 @@
 """The names that files have in a sandbox, and where outputs go from there."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 MAX_PATH_CHARS = 4_000
 _WILDCARDS = frozenset("*?[")
@@ -41,19 +41,8 @@ def below(path: str, directory: str) -> str | None:
     return path[len(directory) + 1 :] if path.startswith(directory + "/") else None
 
 
-def destination(
-    path: str, named: Sequence[str], remaps: Sequence[tuple[str, str]], *, keep_paths: bool
-) -> tuple[str, str]:
-    """Where an output goes: a path that its owner wrote, and the rest, which the job chose."""
-    owners, rest = "", path
-    for name in named:
-        if (inner := below(path, plain(name))) is not None:
-            owners, rest = name_after_transfer(name, keep_paths=keep_paths), inner
-            break
-    arriving = posixpath.join(owners, rest).rstrip("/")
-    for old, new in remaps:
-        for known in (arriving, path):
-            if plain(old) and (inner := below(known, plain(old))) is not None:
-                is_into = new.endswith("/") and not inner and not old.endswith("/")
-                return (new + posixpath.basename(known) if is_into else new), inner
-    return owners, rest
+def splits(path: str) -> Iterator[tuple[str, str]]:
+    """The path and each directory above it, up to the empty one, with what is left below that."""
+    words = path.split("/") if path else []
+    for count in range(len(words), -1, -1):
+        yield "/".join(words[:count]), "/".join(words[count:])

@@ -1,11 +1,11 @@
 """The space for jobs' scratch directories."""
 
-import contextlib
 import glob
 import logging
 import os
 import shutil
 
+from qyard.host.removal import remove_tree
 from qyard.model.units import KIB
 from qyard.node.workload import Workload
 
@@ -42,16 +42,4 @@ class Scratch:
         for path in glob.glob(glob.escape(self.prefix) + "*"):
             serial = path.removeprefix(self.prefix).partition("-")[0]
             if serial.isdecimal() and int(serial) not in self._workload.claims:
-                with contextlib.suppress(OSError, RecursionError):
-                    _remove(path)
-
-
-def _remove(path: str) -> None:
-    if os.path.islink(path):
-        return
-    os.chmod(path, 0o700)
-    for directory, below, _ in os.walk(path):
-        for inner in (os.path.join(directory, name) for name in below):
-            if not os.path.islink(inner):
-                os.chmod(inner, 0o700)
-    shutil.rmtree(path, ignore_errors=True)
+                remove_tree(path)
