@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import os
+import socket
 import stat
 import subprocess
 import sys
@@ -266,11 +267,12 @@ def test_a_missing_output_fails_the_job_and_the_others_arrive(user):
     assert (user.job(job)["FailureCause"], list(listing(user.cwd))) == ("transfer", ["made"])
 
 
-def test_jobs_that_make_the_same_name_lose_nothing(user):
-    job = user.sh("echo {} > result; echo same > notes", "--sandbox", "--array", "1-3")
+@pytest.mark.parametrize("name", ["result", "r" * 255], ids=["short", "longest"])
+def test_jobs_that_make_the_same_name_lose_nothing(user, name):
+    job = user.sh(f"echo {{}} > {name}; echo same > notes", "--sandbox", "--array", "1-3")
     assert "was taken by another output" in user.qs("wait", job).err
     found = listing(user.cwd)
-    assert (sorted(found.values()), "result" in found) == (["1\n", "2\n", "3\n", "same\n"], True)
+    assert (sorted(found.values()), name in found) == (["1\n", "2\n", "3\n", "same\n"], True)
 
 
 @pytest.mark.parametrize(
@@ -356,6 +358,53 @@ def test_the_node_fetches_a_url_and_goes_on_after_a_break(user):
             "answered 404" in user.qs("wait", user.sh("true", "--input", f"{site}/x"), status=1).err
         )
         assert user.job("last")["FailureCause"] == "transfer"
+
+
+@contextlib.contextmanager
+def silent_server():
+    """Gives its URL, and a function that waits for a request and returns the connection."""
+
+    def accept():
+        connection = stack.enter_context(server.accept()[0])
+        connection.recv(1 << 16)
+        return connection
+
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        server.settimeout(60)
+        yield f"http://127.0.0.1:{server.getsockname()[1]}/data", accept
+
+
+def test_a_job_that_is_held_while_a_server_is_silent_has_not_started(user):
+    with silent_server() as (url, accept):
+        job = user.sh("true", "--input", url)
+        first = accept()
+        user.qs("hold", job)
+        assert first.recv(1) == b""
+        user.qs("release", job)
+        accept().sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
+        user.qs("wait", job)
+    assert user.job(job)["NumJobStarts"] == 1
+
+
+def test_a_job_that_is_suspended_while_its_inputs_come_starts_when_it_is_resumed(user):
+    with silent_server() as (url, accept):
+        job = user.sh(f"touch {user.cwd}/ran", "--input", url)
+        connection = accept()
+        user.qs("suspend", job)
+        user.qs("wait", user.sh("true"))  # By now the node has had the order.
+        connection.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
+        assert connection.recv(1) == b""
+        user.qs("wait", user.sh("true"))
+        assert not (user.cwd / "ran").exists()
+        user.qs("resume", job)
+        user.qs("wait", job)
+    assert (user.cwd / "ran").exists()
+
+
+def test_checkpoint_files_need_something_that_saves_them(user):
+    said = user.qs("submit", "--checkpoint-file", "state", "--", "true", status=2).err
+    assert "add --checkpoint-exit-code" in said
 
 
 def test_python_waits_for_outputs_and_can_fetch_them_again(user, monkeypatch):

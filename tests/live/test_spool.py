@@ -298,9 +298,24 @@ def test_a_quota_refuses_until_there_is_room(shared_lab):
         make(lab.cwd / name, 2 * MB)
     first = lab.sh("true", "--input", "a", "--hold", *ann)
     second = ("submit", "--input", "b", *ann, "--", "true")
+    lab.qs("wait", anothers := lab.sh("echo kept > out", "--sandbox"))
     assert "pass your quota" in lab.qs(*second, status=1).err
+    lab.qs("fetch", anothers)
     lab.qs("cancel", first)
     until(lambda: lab.qs(*second, status=None).returncode == 0)
+
+
+def test_outputs_that_do_not_fit_in_the_pool_hold_up_none_that_do(lab):
+    kill_and_wait(lab.qm.pid)
+    with small_disk(lab.pool / "spool", "2M") as resize:
+        lab.serve()
+        lab.join("n", cpus=5)
+        large = lab.sh("head -c 3M /dev/urandom > large{}", "--sandbox", "--array", "1-4")
+        until(lambda: lab.log("n").count("outputs wait here") >= 3)
+        lab.qs("wait", lab.sh("touch small", "--sandbox"), timeout_s=60)
+        assert os.listdir(lab.cwd) == ["small"]
+        resize("20M")
+        lab.qs("wait", large)
 
 
 def test_full_disks_are_named_and_lose_nothing(lab):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from qyard.agent.carriage import Carriage
 
 WATCH_INTERVAL_S = 1.0
+THAW_INTERVAL_S = 0.1
 _IN_PLACE = Place()
 
 
@@ -66,7 +67,7 @@ class Runner:
         self._reader = FrameReader()
         self._terms = Terms({})
         self._orphaned = False
-        self._postponed: list[bytes] = []  # Orders that came before the job had started.
+        self._is_frozen = False  # By an order that came before the job had started.
         os.setsid()
         set_process_name("qe-runner")
         adopt_orphans()
@@ -90,7 +91,7 @@ class Runner:
                 case Prepare(template, terms):
                     spawner, self._terms = Spawner(template, terms), terms
                 case Run(attempt) if spawner:
-                    self._postponed.clear()
+                    self._is_frozen = False
                     result = self._run_with_scratch(spawner, attempt)
                     if not self._orphaned:
                         self._control.sendall(frame(msgspec.msgpack.encode(result)))
@@ -141,6 +142,8 @@ class Runner:
         job = None
         try:
             place = carriage.bring(streams.files, self._wait) if carriage else _IN_PLACE
+            while self._is_frozen:
+                self._wait(THAW_INTERVAL_S, None)
             streams.open(self._terms.relay, self._wake, go_on=carriage is not None)
             job = Job(spawner.spawn(attempt, streams.descriptors, scratch, place))
         except _EndedError:
@@ -184,9 +187,9 @@ class Runner:
                 poller.register(source, select.POLLIN)
         while True:
             while (payload := self._reader.next()) is not None:
-                if isinstance(_decode(payload), End):
+                if isinstance(order := _decode(payload), End):
                     raise _EndedError
-                self._postponed.append(payload)
+                self._is_frozen = order == Freeze(frozen=True)
             if self._orphaned:
                 raise _EndedError
             ready = [source for source, _ in poller.poll(1000 * timeout_s)]
@@ -200,8 +203,6 @@ class Runner:
         grace_s, most_bytes = self._terms.kill_grace_s, self._terms.max_output_bytes
         if foreground:
             foreground.follow(job.pid)
-        for order in self._postponed:
-            self._obey(job, order)
         while True:
             while (payload := self._reader.next()) is not None:
                 self._obey(job, payload)

@@ -1,10 +1,11 @@
 """A runner's sources of inputs: its node's depot, and the web."""
 
+import contextlib
 import json
 import os
+import signal
 import socket
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from qyard.agent.spawn import InputFailedError
 from qyard.host.state_dir import Post
@@ -13,6 +14,7 @@ from qyard.spool.blobs import CHUNK_BYTES
 
 MAX_BLOBS_AT_ONCE = 64
 URL_TIMEOUT_S = 30
+LISTEN_EVERY_S = 0.1
 URL_TRIES = 5  # In a row, without a byte gained.
 
 # Waits for that many seconds, or until the descriptor is readable. Raises if the job is to end.
@@ -51,7 +53,8 @@ class Supply:
         tries, most, validator = 0, 0, list[str]()
         while True:
             try:
-                return self._download(url, target, validator)
+                with self._listening():
+                    return self._download(url, target, validator)
             except HTTPError as error:
                 cause = f"the server answered {error.code} {error.reason}"
                 tries = tries if error.code >= 500 or error.code in (408, 429) else URL_TRIES
@@ -66,6 +69,24 @@ class Supply:
             if tries >= URL_TRIES:
                 raise InputFailedError(cause)
             self._wait(0.1 * 2**tries, None)
+
+    @contextlib.contextmanager
+    def _listening(self) -> Iterator[None]:
+        """By a signal, so that an order is heard even while a server keeps silent."""
+
+        def listen(*_: object) -> None:
+            if is_on:
+                self._wait(0, None)
+                signal.setitimer(signal.ITIMER_REAL, LISTEN_EVERY_S)
+
+        is_on = True
+        signal.signal(signal.SIGALRM, listen)
+        try:
+            listen()
+            yield
+        finally:
+            is_on = False
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _ask(self, sizes: Mapping[str, int]) -> tuple[list[str] | None, list[int]]:
         self._sock = sock = self._sock or self._post.connect()
@@ -95,13 +116,9 @@ class Supply:
             if not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
                 os.ftruncate(target, offset := 0)
                 validator[:] = filter(None, map(response.headers.get, ("ETag", "Last-Modified")))
-            checked_at = time.monotonic()
             while data := response.read1(CHUNK_BYTES):
                 while data:
                     written = os.pwrite(target, data, offset)
                     offset, data = offset + written, data[written:]
-                if time.monotonic() - checked_at > 0.1:
-                    self._wait(0, None)
-                    checked_at = time.monotonic()
             if response.length:
                 raise IncompleteRead(b"", response.length)

@@ -62,7 +62,7 @@ def tell_of_outputs(progress: Json) -> None:
     if count := outputs["blocked"]:
         jobs = f"{count:,} job{'s' * (count != 1)}"
         say(f"qs: the outputs of {jobs} could not be delivered, and are safe in the pool")
-        say(f"  next: mend that and qs wait {named}; or qs fetch {named} --to DIR")
+        say(f"  next: mend that and qs wait {named}; or qs fetch {named} --to DIR --done")
     if outputs["stranded"]:
         say(f"qs: outputs wait in the pool for the submit host; qs fetch {named} brings them here")
 

@@ -27,7 +27,13 @@ def apply(job: Json, options: Mapping[str, Any], template: Callable[[object], Te
         own = {**(job.get("transfer") or ({} if "transfer" in job else _FOR_COMMANDS))}
         for name in lists:
             given[name] = [*(own.get(name) or ()), *lists[name]]
-        job["transfer"] = own | given | {"sandbox": "always"}
+        job["transfer"] = transfer = own | given | {"sandbox": "always"}
+        is_saved = transfer.get("checkpoint_exit_code") is not None
+        if "checkpoint_files" in lists and not (
+            is_saved or own.get("output_on") == "exit_or_evict"
+        ):
+            fix = "add --checkpoint-exit-code N"
+            raise InputError("nothing would ever save the checkpoint files", fix=fix)
 
 
 def settled(submission: Json, *, by_default: bool, shared: bool) -> Json:

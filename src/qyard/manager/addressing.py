@@ -9,10 +9,12 @@ from qyard.manager.spool import Spool
 from qyard.model.errors import QyardError
 from qyard.model.outputs import Outputs
 from qyard.model.records import DeliveryRecord
-from qyard.model.text import variables
+from qyard.model.text import native, variables
 from qyard.model.transfer import Entry
 from qyard.scheduling.cluster import Cluster
 from qyard.spool.shelf import NAMES
+
+MAX_NAME_BYTES = 255
 
 
 class File(Struct):
@@ -73,11 +75,18 @@ def _files(
                 if not entry.size:
                     continue
                 suffix = f".{cluster.id}.{proc}" + f".{place}" * (path in taken)
-                renamed.append(f"{path} was taken by another output, so this one is {path}{suffix}")
+                other = _suffixed(path, suffix)
+                renamed.append(f"{path} was taken by another output, so this one is {other}")
             taken.add(path)
-            where = (base, rest + suffix) if rest else (base + suffix, "")
+            where = (base, _suffixed(rest, suffix)) if rest else (_suffixed(base, suffix), "")
             files.append(File(place, *where, entry.digest, entry.size, entry.mode))
     return files, renamed
+
+
+def _suffixed(path: str, suffix: str) -> str:
+    while suffix and len(native(os.path.basename(path) + suffix)) > MAX_NAME_BYTES:
+        path = path[:-1]
+    return path + suffix
 
 
 def _is_anothers(claims: str | None, proc: int, path: str, digest: str) -> bool:

@@ -36,7 +36,7 @@ class Collector:
     async def run(self) -> None:
         while True:
             self._used.clear()
-            began_s, is_left = time.monotonic(), await self._sweep(in_haste=False)
+            began_s, is_left = time.monotonic(), await self._sweep(None, in_haste=False)
             taken_s, settings = time.monotonic() - began_s, self._spool.settings
             if not is_left:
                 await self._used.wait()
@@ -48,18 +48,20 @@ class Collector:
     def reconsider(self, cluster: int) -> None:
         self._with_failures.discard(cluster)
 
-    async def make_room(self) -> None:
+    async def make_room(self, only: Shelf | None) -> None:
         """Also drops what was kept only in case it would be wanted."""
-        if time.monotonic() - self._hasty_s >= HASTE_EVERY_S:
-            await self._sweep(in_haste=True)
+        if only:
+            await self._sweep(only, in_haste=True)
+        elif time.monotonic() - self._hasty_s >= HASTE_EVERY_S:
+            await self._sweep(None, in_haste=True)
             self._hasty_s = time.monotonic()
 
-    async def _sweep(self, *, in_haste: bool) -> bool:
+    async def _sweep(self, only: Shelf | None, *, in_haste: bool) -> bool:
         is_left, settings, run = False, self._spool.settings, self._spool.run
         unused_s = 0 if in_haste else settings.keep_unused_s
         abandoned_s = IN_PROGRESS_S if in_haste else max(ABANDONED_S, unused_s)
         async with self._sweeping:
-            for shelf in list(self._spool.shelves.values()):
+            for shelf in [only] if only else list(self._spool.shelves.values()):
                 try:
                     await self._release_inputs(shelf)
                     await self._release_parcels(shelf, 0 if in_haste else settings.keep_outputs_s)

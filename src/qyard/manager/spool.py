@@ -15,7 +15,7 @@ from qyard.model.errors import InputError, RefusedError
 from qyard.model.limits import MAX_MANIFEST_BYTES
 from qyard.model.manifests import decode_manifest
 from qyard.model.transfer import Entry
-from qyard.model.units import format_size
+from qyard.model.units import format_seconds, format_size
 from qyard.scheduling.cluster import Cluster
 from qyard.spool.packs import MAX_PACK_BYTES, MAX_PIECES, Piece, Span, split
 from qyard.spool.shelf import INDEX, JOBS, PARCELS, PREFIX, Shelf
@@ -38,7 +38,7 @@ class Spool:
         self.directory, self.settings = directory, settings
         self.troubles: dict[int, str] = {}  # By serial: why its outputs are still on its node.
         self.on_use: Callable[[], None] = lambda: None
-        self.make_room: Callable[[], Awaitable[None]]
+        self.make_room: Callable[[Shelf | None], Awaitable[None]]
         self._threads = ThreadPoolExecutor(4, "spool")
         os.makedirs(directory, 0o700, exist_ok=True)
         names = (name for name, _ in entries(directory) if name.startswith(PREFIX))
@@ -103,7 +103,8 @@ class Spool:
 
     async def require_room(self, shelf: Shelf, size: int, *, quota: bool) -> None:
         if self._lack_of_room(shelf, size, quota):
-            await self.make_room()
+            # One owner's quota is no reason to drop what is kept for the others.
+            await self.make_room(None if self._lack_of_room(shelf, size, quota=False) else shelf)
             if error := self._lack_of_room(shelf, size, quota):
                 raise error
 
@@ -134,7 +135,10 @@ class Spool:
         if limit is not None and size and shelf.used_bytes + size > limit:
             figures = f"{format_size(shelf.used_bytes)} of {format_size(limit)} is in use"
             cause = f"{format_size(size)} more would pass your quota in the pool: {figures}"
-            return RefusedError(cause, fix="wait for your jobs to end, or cancel some")
+            kept = (
+                f"failed jobs keep their inputs for {format_seconds(self.settings.keep_failed_s)}"
+            )
+            return RefusedError(cause, fix=f"wait for your jobs to end, or cancel some; {kept}")
         disk = shutil.disk_usage(self.directory)
         spare = max(0, disk.free - min(MOST_RESERVED_BYTES, RESERVED_SHARE * disk.total))
         if size > spare:

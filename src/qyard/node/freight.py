@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import threading
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import TypeVar
 from qyard.host import layout
 from qyard.host.state_dir import Post
 from qyard.model.attempts import Result
+from qyard.model.errors import RefusedError
 from qyard.node.carrier import Carrier
 from qyard.node.depot import Depot
 from qyard.node.parcels import Parcels
@@ -19,6 +21,9 @@ from qyard.spool.cache import Cache
 from qyard.wire.addresses import Address
 
 PARCELS_AT_ONCE = 3
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 16
+
+log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 
@@ -34,6 +39,18 @@ class Freight:
         Depot(post.listen(), cache, pool)
 
     async def hand_in(self, result: Result) -> Result:
+        """One that is refused gives up its turn, since a smaller one may fit."""
+        pause_s = FIRST_PAUSE_S
+        while True:
+            try:
+                return await self._try_to_hand_in(result)
+            except RefusedError as error:
+                if pause_s == FIRST_PAUSE_S:
+                    log.warning("a job's outputs wait here: %s", error.cause)
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+    async def _try_to_hand_in(self, result: Result) -> Result:
         async with self._turn:
             done: Future[Result] = Future()
             # Not in an executor, whose threads qd would wait for as it exits.

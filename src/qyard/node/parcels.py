@@ -2,10 +2,8 @@
 
 import contextlib
 import json
-import logging
 import os
 import shutil
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -13,15 +11,11 @@ import msgspec
 from msgspec.structs import replace
 
 from qyard.model.attempts import Result, parcel_link_name
-from qyard.model.errors import DamagedError, RefusedError
+from qyard.model.errors import DamagedError
 from qyard.model.states import Outcome
 from qyard.node.pool_files import PoolFiles
 from qyard.spool.packs import MAX_PIECES, MIN_PACK_BYTES, Piece, push
 from qyard.spool.sweeping import entries
-
-FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 16
-
-log = logging.getLogger(__name__)
 
 
 class Parcels:
@@ -29,21 +23,17 @@ class Parcels:
         self._directory, self._pool, self._on_progress = directory, pool, on_progress
 
     def hand_in(self, result: Result) -> Result:
-        """For a thread. It returns once the manager has all of the parcel, or cannot ever."""
-        pause_s = FIRST_PAUSE_S
-        while True:
-            try:
-                self._upload(result)
-                return result
-            except RefusedError as error:
-                if pause_s == FIRST_PAUSE_S:
-                    log.warning("a job's outputs wait here: %s", error.cause)
-                time.sleep(pause_s)
-                pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
-            except (OSError, DamagedError) as error:
-                cause = error.strerror if isinstance(error, OSError) else error.cause
-                message = f"its outputs were damaged on the node: {cause}"
-                return replace(result, outcome=Outcome.OUTPUT_FAILED, message=message, parcel=None)
+        """For a thread. It returns once the manager has all of the parcel, or cannot ever.
+
+        It raises RefusedError if the manager cannot take it now.
+        """
+        try:
+            self._upload(result)
+        except (OSError, DamagedError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error.cause
+            message = f"its outputs were damaged on the node: {cause}"
+            return replace(result, outcome=Outcome.OUTPUT_FAILED, message=message, parcel=None)
+        return result
 
     def _upload(self, result: Result) -> None:
         folder = os.path.join(self._directory, parcel_link_name(result.serial))
