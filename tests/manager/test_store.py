@@ -4,15 +4,18 @@ import sqlite3
 import threading
 
 import pytest
+from msgspec.structs import replace
 
 from qyard.manager.journal import Journal
 from qyard.manager.store import FORMAT_VERSION, Store
 from qyard.model import records
 from qyard.model.attempts import Result
+from qyard.model.changes import Changes
 from qyard.model.errors import RefusedError
 from qyard.model.ranges import RangeSet
 from qyard.model.spec import JobSpec, Part, Submission
 from qyard.model.states import Outcome, State
+from qyard.model.transfer import Entry
 
 SUBMISSION = records.SubmissionRecord(
     1, "ada", 5, Submission((Part(JobSpec(("true",), "/"), repeat=300),), key="k")
@@ -102,3 +105,17 @@ def test_nothing_queued_behind_a_record_happens_before_its_commit(store):
     asyncio.run(scenario())
     assert happened == [1, "needs no record of its own"]
     assert [len(batch) for batch in batches] == [1, 2]
+
+
+def test_usage_edits_and_pending_deliveries_come_back(store):
+    edited = replace(ALL_IDLE, edits=((Changes({"memory": 8}, priority=0), (3, 9)),))
+    usage = records.UsageRecord("ada", 1.5, 7)
+    parcel = Entry("", "tree", "0" * 64, 2)
+    waiting = [records.DeliveryRecord(1, proc, "ada", "desk", proc, parcel) for proc in range(3)]
+    delivered = replace(waiting[1], delivered_at=9, note="renamed")
+    store.commit([SUBMISSION, edited, usage, *waiting])
+    store.commit([delivered])
+    recovered = store.recover()
+    assert (recovered.usage, recovered.clusters[0].states) == ((usage,), edited)
+    assert list(store.undelivered()) == [("ada", "desk", 1, 0), ("ada", "desk", 1, 2)]
+    assert store.deliveries(1, RangeSet.span(0, 3), noted_at_most=5) == [delivered]

@@ -70,7 +70,8 @@ def choose(name: str, summaries: Mapping[str, str], words: Sequence[str], about:
     if words and words[0] not in ("-h", "--help", "help"):
         fix = suggestion(words[0], summaries) or f"see {name} --help"
         raise InputError(f"{name} has no command {words[0]!r}", fix=fix)
-    lines = [f"  {command:<9} {summary}" for command, summary in summaries.items()]
+    width = max(map(len, summaries))
+    lines = [f"  {command:<{width}}  {summary}" for command, summary in summaries.items()]
     text = "\n".join([f"usage: {name} COMMAND ...\n\n{about}\n", *lines])
     print(f"{text}\n\n{name} COMMAND --help says more.", file=sys.stdout if words else sys.stderr)
     sys.exit(0 if words else InputError.exit_status)
