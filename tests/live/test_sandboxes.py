@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import threading
+import venv
 
 import pytest
 
@@ -123,6 +124,31 @@ def test_a_snapshot_keeps_a_link_that_has_replaced_a_tracked_directory(user):
     assert user.qs("run", "--snapshot", "--", "readlink", "data").out == "moved\n"
 
 
+def test_a_snapshot_leaves_out_a_submodule_that_has_lost_its_repository(user):
+    write(user.cwd, {"kept": ""})
+    (user.cwd / "module/.git").mkdir(parents=True)
+    for words in ("init -q", f"update-index --add --cacheinfo 160000,{'1' * 40},module"):
+        subprocess.run(["git", *words.split()], cwd=user.cwd, check=True)
+    assert user.qs("run", "--snapshot", "--", "ls").out == "kept\n"
+
+
+def test_the_python_of_a_virtual_environment_stays_in_it(user):
+    venv.create(user.cwd / "env", symlinks=True)
+    ran = user.qs("run", "--sandbox", "--", "env/bin/python", "-c", "import sys; print(sys.prefix)")
+    assert ran.out == f"{user.cwd}/env\n"
+
+
+def test_missing_directories_are_made_under_the_submissions_umask(user):
+    user.sh("true", "--sandbox", "--hold")  # It keeps a courier that has another umask.
+    user.run("sh", "-c", "umask 007; qs submit --wait --sandbox --stdout a/log -- true")
+    assert stat.S_IMODE((user.cwd / "a").stat().st_mode) == 0o770
+
+
+def test_logs_shows_a_jobs_own_stream_where_another_took_its_path(user):
+    user.qs("wait", job := user.sh("echo {}", "--sandbox", "--array", "0-1", "--stdout", "log"))
+    assert [user.qs("logs", f"{job}.{proc}").out for proc in "01"] == ["0\n", "1\n"]
+
+
 def test_a_changed_input_that_stays_behind_is_named(user):
     write(user.cwd, {"result": "old", "same": ""})
     job = user.sh("echo new > result", "--input", ".")
@@ -190,6 +216,8 @@ MAKE = "mkdir -p d/e; echo 1 > top; echo 2 > d/e/low; echo said"
         ("transfer_output_files = d/e/low", "low"),
         ("transfer_output_files = d", "d/e/low"),
         ("transfer_output_files = d/e/low, d", "d/e/low low"),
+        ("transfer_output_files = log, top\noutput = log", "log top"),
+        ('output = log\ntransfer_output_remaps = "log = r/"', "r/log top"),
         ("transfer_output_files = d/, top", "e/low top"),
         ("transfer_output_files = d/e/low\npreserve_relative_paths = yes", "d/e/low"),
         ('transfer_output_remaps = "top = res/$(Process)/r\\;1.txt"', "res/0/r;1.txt"),
@@ -385,6 +413,15 @@ def test_a_job_that_is_held_while_a_server_is_silent_has_not_started(user):
         accept().sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
         user.qs("wait", job)
     assert user.job(job)["NumJobStarts"] == 1
+
+
+def test_a_server_that_always_begins_again_and_breaks_off_is_given_up(user):
+    with silent_server() as (url, accept):
+        job = user.sh("true", "--input", url)
+        for size in (2, 1, 2, 1, 2, 1):
+            with accept() as connection:
+                connection.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 9\r\n\r\n" + b"x" * size)
+        assert f"cannot get {url}" in user.qs("wait", job, status=1, timeout_s=60).err
 
 
 def test_a_job_that_is_suspended_while_its_inputs_come_starts_when_it_is_resumed(user):

@@ -92,8 +92,9 @@ class Carriage:
             packer.choose(None if names is None else [fill(name, self._values) for name in names])
         packer.pack()
         # Outputs that are yet to be made are no fault of a job that has not finished.
-        if is_checkpoint and (not has_saved or transfer.checkpoint_files is None):
-            packer.problems = [one for one in packer.problems if not one.endswith("was not made")]
+        if not is_checkpoint or (has_saved and transfer.checkpoint_files is not None):
+            missing = (name for name in packer.missing if not self._is_stream(name))
+            packer.problems[:0] = [f"{name} was not made" for name in missing]
         remove_tree(self._scratch)  # That may be the room for what follows.
         for role, path in ({**kept, **carried} if is_checkpoint else carried).items():
             packer.add_stream(role, path, 0o666 & ~self._template.umask, leave=role in kept)
@@ -125,6 +126,12 @@ class Carriage:
         if notes and result.outcome is Outcome.EXITED:
             return replace(result, message="; ".join(notes))
         return result
+
+    def _is_stream(self, path: str) -> bool:
+        """Its stdout or stderr may be among the outputs named, and travels by itself."""
+        job = self._template.job
+        names = (fill(text, self._values) for text in (job.stdout, job.stderr) if text)
+        return any(paths.plain(os.path.join(self._sandbox.workdir, n)) == path for n in names)
 
     def _make_room_for_outputs(self) -> None:
         for text in (

@@ -25,6 +25,7 @@ class Packer:
     ) -> None:
         self._spares_inputs = spares_inputs
         self.problems: list[str] = []  # Outputs that were asked for, and cannot be had.
+        self.missing: list[str] = []
         self.skipped: list[str] = []
         self.spared: list[str] = []  # Changed inputs, which would replace their originals.
         self._sandbox, self._folder, self._by_command = sandbox, folder, by_command
@@ -89,7 +90,7 @@ class Packer:
 
     def _visit_named(self, name: str) -> None:
         if not os.path.lexists(path := self._sandbox.path(name)):
-            self.problems.append(f"{name} was not made")
+            self.missing.append(name)
         elif not self._is_within(real := os.path.realpath(path)):
             self.problems.append(f"{name} leads out of the sandbox")
         elif os.path.isdir(real):

@@ -84,6 +84,8 @@ class Freezer:
             if not written or (role and not _travels(role, written, transfer)):
                 continue
             source = written if paths.is_url(written) else os.path.join(cwd, written)
+            if role == "program" and transfer.get("by_command") and _is_in_venv(source):
+                continue
             name = paths.plain(
                 os.path.join(transfer.get("workdir", ""), _name(role, written, source, transfer))
             )
@@ -199,6 +201,12 @@ def _travels(role: str, written: str, transfer: Json) -> bool:
         "sbin",
     )
     return "/" in written and not is_installed
+
+
+def _is_in_venv(program: str) -> bool:
+    """A copy of its Python would run, but without the environment's packages."""
+    prefix, directory = os.path.split(os.path.dirname(program))
+    return directory == "bin" and os.path.exists(os.path.join(prefix, "pyvenv.cfg"))
 
 
 def _name(role: str, written: str, source: str, transfer: Json) -> str:

@@ -194,6 +194,10 @@ class Queue:
         if not is_live(self.counts([job])):
             *_, _ = self.watch([job])
             if (ad := next(self.jobs([job]))).get("OutputState") == "delivered":
+                role = "stderr" if stderr else "stdout"
+                files = (f for one in self._pages("outputs", {"ids": [job]}) for f in one["files"])
+                # A remap, or another job's claim, may have sent it elsewhere.
+                path = next((file["base"] for file in files if file["role"] == role), path)
                 yield from self._named_output(job, path, follow=False, offset=offset)
             elif "OutputState" in ad:
                 raise RefusedError(f"the outputs of {job} are in the pool", fix=f"qs fetch {job}")

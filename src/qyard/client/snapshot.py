@@ -15,7 +15,7 @@ def work_tree(cwd: str) -> tuple[str, str, list[str]]:
 def _files(top: str) -> list[str]:
     names: list[str] = []
     listed = _git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    for name in sorted({name.rstrip("/") for name in listed.split("\0") if name}):
+    for name in sorted({plain(name) for name in listed.split("\0")} - {""}):
         path = os.path.join(top, name)
         if os.path.exists(os.path.join(path, ".git")) and not os.path.islink(path):  # A submodule.
             names += (f"{name}/{inner}" for inner in _files(path))

@@ -44,7 +44,8 @@ def _deliver_all(connection: Connection, post: Post, pool_directory: str | None)
         try:
             answer = connection.call("deliveries", {"timeout_s": POLL_S}, PATIENCE_S)
             deliveries = [Delivery(connection, parcel) for parcel in answer["parcels"]]
-            for delivery in deliveries:
+            for parcel, delivery in zip(answer["parcels"], deliveries, strict=True):
+                os.umask(parcel["umask"])  # For missing directories.
                 delivery.run()
                 if delivery.problem:
                     log.warning("%s", delivery.problem)

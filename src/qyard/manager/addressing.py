@@ -24,6 +24,7 @@ class File(Struct):
     digest: str | None  # None for a directory.
     size: int
     mode: int
+    role: str
 
 
 class Parcel(Struct):
@@ -31,6 +32,7 @@ class Parcel(Struct):
     proc: int
     serial: int
     directory: str
+    umask: int
     note: str
     problem: str = ""  # Why there are no files to be had.
     is_home: bool = False  # Whether the caller is where it was submitted.
@@ -39,8 +41,9 @@ class Parcel(Struct):
 
 def address(spool: Spool, cluster: Cluster, record: DeliveryRecord, *, whole: bool) -> Parcel:
     """It waits for the disk. Unless `whole`, it leaves out what an earlier try has delivered."""
-    job, directory = (cluster.id, record.proc, record.serial), cluster.record.submission.directory
-    parcel, shelf = Parcel(*job, directory, record.note), spool.shelf(record.owner)
+    job, submission = (cluster.id, record.proc, record.serial), cluster.record.submission
+    parcel = Parcel(*job, submission.directory, submission.umask, record.note)
+    shelf = spool.shelf(record.owner)
     hold = spool.parcel_hold(record.owner, *job)
     try:
         entries = spool.manifest(shelf, hold, record.parcel.digest or "", record.parcel.size)
@@ -79,7 +82,7 @@ def _files(
                 renamed.append(f"{path} was taken by another output, so this one is {other}")
             taken.add(path)
             where = (base, _suffixed(rest, suffix)) if rest else (_suffixed(base, suffix), "")
-            files.append(File(place, *where, entry.digest, entry.size, entry.mode))
+            files.append(File(place, *where, entry.digest, entry.size, entry.mode, entry.role))
     return files, renamed
 
 

@@ -32,8 +32,11 @@ class Outputs:
     def destinations(self, entry: Entry) -> list[Destination]:
         """One for each name that asks for it, with the owner's part made absolute."""
         if entry.role:
-            named = self._streams.get(entry.role)
-            return [(posixpath.join(self._cwd, named), "")] if named else []
+            if not (named := self._streams.get(entry.role)):
+                return []
+            if "/" not in named and named in self._remaps:  # To HTCondor it is in the sandbox.
+                named = self._arrival(named, "")[0]
+            return [(posixpath.join(self._cwd, named), "")]
         found: dict[str, Destination] = {}
         for name, inner in self._askers(entry.path):
             owners, rest = self._arrival(name, inner)
