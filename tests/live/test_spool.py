@@ -268,6 +268,18 @@ def test_a_damaged_blob_is_named_and_mended(shared_lab, damage):
     assert lab.qs("logs", job).out[:64] == lab.qs("logs", again).out[:64] == digest
 
 
+def test_a_damaged_output_does_not_spoil_the_next_of_its_content_but_is_mended(shared_lab):
+    lab, digest = shared_lab, hashlib.sha256(b"precious\n").hexdigest()
+    (lab.cwd / "first").mkdir()
+    lab.qs("wait", first := lab.sh("echo precious > first", "--sandbox"), status=1)
+    next((lab.pool / "spool").glob(f"*/index/{digest}")).write_bytes(b"precocus\n")
+    (lab.cwd / "first").rmdir()
+    assert "does not agree with its checksum" in lab.qs("wait", first, status=1).err
+    lab.qs("wait", lab.sh("echo precious > second", "--sandbox"))
+    lab.qs("wait", first)
+    assert lines(lab.cwd / "first") == lines(lab.cwd / "second") == ["precious"]
+
+
 def test_unused_files_are_collected_also_after_a_crash_and_needed_ones_are_not(lab):
     lab.join("n")
     digests = {name: make(lab.cwd / name, MB) for name in ("held", "done", "failed", "cancelled")}

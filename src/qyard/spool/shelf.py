@@ -118,8 +118,9 @@ class Shelf:
     def _keep(self, partial: str, target: str, key: str | None) -> None:
         digest = os.path.basename(target)
         filed = self.path(INDEX, key) if key else None
-        if filed and key == digest and _size_of(filed) not in (None, _size_of(partial)):
-            self._condemn(filed, digest)
+        if key == digest:  # A sound copy must not give way to a damaged one.
+            with contextlib.suppress(DamagedError):
+                self.inspect([self.path(INDEX)], digest)
         self._mend(partial, digest)
         remove_if_present(target)
         hold, size = os.path.dirname(target), os.path.getsize(partial)
