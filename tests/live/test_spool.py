@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.data import need
-from tests.live.rig import User, kill_and_wait, lines, until
+from tests.live.rig import User, is_alive, kill_and_wait, lines, until
 
 MB = 1 << 20
 
@@ -266,6 +266,21 @@ def test_a_damaged_blob_is_named_and_mended(shared_lab, damage):
     next((lab.root / "node/cache").glob(f"*/*{digest}")).write_bytes(damage)
     lab.qs("wait", again := lab.sh("sha256sum data", "--input", "data"))
     assert lab.qs("logs", job).out[:64] == lab.qs("logs", again).out[:64] == digest
+
+
+def test_a_job_whose_qe_is_killed_while_it_packs_runs_again_and_leaves_nothing(lab):
+    qd, scratch = lab.join("n"), lab.root / "n/scratch"
+    job = lab.sh(f"touch a; test -e {lab.cwd}/again || truncate -s 200M b", "--sandbox")
+    until(lambda: any(scratch.glob("*parcel*/*")) or (lab.cwd / "a").exists())
+    runners = psutil.Process(lab.qe("n")).children()
+    kill_and_wait(lab.qe("n"))
+    qd.wait()
+    (lab.cwd / "again").touch()
+    until(lambda: not any(is_alive(runner.pid) for runner in runners))
+    lab.join("n")
+    lab.qs("wait", job)
+    assert (lab.cwd / "a").exists() and "Traceback" not in (lab.root / "n/qe.log").read_text()
+    until(lambda: not os.listdir(scratch))
 
 
 def test_a_damaged_output_does_not_spoil_the_next_of_its_content_but_is_mended(shared_lab):

@@ -92,9 +92,14 @@ class Runner:
                     spawner, self._terms = Spawner(template, terms), terms
                 case Run(attempt) if spawner:
                     self._is_frozen = False
-                    result = self._run_with_scratch(spawner, attempt)
-                    if not self._orphaned:
-                        self._control.sendall(frame(msgspec.msgpack.encode(result)))
+                    self._send(self._run_with_scratch(spawner, attempt))
+
+    def _send(self, message: Result | Packing) -> None:
+        try:
+            if not self._orphaned:
+                self._control.sendall(frame(msgspec.msgpack.encode(message)))
+        except OSError:
+            self._orphaned = True
 
     def _receive(self) -> None:
         try:
@@ -172,7 +177,7 @@ class Runner:
             job.verdict = job.verdict or _CALLER_GONE
         result = job.result(serial)
         if carriage:
-            self._control.sendall(frame(msgspec.msgpack.encode(Packing())))
+            self._send(Packing())
             result = carriage.take(result, streams.carried, streams.kept, job.exit_code)
         if limit in (kept := streams.collect(limit)) and not job.verdict:
             outcome, message = _too_much_output(limit)
