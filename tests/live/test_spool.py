@@ -9,6 +9,7 @@ import subprocess
 import psutil
 import pytest
 
+from qyard.manager.deliveries import PARCELS_PER_PAGE
 from tests.data import need
 from tests.live.rig import User, is_alive, kill_and_wait, lines, until
 
@@ -293,6 +294,36 @@ def test_a_damaged_output_does_not_spoil_the_next_of_its_content_but_is_mended(s
     lab.qs("wait", lab.sh("echo precious > second", "--sandbox"))
     lab.qs("wait", first)
     assert lines(lab.cwd / "first") == lines(lab.cwd / "second") == ["precious"]
+
+
+def test_a_damaged_output_can_be_given_up_and_a_sound_one_cannot_be_by_mistake(shared_lab):
+    lab, digest = shared_lab, hashlib.sha256(b"doomed\n").hexdigest()
+    (lab.cwd / "out").mkdir()
+    lab.qs("wait", job := lab.sh("echo doomed > out", "--sandbox"), status=1)
+    lab.qs("fetch", job, "--done", status=1)
+    assert lab.job(job)["OutputState"] == "blocked"
+    next((lab.pool / "spool").glob(f"*/index/{digest}")).write_bytes(b"damage\n")
+    assert "checksum" in lab.qs("fetch", job, "--done", "--to", "other", status=1).err
+    lab.qs("wait", job)
+
+
+def test_outputs_that_stay_blocked_do_not_keep_later_ones_from_being_tried_again(shared_lab):
+    lab, count = shared_lab, PARCELS_PER_PAGE + 2
+    for number in range(count):
+        (lab.cwd / str(number)).mkdir()
+    job = lab.sh("echo x > {}", "--sandbox", "--array", f"0-{count - 1}")
+    lab.qs("wait", job, status=1)
+    (last := lab.cwd / str(count - 1)).rmdir()
+    until(last.is_file)
+    lab.qs("fetch", job, "--done", "--to", "other")
+
+
+def test_an_idle_courier_does_not_outlive_its_pool(lab):
+    lab.join("n")
+    lab.qs("wait", lab.sh("touch out", "--sandbox"))
+    kill_and_wait(lab.qm.pid)
+    until(lambda: not lab.couriers())
+    lab.serve()
 
 
 def test_unused_files_are_collected_also_after_a_crash_and_needed_ones_are_not(lab):

@@ -30,6 +30,7 @@ class Delivery:
         self._written_in: dict[tuple[int, int], tuple[str, str]] = {}
         self.problem: str = parcel["problem"]
         self.remaining: list[int] = []
+        self.could_improve = False  # Whether anything that is left is sound in the pool.
 
     @property
     def receipt(self) -> Json:
@@ -51,6 +52,7 @@ class Delivery:
                     path = os.path.join(base, file["rest"]).rstrip("/")
                     self.problem = self.problem or f"cannot write {path}: {cause}"
                     self.remaining.append(file["place"])
+                    self.could_improve |= not isinstance(error, DamagedError)
         for base, rest in self._written_in.values():
             with contextlib.suppress(OSError), _parent(base, rest) as (directory, _):
                 os.fsync(directory)

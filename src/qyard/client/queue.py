@@ -108,11 +108,12 @@ class Queue:
                 self.connection, parcel, None if is_home else os.path.abspath(target or ".")
             )
             delivery.run()
-            if is_final and parcel["problem"]:
+            problem = delivery.problem
+            if is_final and not delivery.could_improve:
                 delivery.problem = ""  # There is nothing left to wait for.
             if (is_home or is_final) and not delivery.problem:
                 self.connection.call("delivered", {"receipts": [delivery.receipt]})
-            yield parcel, parcel["problem"] or delivery.problem
+            yield parcel, problem
 
     def progress(self, ids: Sequence[str]) -> Json:
         return self.connection.call("wait", {"ids": ids})

@@ -40,9 +40,11 @@ def serve(directory: str, pool: str, name: str) -> None:
 
 def _deliver_all(connection: Connection, post: Post, pool_directory: str | None) -> bool:
     """False if it is the pool, or this user's state, that has gone."""
+    is_needed = True
     while not post.is_abolished():
         try:
             answer = connection.call("deliveries", {"timeout_s": POLL_S}, PATIENCE_S)
+            is_needed = answer["busy"]
             deliveries = [Delivery(connection, parcel) for parcel in answer["parcels"]]
             for parcel, delivery in zip(answer["parcels"], deliveries, strict=True):
                 os.umask(parcel["umask"])  # For missing directories.
@@ -50,11 +52,12 @@ def _deliver_all(connection: Connection, post: Post, pool_directory: str | None)
                 if delivery.problem:
                     log.warning("%s", delivery.problem)
             if deliveries:
-                connection.call("delivered", {"receipts": [one.receipt for one in deliveries]})
-            elif not answer["busy"]:
+                receipts = [delivery.receipt for delivery in deliveries]
+                is_needed = connection.call("delivered", {"receipts": receipts})["busy"]
+            elif not is_needed:
                 return True
         except UnreachableError:
-            if pool_directory and not os.path.isdir(pool_directory):
+            if not is_needed or (pool_directory and not os.path.isdir(pool_directory)):
                 return False
     return False
 

@@ -78,7 +78,7 @@ class Deliveries:
         for receipt in request.receipts:
             await self._sign(await self._catalog.cluster(receipt.cluster, caller), receipt)
         await self._engine.journal.durable()
-        return {}
+        return {"busy": self._undelivered.of_caller(caller) is not None}
 
     async def _sign(self, cluster: Cluster, receipt: Receipt) -> None:
         replacements, one = self._undelivered.replacements, RangeSet.of([receipt.proc])

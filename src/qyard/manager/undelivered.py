@@ -21,6 +21,7 @@ class Round:
         self.live: set[int] = set()  # Submissions that may yet have outputs.
         self.pending: dict[int, RangeSet] = {}
         self.blocked: dict[int, RangeSet] = {}  # Of those: the last try failed.
+        self._retrying: dict[int, RangeSet] = {}  # Of those: yet to be tried in this turn.
         self.stirred = asyncio.Event()
         self.seen_s = -float("inf")
         self.retry_at_s, self.retry_after_s = 0.0, FIRST_RETRY_S
@@ -30,24 +31,26 @@ class Round:
         return time.monotonic() - self.seen_s < PRESENT_FOR_S
 
     def due(self) -> Iterable[tuple[int, RangeSet]]:
-        is_retrying = time.monotonic() >= self.retry_at_s
+        if self.blocked and not self._retrying and time.monotonic() >= self.retry_at_s:
+            self._retrying = {number: RangeSet(one.bounds) for number, one in self.blocked.items()}
+            self.retry_after_s = min(2 * self.retry_after_s, LONGEST_RETRY_S)
         for cluster, procs in self.pending.items():
             if fresh := procs - self.blocked.get(cluster, RangeSet()):
                 yield cluster, fresh
-        yield from self.blocked.items() if is_retrying else ()
+        yield from self._retrying.items()
 
     def block(self, cluster: int, proc: int) -> None:
         self.blocked.setdefault(cluster, RangeSet()).add(proc, proc + 1)
-        if (now_s := time.monotonic()) >= self.retry_at_s:
-            self.retry_at_s = now_s + self.retry_after_s
-            self.retry_after_s = min(2 * self.retry_after_s, LONGEST_RETRY_S)
+        _remove(self._retrying, cluster, RangeSet.span(proc, proc + 1))
+        self.retry_at_s = time.monotonic() + self.retry_after_s
 
     def unblock(self, cluster: int, procs: RangeSet) -> None:
-        _remove(self.blocked, cluster, procs)
+        for table in (self.blocked, self._retrying):
+            _remove(table, cluster, procs)
         self.stirred.set()
 
     def settle(self, cluster: int, proc: int) -> None:
-        for table in (self.pending, self.blocked):
+        for table in (self.pending, self.blocked, self._retrying):
             _remove(table, cluster, RangeSet.span(proc, proc + 1))
         if not self.blocked:
             self.retry_after_s = FIRST_RETRY_S
@@ -106,7 +109,10 @@ class Undelivered:
 
     def _follow(self, cluster: Cluster) -> None:
         if cluster.has_outputs:
-            self.round(cluster.record.owner, cluster.record.submission.courier).live.add(cluster.id)
+            found = self.round(cluster.record.owner, cluster.record.submission.courier)
+            if not found.live:
+                found.stirred.set()  # An idle courier would not wait for a manager that crashes.
+            found.live.add(cluster.id)
 
     def _add(self, found: Round, cluster: int, proc: int) -> None:
         pending = found.pending.setdefault(cluster, RangeSet())
