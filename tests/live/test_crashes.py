@@ -85,8 +85,9 @@ def test_2000_jobs_run_once_each_across_three_hosts_with_20_percent_loss(network
         host.drop()
 
 
-def test_a_submission_whose_answer_is_lost_exists_once(lab, tmp_path):
-    """A go-between passes everything on, but hangs up in place of the first answer."""
+@pytest.mark.parametrize("options", [(), ("--sandbox",)], ids=["in place", "with files"])
+def test_a_submission_whose_answer_is_lost_exists_once(lab, tmp_path, options):
+    """A go-between passes everything on, but hangs up in place of the first id."""
     (decoy := tmp_path / "decoy").mkdir()
     (decoy / "qm.toml").touch()
     answers = []
@@ -95,23 +96,27 @@ def test_a_submission_whose_answer_is_lost_exists_once(lab, tmp_path):
         for is_first in (True, False):
             with listener.accept()[0] as client, socket.socket(socket.AF_UNIX) as manager:
                 manager.connect(f"/proc/self/fd/{pool_fd}/qm.sock")
-                request = b""
-                while not request.endswith(b'"}'):
-                    request += client.recv(1 << 20)
-                manager.sendall(request)
-                answer = b""
-                while not answer.endswith(b"}"):
-                    answer += manager.recv(1 << 20)
+                while b'"cluster"' not in (answer := exchange(client, manager)):
+                    client.sendall(answer)
                 answers.append(answer)
                 if not is_first:
                     client.sendall(answer)
+
+    def exchange(client, manager):
+        request = answer = b""
+        while not request.endswith(b'"}'):
+            request += client.recv(1 << 20)
+        manager.sendall(request)
+        while not answer.endswith(b"}"):
+            answer += manager.recv(1 << 20)
+        return answer
 
     pool_fd, decoy_fd = (os.open(path, os.O_RDONLY) for path in (lab.pool, decoy))
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"/proc/self/fd/{decoy_fd}/qm.sock")
         listener.listen()
         threading.Thread(target=pass_on, args=(listener,), daemon=True).start()
-        cluster = lab.sh("true", "--pool", decoy)
+        cluster = lab.sh("true", "--pool", decoy, *options)
     os.close(pool_fd)
     os.close(decoy_fd)
     assert [b'"repeated":true' in answer for answer in answers] == [False, True]

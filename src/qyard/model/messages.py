@@ -162,5 +162,5 @@ Downstream = ToNode | OutputStored | TailRequest | Dial
 
 # Sizes at which a message of everyday entries still fits a datagram.
 SERIALS_PER_MESSAGE = 100
-ATTEMPTS_PER_MESSAGE = 36
+ATTEMPTS_PER_MESSAGE = 34
 RESULTS_PER_MESSAGE = 24
