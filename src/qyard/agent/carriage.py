@@ -12,10 +12,10 @@ from qyard.agent.spawn import InputFailedError, Place
 from qyard.agent.supply import Supply, Wait
 from qyard.host.removal import remove_tree
 from qyard.model import paths
-from qyard.model.attempts import Attempt, Result, Template, parcel_link_name
+from qyard.model.attempts import Attempt, Result, Template, parcel_link_name, variables_of
 from qyard.model.orders import Terms
 from qyard.model.states import Outcome
-from qyard.model.text import fill, variables
+from qyard.model.text import fill
 from qyard.model.transfer import Stream, Transfer
 
 
@@ -27,9 +27,7 @@ class Carriage:
         self._transfer = transfer = template.job.transfer or Transfer()
         self.is_whole = is_sandboxed(template, terms)  # Otherwise only the program travels.
         self._sandbox = Sandbox(scratch, transfer.workdir)
-        self._values = variables(
-            template.cluster, attempt.proc, attempt.step, attempt.item, attempt.cells
-        )
+        self._values = variables_of(attempt, template)
         self._node_directory = os.path.dirname(output_dir)
         self._link = os.path.join(output_dir, parcel_link_name(attempt.serial))
         # Beside the sandbox, so that outputs get there by renaming.

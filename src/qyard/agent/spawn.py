@@ -9,11 +9,11 @@ from types import FrameType
 from typing import NamedTuple
 
 from qyard.formats.program import find_program, why_cannot_start
-from qyard.model.attempts import Attempt, Template
+from qyard.model.attempts import Attempt, Template, variables_of
 from qyard.model.orders import Terms, claim_of
 from qyard.model.resources import gpus_in
 from qyard.model.spec import DISCARD
-from qyard.model.text import DEFAULT_PATH, fill, native, portable, variables
+from qyard.model.text import DEFAULT_PATH, fill, native, portable
 
 # Appending, so that two streams or two jobs in one file do not overwrite each other.
 WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
@@ -75,7 +75,7 @@ class Spawner:
         Those opened here are added to it, for the caller to close.
         """
         job, cluster = self.template.job, self.template.cluster
-        values = variables(cluster, attempt.proc, attempt.step, attempt.item, attempt.cells)
+        values = variables_of(attempt, self.template)
         submitted_in = native(fill(job.cwd, values))
         cwd = place.cwd or submitted_in
         try:

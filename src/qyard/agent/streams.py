@@ -7,9 +7,9 @@ from qyard.agent import kept_output
 from qyard.agent.foreground import Foreground
 from qyard.agent.spawn import WRITE_FLAGS
 from qyard.host.files import remove_if_present
-from qyard.model.attempts import STDERR, STDOUT, Attempt, Template
+from qyard.model.attempts import STDERR, STDOUT, Attempt, Template, variables_of
 from qyard.model.spec import DISCARD
-from qyard.model.text import fill, variables
+from qyard.model.text import fill
 from qyard.model.transfer import Stream
 
 _NUMBERS: dict[Stream, int] = {"stdout": STDOUT, "stderr": STDERR}
@@ -28,9 +28,7 @@ class Streams:
         out, err = template.job.stdout, template.job.stderr
         self._are_one = False
         if is_sandboxed and out and err and out != DISCARD:
-            values = variables(
-                template.cluster, attempt.proc, attempt.step, attempt.item, attempt.cells
-            )
+            values = variables_of(attempt, template)
             self._are_one = os.path.normpath(fill(out, values)) == os.path.normpath(
                 fill(err, values)
             )

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from qyard.cli import options
-from qyard.cli.program import say
+from qyard.cli.program import counted, say
 from qyard.cli.waiting import tally
 from qyard.client import submission
 from qyard.model.errors import InputError, RefusedError
@@ -57,7 +57,7 @@ def _act(action: str, words: list[str]) -> int:
         counts = queue.counts(arguments.ids)
         if not counts.get(settled or ""):
             raise RefusedError(f"there is nothing to {action}: {tally(counts)}")
-    say(f"qs: {done} {count:,} job{'s' * (count != 1)}")
+    say(f"qs: {done} {counted(count, 'job')}")
     return 0
 
 
@@ -90,7 +90,7 @@ def edit(words: list[str]) -> int:
     if not (count := answer["count"]) and arguments.where is None:
         raise RefusedError(f"there is nothing to edit: {tally(queue.counts(ids))}")
     later = f"; {answer['started']:,} of them started under the old terms, and keep those"
-    say(f"qs: edited {count:,} job{'s' * (count != 1)}{later * bool(answer['started'])}")
+    say(f"qs: edited {counted(count, 'job')}{later * bool(answer['started'])}")
     return 0
 
 

@@ -1,7 +1,7 @@
 """qs fetch."""
 
 from qyard.cli import options
-from qyard.cli.program import say
+from qyard.cli.program import counted, say
 from qyard.cli.tables import visible
 from qyard.cli.waiting import tally
 
@@ -29,7 +29,7 @@ def fetch(words: list[str]) -> int:
         jobs += not problem
         files += 0 if problem else sum(bool(file["digest"]) for file in parcel["files"])
     if jobs:
-        say(f"qs: fetched {files:,} file{'s' * (files != 1)} of {jobs:,} job{'s' * (jobs != 1)}")
+        say(f"qs: fetched {counted(files, 'file')} of {counted(jobs, 'job')}")
     elif not failures:
         say(f"qs: there are no outputs to fetch: {tally(queue.counts(arguments.ids))}")
     return int(bool(failures))

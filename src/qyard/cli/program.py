@@ -104,6 +104,10 @@ def assignment(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def say(text: str) -> None:
     print(text, file=sys.stderr)
 

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from qyard.cli import program
-from qyard.cli.program import Parser, checked, say
+from qyard.cli.program import Parser, checked, counted, say
 from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.settings import ALL_INTERFACES
@@ -118,7 +118,7 @@ def _revoke(credentials: Credentials, name: str) -> None:
         raise RefusedError(f"no token has the name or id {name}", fix=fix)
     for token_id, grant in chosen.items():
         credentials.record(token_id, replace(grant, revoked=True))
-    say(f"qm: revoked {len(chosen)} token{'s' * (len(chosen) != 1)}")
+    say(f"qm: revoked {counted(len(chosen), 'token')}")
 
 
 def _drain(parser: Parser, words: list[str]) -> None:
@@ -146,7 +146,7 @@ def _boost(parser: Parser, words: list[str]) -> None:
     request = {"action": "edit", "ids": arguments.ids, "changes": {"boosted": not arguments.undo}}
     if not (count := _call(arguments.directory, "act", request)["count"]):
         raise RefusedError("there is nothing to boost: those jobs have ended")
-    say(f"qm: {'un' * arguments.undo}boosted {count:,} job{'s' * (count != 1)}")
+    say(f"qm: {'un' * arguments.undo}boosted {counted(count, 'job')}")
 
 
 def _forget(parser: Parser, words: list[str]) -> None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from qyard.cli import options
-from qyard.cli.program import INTERRUPTED, say
+from qyard.cli.program import INTERRUPTED, counted, say
 from qyard.client.connection import Json
 from qyard.client.queue import Queue, has_succeeded, is_live, is_unfinished, job_id
 
@@ -60,7 +60,7 @@ def tell_of_outputs(progress: Json) -> None:
     for note in outputs["notes"]:
         say(f"qs: {visible(note)}")
     if count := outputs["blocked"]:
-        jobs = f"{count:,} job{'s' * (count != 1)}"
+        jobs = counted(count, "job")
         say(f"qs: the outputs of {jobs} could not be delivered, and are safe in the pool")
         say(f"  next: mend that and qs wait {named}; or qs fetch {named} --to DIR --done")
     if outputs["stranded"]:

@@ -9,18 +9,18 @@ from urllib.parse import unquote, urlsplit
 
 from qyard.client import trees
 from qyard.client.connection import Json
+from qyard.client.parts import count_jobs, each_job
 from qyard.client.snapshot import work_tree
 from qyard.model import paths
 from qyard.model.errors import InputError
 from qyard.model.limits import MAX_JOBS_WITH_OWN_INPUTS, MAX_TREE_ENTRIES
-from qyard.model.text import Text, fill, outline, portable, variables
+from qyard.model.text import Text, fill, outline, portable
 from qyard.spool.checksums import Checksums
 from qyard.spool.packs import Source
 
 _Wish = tuple[str, Text]  # A role, and a path as it was written.
-_Contents = dict[
-    str, tuple[bool, str]
-]  # By name in the sandbox: is it a directory, and its source.
+# By name in the sandbox: whether it is a directory, and its source.
+_Contents = dict[str, tuple[bool, str]]
 
 
 class Freezer:
@@ -62,12 +62,7 @@ class Freezer:
                 f"more jobs have inputs of their own than the limit of {MAX_JOBS_WITH_OWN_INPUTS:,}"
             )
             raise InputError(cause, fix="submit them in several pieces")
-        numbers = [str(number) for bounds in part.get("array", ()) for number in range(*bounds)]
-        for row, item in enumerate(part.get("items") or numbers or [None]):
-            cells = [column[row] for column in part.get("columns", ())]
-            for step in range(part.get("repeat", 1)):
-                yield variables(0, proc, step, item, cells)
-                proc += 1
+        return each_job(part, proc)
 
     def _entries(
         self,
@@ -118,23 +113,25 @@ class Freezer:
             raise InputError("the path of an input holds a NUL byte") from None
         return {**entry, "path": name, "role": role}, contents | {name: (False, source)}
 
-    def _file(self, source: str, algorithms: Collection[str] = ("sha256",)) -> Json:
-        if not stat.S_ISREG(os.stat(source).st_mode):
-            raise InputError(f"{source} is not a regular file, so it cannot travel with a job")
-        status, digests = self._checksums.of(source, algorithms)
-        entry = {"size": status.st_size, "mode": status.st_mode & 0o777}
-        entry["mtime"] = min(max(0, int(status.st_mtime)), 1 << 40)
-        if digest := "sha256" in algorithms and digests["sha256"]:
-            self.sources[digest] = source
-            return {**entry, "digest": digest}
-        return entry
+    def _file(self, source: str) -> Json:
+        return self._read(source, ("sha256",))[0]
 
     def _program(self, source: str) -> Json:
         algorithms = {"md5", "sha256"} & {*self._calculate, *["sha256"] * self._hash_programs}
-        entry = self._file(source, algorithms)
-        known = {"size": entry["size"], "timestamp": entry["mtime"], "sha256": entry.get("digest")}
-        known |= self._checksums.of(source, algorithms & {"md5"})[1] if "md5" in algorithms else {}
+        entry, digests = self._read(source, algorithms)
+        known = {"size": entry["size"], "timestamp": entry["mtime"], **digests}
         return {**entry, "checksums": {name: known[name] for name in self._calculate}}
+
+    def _read(self, source: str, algorithms: Collection[str]) -> tuple[Json, dict[str, str]]:
+        if not stat.S_ISREG(os.stat(source).st_mode):
+            raise InputError(f"{source} is not a regular file, so it cannot travel with a job")
+        status, digests = self._checksums.of(source, algorithms)
+        entry: Json = {"size": status.st_size, "mode": status.st_mode & 0o777}
+        entry["mtime"] = min(max(0, int(status.st_mtime)), 1 << 40)
+        if "sha256" in algorithms:
+            entry["digest"] = digests["sha256"]
+            self.sources[entry["digest"]] = source
+        return entry, digests
 
     def _tree(self, name: str, top: str, names: Sequence[str] | None) -> tuple[Json, _Contents]:
         """Of the files named, whose links stay links; or else of all that is in the directory."""
@@ -168,13 +165,6 @@ class Freezer:
             "size": len(manifest),
             **about,
         }, contents
-
-
-def count_jobs(part: Json) -> int:
-    rows = len(part.get("items", ())) or sum(
-        len(range(*bounds)) for bounds in part.get("array", ())
-    )
-    return int((rows or 1) * part.get("repeat", 1))
 
 
 def _wishes(job: Json, transfer: Json) -> list[_Wish]:

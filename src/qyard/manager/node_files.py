@@ -28,8 +28,7 @@ class NodeFiles:
         if request.serial not in node.attempts:
             return {"accepted": False}
         shelf, _, parcel = self._holds(node, request.serial)
-        is_shared = bool(self._spool.settings.compare)
-        keys = {digest: digest if is_shared else None for digest, *_ in request.pieces}
+        keys = {digest: self._spool.key_of(digest) for digest, *_ in request.pieces}
         try:
             await self._spool.require_room(shelf, len(payload), quota=False)
             accepted = await self._spool.receive(shelf, parcel, request.pieces, payload, keys)

@@ -61,8 +61,11 @@ class Spool:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     def want(self, entry: Entry) -> Want:
-        key = entry.digest if self.settings.compare else None
-        return Want(entry.size, entry.kind == "tree", key)
+        return Want(entry.size, entry.kind == "tree", self.key_of(entry.digest))
+
+    def key_of(self, digest: str | None) -> str | None:
+        """Of any blob but a program. None while sharing is off."""
+        return digest if self.settings.compare else None
 
     def gather(
         self,

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from qyard.model.spec import Callback, JobSpec
 from qyard.model.states import Outcome
+from qyard.model.text import variables
 from qyard.model.transfer import Entry
 
 STDOUT, STDERR = 0, 1  # Places in `Result.kept`.
@@ -70,3 +71,7 @@ def output_file_name(serial: int, stream: int) -> str:
 def parcel_link_name(serial: int) -> str:
     """Among a node's output files: a link to the directory that holds the parcel's blobs."""
     return f"{serial}.files"
+
+
+def variables_of(attempt: Attempt, template: Template) -> dict[str, str]:
+    return variables(template.cluster, attempt.proc, attempt.step, attempt.item, attempt.cells)
