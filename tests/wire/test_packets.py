@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qyard.model import messages
-from qyard.model.attempts import Attempt, Result
+from qyard.model.attempts import Attempt, Result, Use
 from qyard.model.errors import InputError
 from qyard.model.states import Outcome
 from qyard.wire import packets
@@ -15,6 +15,7 @@ from qyard.wire.addresses import format_address, parse_address
 from qyard.wire.frames import FrameReader, FrameTooLargeError, frame
 from qyard.wire.noise import ForgeryError, public_key
 from qyard.wire.tokens import Token, parse_token, read_token
+from qyard.wire.warrants import Signer
 
 MANAGER_KEY, TOKEN_KEY = bytes(range(32)), bytes(range(32, 64))
 TOKEN = Token(
@@ -70,8 +71,10 @@ def test_full_batches_of_everyday_entries_fit_a_datagram():
     serial, (node, _) = 1 << 60, sessions()
     attempt = Attempt(serial, 70_000, 999_999, True, 0, "1000000")
     result = Result(serial, Outcome.EXITED, 0, "", 1 << 31, 60_000, 60_000, 60_000, 1 << 20)
+    assign = messages.Assign((attempt,) * messages.ATTEMPTS_PER_MESSAGE, serial)
     for message in (
-        messages.Assign((attempt,) * messages.ATTEMPTS_PER_MESSAGE, serial),
+        Signer(bytes(32)).sign(assign, bytes(32), "f" * 16, 1 << 62),
+        messages.Usage((Use(serial, *[1 << 31] * 5),) * messages.USES_PER_MESSAGE),
         messages.Report(results=(result,) * messages.RESULTS_PER_MESSAGE),
         messages.Ack((serial,) * messages.SERIALS_PER_MESSAGE),
     ):

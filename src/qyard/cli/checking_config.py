@@ -5,13 +5,13 @@ import json
 import socket
 import sys
 
-from qyard.cgroups import syntax, writing
+from qyard.cgroups import writing
 from qyard.cgroups.patterns import MAX_NAME_LENGTH, Machine
 from qyard.cgroups.reading import read_config
 from qyard.cgroups.resolving import resolve
 from qyard.cli import program
-from qyard.formats.decoding import decode, display_name, shown
-from qyard.model.errors import InputError
+from qyard.formats.decoding import display_name, shown
+from qyard.formats.site_file import read_site_file
 
 
 def check_config(words: list[str], summary: str) -> int:
@@ -28,7 +28,7 @@ def check_config(words: list[str], summary: str) -> int:
     arguments = parser.read(words)
 
     name = display_name(arguments.file)
-    config = read_config(decode(_read_bytes(arguments.file, name), name), name)
+    config = read_config(read_site_file(arguments.file), name)
     machine = Machine(arguments.host or socket.gethostname(), arguments.vntype or None)
     resolution = resolve(config, machine)
     for warning in resolution.warnings:
@@ -49,13 +49,3 @@ def _name(text: str) -> str:
         cause = f"{shown(text)} is not one name, of at most {MAX_NAME_LENGTH} characters"
         raise argparse.ArgumentTypeError(cause)
     return name
-
-
-def _read_bytes(path: str, name: str) -> bytes:
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(syntax.MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}", where=name or '""') from None
-    syntax.check_size(len(data), name)
-    return data

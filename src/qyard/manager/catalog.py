@@ -12,11 +12,12 @@ from weakref import WeakValueDictionary
 from qyard.classad import Ad
 from qyard.manager.engine import Engine
 from qyard.manager.store import Store
+from qyard.model.attempts import Use
 from qyard.model.errors import InputError, RefusedError
-from qyard.model.job_ad import delivery_attributes
+from qyard.model.job_ad import delivery_attributes, live_attributes
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord
-from qyard.model.states import ENDED
+from qyard.model.states import ENDED, STARTED
 from qyard.scheduling.cluster import Cluster
 
 ENDED_CLUSTERS_KEPT = 4
@@ -121,16 +122,26 @@ class Catalog:
         states = {proc: state for state, held in cluster.states.items() for proc in held & procs}
         jobs = await self.records(cluster, procs)
         states |= {proc: job.state for proc, job in jobs.items()}
-        outputs = {}
+        extras = {}
         if cluster.has_outputs and jobs:
             found = await self.read_committed(lambda store: store.deliveries(cluster.id, procs))
             lasts = {(proc, job.last.serial) for proc, job in jobs.items() if job.last}
-            outputs = {r.proc: delivery_attributes(r) for r in found if (r.proc, r.serial) in lasts}
+            extras = {r.proc: delivery_attributes(r) for r in found if (r.proc, r.serial) in lasts}
+        for proc, job in jobs.items():
+            if job.state in STARTED and (use := self._use_of(job)):
+                extras[proc] = live_attributes(use)
         attributes = (cluster.attributes(proc, states[proc], jobs.get(proc)) for proc in procs)
         return (
-            (proc, Ad(found | outputs.get(proc, {})))
+            (proc, Ad(found | extras.get(proc, {})))
             for proc, found in zip(procs, attributes, strict=True)
         )
+
+    def _use_of(self, job: JobRecord) -> Use | None:
+        if job.placement is None:
+            return None
+        node = self._engine.core.roster.nodes.get(job.placement.node)
+        opened = node.attempts.get(job.placement.serial) if node else None
+        return opened.use if opened else None
 
     async def _clusters_from(self, first: int, caller: Caller) -> list[int]:
         owner = None if caller.is_admin else caller.name

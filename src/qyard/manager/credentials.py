@@ -14,6 +14,7 @@ from qyard.manager.directory import PoolDirectory
 from qyard.model.errors import InputError
 from qyard.wire.noise import public_key
 from qyard.wire.tokens import ID_BYTES, Token, parse_token
+from qyard.wire.warrants import Signer
 
 EXPIRED = "its token has expired"
 
@@ -38,6 +39,7 @@ class Credentials:
     def __init__(self, directory: PoolDirectory) -> None:
         self._directory, self._folder = directory, directory.file("tokens")
         self.manager_private_key = directory.derive(b"noise")
+        self.signer = Signer(directory.derive(b"warrants"))
 
     def key(self, token_id: bytes) -> bytes:
         return self._directory.derive(b"token " + token_id)
@@ -48,6 +50,8 @@ class Credentials:
             token_id = self._directory.derive(b"personal " + grant.kind.encode())[:ID_BYTES]
         pins = (public_key(self.manager_private_key), self._directory.fingerprint())
         token = Token(grant.kind, self._directory.addresses(), token_id, self.key(token_id), *pins)
+        if grant.kind == "node":
+            token.signer = self.signer.public_key
         if self.find(token_id) != grant:
             self.record(token_id, grant)
         return token

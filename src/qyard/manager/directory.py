@@ -5,6 +5,7 @@ import errno
 import hashlib
 import hmac
 import json
+import logging
 import os
 import socket
 import ssl
@@ -18,6 +19,8 @@ from qyard.model.errors import InputError, RefusedError
 from qyard.wire.addresses import DEFAULT_PORT, Address, format_address, is_loopback, parse_address
 
 RECEIVE_BUFFER_BYTES = 4 << 20
+
+log = logging.getLogger(__name__)
 
 
 class PoolDirectory:
@@ -56,6 +59,18 @@ class PoolDirectory:
     def settings(self) -> ManagerSettings:
         self.require_made()
         return read_config(self.config_path, ManagerSettings)
+
+    def site_file(self, settings: ManagerSettings) -> str:
+        """The text of the cgroup file that the settings name, once it is known to be good."""
+        if not settings.cgroups:
+            return ""
+        from qyard.cgroups.reading import read_config as read_cgroups
+        from qyard.formats.site_file import read_site_file
+
+        text = read_site_file(path := self.file(settings.cgroups))
+        for warning in read_cgroups(text, path).warnings:
+            log.warning("%s", warning)
+        return text
 
     def derive(self, purpose: bytes) -> bytes:
         self._pool_key = self._pool_key or read_if_present(self.file("pool.key")) or b""

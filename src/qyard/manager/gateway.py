@@ -33,13 +33,15 @@ _decode = msgspec.msgpack.Decoder(messages.Upstream).decode
 
 
 class _Link:
-    __slots__ = ("address", "queued", "session", "token_id", "tunnel")
+    __slots__ = ("address", "queued", "session", "site_file", "token_id", "tunnel", "version")
 
     def __init__(self, session: packets.Session, token_id: bytes) -> None:
         self.session, self.token_id = session, token_id
         self.address: Address | None = None  # None while the node sends everything by tunnel.
         self.tunnel: Framed | None = None
         self.queued: deque[bytes] | None = None
+        self.site_file: str | None = None  # As in that version of its profile.
+        self.version = 0
 
 
 class Gateway:
@@ -48,6 +50,7 @@ class Gateway:
         self._sock, self._credentials, self._engine = sock, credentials, engine
         self._links: dict[int, _Link] = {}
         self._receptions: dict[int, tuple[packets.Reception, Route]] = {}
+        self._site_file, self._site_digest = messages.SiteFile(""), ""
         engine.to_nodes = self._perform
         sock.setblocking(False)
         asyncio.get_running_loop().add_reader(sock, self._read_datagrams)
@@ -75,6 +78,20 @@ class Gateway:
             link.queued.append(packet)
             self._transmit(link.session.seal(messages.Dial()), link.address)
 
+    def send_signed(self, node: NodeView, message: messages.Downstream) -> None:
+        """For what makes a node run something. One that switches no user needs no signature."""
+        if (session := node.session) is not None:
+            if node.profile.is_shared:
+                signer = self._credentials.signer
+                message = signer.sign(message, node.record.key, node.incarnation, session)
+            self.send(session, message)
+
+    def publish(self, site_file: str) -> None:
+        self._site_file = messages.SiteFile(site_file)
+        self._site_digest = self._site_file.digest
+        for link in self._links.values():
+            self._bring_up_to_date(link)
+
     def redeem(self, ticket: str) -> NodeView | None:
         """The node whose session sealed it. Like any packet, it is good once."""
         try:
@@ -89,6 +106,9 @@ class Gateway:
 
     def _perform(self, effect: Send | Admit | Close) -> None:
         match effect:
+            case Send(session, messages.Assign() as assign):
+                if node := self._engine.core.roster.sessions.get(session):
+                    self.send_signed(node, assign)
             case Send(session, message):
                 self.send(session, message)
             case Admit(number, refusal):
@@ -167,10 +187,27 @@ class Gateway:
         session = link.session.id
         if isinstance(message, messages.OutputChunk | messages.Tail):
             self.on_output(session, message)
-        elif isinstance(message, messages.Heartbeat) and self._is_revoked(link):
-            self._engine.step(Expelled(session))
+        elif isinstance(message, messages.Heartbeat):
+            self._hear_heartbeat(link, message)
         elif not isinstance(message, messages.Attach):
             self._engine.step(Heard(session, message))
+
+    def _hear_heartbeat(self, link: _Link, heartbeat: messages.Heartbeat) -> None:
+        session = link.session.id
+        if self._is_revoked(link):
+            self._engine.step(Expelled(session))
+            return
+        if heartbeat.profile and heartbeat.version > link.version:
+            link.site_file, link.version = heartbeat.profile.site_file, heartbeat.version
+        # A node does not register until it has the file, so that it runs no job without it.
+        if not self._bring_up_to_date(link) or session in self._engine.core.roster.sessions:
+            self._engine.step(Heard(session, heartbeat))
+
+    def _bring_up_to_date(self, link: _Link) -> bool:
+        """Returns whether the node lacked the pool's cgroup file."""
+        if is_behind := link.site_file not in (None, self._site_digest):
+            self.send(link.session.id, self._site_file)
+        return is_behind
 
     def _is_revoked(self, link: _Link) -> bool:
         grant = self._credentials.find(link.token_id)

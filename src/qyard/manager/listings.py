@@ -116,8 +116,8 @@ class Listings:
         state = self._state(node, is_busy=bool(running))
         status: dict[str, object] = {"Name": node.name, "State": state, "RunningJobs": len(running)}
         status |= {f"Free{name}": amount for name, amount in amounts.items()}
-        if node.set_aside:
-            status["StateReason"] = node.set_aside
+        if reason := node.profile.offline or node.set_aside:
+            status["StateReason"] = reason
         return node.ad.overlay(status)
 
     def _state(self, node: NodeView, *, is_busy: bool) -> str:
@@ -125,6 +125,8 @@ class Listings:
             return "silent"
         if not node.profile.accepting:
             return "leaving"
+        if node.profile.offline:
+            return "offline"
         if node.record.drained:
             return "draining" if is_busy else "drained"
         return "set aside" if node.set_aside else "busy" if is_busy else "idle"

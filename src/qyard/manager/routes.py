@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import pwd
 import socket
 import struct
 from collections.abc import Awaitable, Callable
@@ -12,6 +11,7 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
+from qyard.host.accounts import user_name
 from qyard.manager.catalog import Caller
 from qyard.manager.credentials import Credentials
 from qyard.manager.gateway import Gateway
@@ -35,13 +35,6 @@ Handler = Callable[[web.BaseRequest, _Who], Awaitable[web.StreamResponse]]
 
 class _DeniedError(QyardError):
     pass
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 class Routes:

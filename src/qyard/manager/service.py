@@ -14,6 +14,7 @@ import uvloop
 from aiohttp import web
 
 from qyard.host import daemon, layout
+from qyard.host.accounts import user_name
 from qyard.host.files import write_durably
 from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
@@ -24,7 +25,6 @@ from qyard.manager.doorway import Doorway
 from qyard.manager.engine import Engine
 from qyard.manager.gateway import Gateway
 from qyard.manager.relay import Relay
-from qyard.manager.routes import user_name
 from qyard.manager.store import Store
 from qyard.model.errors import QyardError, RefusedError
 from qyard.wire import tls
@@ -83,6 +83,7 @@ async def _run(
             f"the store {directory.store_path} is damaged: {error}", fix=fix
         ) from None
     relay, gateway = Relay(engine), Gateway(datagrams, credentials, engine)
+    gateway.publish(directory.site_file(settings))
     desks = Desks(directory, credentials, engine, reader, gateway, relay)
     http = web.Server(
         desks.routes.handle,
@@ -94,7 +95,8 @@ async def _run(
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    loop.add_signal_handler(signal.SIGHUP, _reload, directory, engine, desks, settings.listen)
+    parts = (directory, engine, desks, gateway)
+    loop.add_signal_handler(signal.SIGHUP, _reload, *parts, settings.listen)
     gc.freeze()
     async with asyncio.TaskGroup() as group:
         doors = [
@@ -114,9 +116,12 @@ async def _run(
     await engine.journal.durable()
 
 
-def _reload(directory: PoolDirectory, engine: Engine, desks: Desks, listening: str) -> None:
+def _reload(
+    directory: PoolDirectory, engine: Engine, desks: Desks, gateway: Gateway, listening: str
+) -> None:
     try:
         settings = directory.settings()
+        gateway.publish(directory.site_file(settings))
     except QyardError as error:
         log.error("kept the old settings: %s", error)
         return

@@ -34,6 +34,9 @@ listen = "{listen}"
 # True to run every job in a sandbox unless it says otherwise.
 # sandbox = false
 
+# A pbs_cgroups file for every node that has none of its own.
+# cgroups = "pbs_cgroups.json"
+
 # Fair share: how fast past usage fades, and how many CPUs a GPU counts as.
 # half_life = "1d"
 # gpu_weight = 8
@@ -125,6 +128,7 @@ class ManagerSettings(Struct, frozen=True):
     lease: str | float = "10m"
     shared_file_system: bool = False
     sandbox: bool = False
+    cgroups: str = ""
     half_life: str | float = "1d"
     gpu_weight: float = 8
     set_aside: str | float = "10m"

@@ -64,6 +64,17 @@ class Result(Struct, frozen=True, array_like=True, gc=False):
         return isinstance(out, int) or isinstance(err, int) or self.parcel is not None
 
 
+class Use(Struct, frozen=True, array_like=True, gc=False):
+    """What a running attempt has used so far."""
+
+    serial: int
+    wall_ms: int
+    user_ms: int
+    system_ms: int
+    peak_kib: int
+    now_kib: int
+
+
 def output_file_name(serial: int, stream: int) -> str:
     return f"{serial}.{('out', 'err')[stream]}"
 

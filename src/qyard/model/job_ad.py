@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable, Mapping, Sequence
 
 from qyard.classad import ERROR, ParseError, parse_expr
-from qyard.model.attempts import Result
+from qyard.model.attempts import Result, Use
 from qyard.model.changes import Changes, with_changes
 from qyard.model.records import DeliveryRecord, JobRecord, SubmissionRecord
 from qyard.model.resources import as_attributes, gpus_in
@@ -35,6 +35,7 @@ RESERVED = frozenset(
     | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
     | {"holdreason", "remotehost", "lastremotehost", "jobcurrentstartdate", "completiondate"}
     | {"remotewallclocktime", "remoteusercpu", "remotesyscpu", "residentsetsize", "memoryusage"}
+    | {"currentmemoryusage"}
 )
 
 
@@ -171,16 +172,23 @@ def delivery_attributes(record: DeliveryRecord) -> dict[str, object]:
     return {"OutputState": state, **({"OutputMessage": message} if message else {})}
 
 
+def live_attributes(use: Use) -> dict[str, object]:
+    return _amounts(use) | {"CurrentMemoryUsage": -(-use.now_kib // 1024)}
+
+
 def _usage(result: Result) -> dict[str, object]:
     if not result.started_at:
         return {}
+    return {"JobCurrentStartDate": result.started_at, **_amounts(result)}
+
+
+def _amounts(used: Result | Use) -> dict[str, object]:
     return {
-        "JobCurrentStartDate": result.started_at,
-        "RemoteWallClockTime": result.wall_ms / 1000,
-        "RemoteUserCpu": result.user_ms / 1000,
-        "RemoteSysCpu": result.system_ms / 1000,
-        "ResidentSetSize": result.peak_kib,
-        "MemoryUsage": -(-result.peak_kib // 1024),
+        "RemoteWallClockTime": used.wall_ms / 1000,
+        "RemoteUserCpu": used.user_ms / 1000,
+        "RemoteSysCpu": used.system_ms / 1000,
+        "ResidentSetSize": used.peak_kib,
+        "MemoryUsage": -(-used.peak_kib // 1024),
     }
 
 

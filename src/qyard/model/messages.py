@@ -6,7 +6,7 @@ ignores tags and trailing fields that it does not know, so add both at the end o
 
 from msgspec import Struct
 
-from qyard.model.attempts import Attempt, Result, Template
+from qyard.model.attempts import Attempt, Result, Template, Use
 
 NAME_TAKEN = "that name belongs to another node"  # A refusal that a node can act on.
 
@@ -20,6 +20,10 @@ class Profile(Struct, frozen=True, array_like=True):
     ad: str
     resources: dict[str, int]
     accepting: bool = True
+    offline: str = ""  # Why it can take no jobs for now.
+    is_shared: bool = False  # Its jobs run as their owners, so what starts one must be signed.
+    # The digest of the pool's cgroup file as the node has it. None: it does not use that file.
+    site_file: str | None = None
 
 
 class Holdings(Struct, frozen=True, array_like=True):
@@ -154,13 +158,40 @@ class Ticket(_Message, frozen=True, tag=20):
     """Sealed, it tells the manager which node makes an HTTP request."""
 
 
-ToManager = Heartbeat | Volunteer | Decline | Report | Goodbye
+class Signed(_Message, frozen=True, tag=21):
+    """Another message, as it was sent, so that a qe of any version can check the signature."""
+
+    session: int
+    body: bytes
+    signature: bytes
+
+
+class SiteFile(_Message, frozen=True, tag=22):
+    """The pool's cgroup configuration. It is empty if there is none."""
+
+    text: str
+
+    @property
+    def digest(self) -> str:
+        import hashlib
+
+        return self.text and hashlib.sha256(self.text.encode()).hexdigest()[:16]
+
+
+class Usage(_Message, frozen=True, tag=23):
+    """It is not repeated: newer figures follow."""
+
+    uses: tuple[Use, ...]
+
+
+ToManager = Heartbeat | Volunteer | Decline | Report | Goodbye | Usage
 ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Suspend | Farewell
 # These concern the daemons' shells alone.
 Upstream = ToManager | OutputChunk | Tail | Attach
-Downstream = ToNode | OutputStored | TailRequest | Dial
+Downstream = ToNode | OutputStored | TailRequest | Dial | Signed | SiteFile
 
 # Sizes at which a message of everyday entries still fits a datagram.
 SERIALS_PER_MESSAGE = 100
-ATTEMPTS_PER_MESSAGE = 34
+ATTEMPTS_PER_MESSAGE = 32
+USES_PER_MESSAGE = 24
 RESULTS_PER_MESSAGE = 24

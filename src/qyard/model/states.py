@@ -74,6 +74,7 @@ class Outcome(IntEnum):
     EVICTED = 9  # Ended early by the node's own policy.
     CHECKPOINTED = 10  # It has saved its state, and asks to be started again.
     INPUT_FAILED = 11
+    OUT_OF_MEMORY = 12
 
 
 NEVER_STARTED = (Outcome.REFUSED, Outcome.RETURNED)
@@ -88,4 +89,5 @@ FAILURE_CAUSES = {
     Outcome.LOST: "lost",
     Outcome.EVICTED: "lost",
     Outcome.INPUT_FAILED: "transfer",
+    Outcome.OUT_OF_MEMORY: "memory",
 }

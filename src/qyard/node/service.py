@@ -189,7 +189,7 @@ class _Service:
                 self._outputs.answer(arrival)
             case Refused(reason):
                 self._refused(reason)
-            case messages.Dial():
+            case messages.Dial() | messages.Signed() | messages.SiteFile():
                 pass
             case _:
                 if isinstance(arrival, messages.Renewal) and not self._core.link.answered:

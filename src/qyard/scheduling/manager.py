@@ -207,6 +207,8 @@ class Manager:
                 lease_ms = self.roster.renew(node, self.rules.lease_ms, now_ms)
                 renewal = messages.Renewal(sent_ms, node.version, lease_ms, self.rules.heartbeat_ms)
                 self.roster.send(node, renewal)
+            case messages.Usage(uses):
+                node.note_uses(uses)
             case messages.Goodbye():
                 # All that it took has been reported, so what is still open never arrived.
                 self._assignments.close_all(node, Outcome.RETURNED)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import Counter
+from collections.abc import Iterable
 from enum import Enum
 from random import Random
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from qyard.classad import Ad, Expr, ParseError, parse_ad
 from qyard.model import resources
-from qyard.model.attempts import Attempt, Result
+from qyard.model.attempts import Attempt, Result, Use
 from qyard.model.backoff import Backoff
 from qyard.model.matching import RUNNING_POLICY, reachable
 from qyard.model.messages import Profile
@@ -52,7 +53,7 @@ class Pairing:
 class OpenAttempt:
     __slots__ = (
         *("attempt", "claim", "doubted", "draws", "incarnation", "lane", "pledge", "rank"),
-        *("rank_until_ms", "rate", "revoked", "sent_ms", "started_ms", "takes", "vacated"),
+        *("rank_until_ms", "rate", "revoked", "sent_ms", "started_ms", "takes", "use", "vacated"),
     )
 
     def __init__(self, attempt: Attempt, lane: Lane, incarnation: str, sent_ms: int) -> None:
@@ -65,6 +66,7 @@ class OpenAttempt:
         self.started_ms: int | None = None
         self.vacated = self.revoked = False
         self.doubted: Result | None = None  # A failure that may yet prove to be the node's.
+        self.use: Use | None = None
 
 
 class Reservation:
@@ -124,7 +126,7 @@ class NodeView:
     @property
     def serves(self) -> bool:
         is_open = self.session is not None and self.profile.accepting
-        return is_open and not (self.record.drained or self.set_aside)
+        return is_open and not (self.record.drained or self.set_aside or self.profile.offline)
 
     def describe(self, version: int, profile: Profile) -> set[str]:
         """Returns the names that its ad may read of a job."""
@@ -155,6 +157,12 @@ class NodeView:
             self.reading_names = names
             self.unpair()
         return is_new
+
+    def note_uses(self, uses: Iterable[Use]) -> None:
+        for use in uses:
+            opened = self.attempts.get(use.serial)
+            if opened and (opened.use is None or use.wall_ms >= opened.use.wall_ms):
+                opened.use = use
 
     def unpair(self) -> None:
         self.pairings.clear()

@@ -158,6 +158,10 @@ class Node:
     def busy(self) -> bool:
         return bool(self.claims)
 
+    @property
+    def _is_open(self) -> bool:
+        return self._profile.accepting and not self._profile.offline
+
     def _begin_session(self) -> None:
         # No assignment of an older session can be opened any more.
         self.link.begin()
@@ -210,7 +214,7 @@ class Node:
 
     def _answer(self, offer: messages.Offer, now_ms: int) -> None:
         count = resources.times_it_fits(offer.requests, self._profile.resources)
-        is_possible = count and self._profile.accepting
+        is_possible = count and self._is_open
         verdict = self._policy.judge(offer.ad, self._wall_s) if is_possible else Verdict.NO
         has_room = offer.displacing or resources.times_it_fits(offer.requests, self._free)
         # The first offer may overtake the first renewal. Declining would let lesser jobs go first.
@@ -262,7 +266,7 @@ class Node:
             return False  # It names no GPU, so it would run without one.
         can_wait = attempt.ahead and len(self.claims) < MAX_WAITING
         room = self._profile.resources if can_wait else self._free
-        return self._profile.accepting and resources.times_it_fits(claim, room) > 0
+        return self._is_open and resources.times_it_fits(claim, room) > 0
 
     def _hold(self, serial: int, claim: dict[str, int]) -> None:
         self.claims[serial] = claim

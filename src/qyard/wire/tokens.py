@@ -21,13 +21,17 @@ class Token:
         key: bytes,
         manager_key: bytes,
         fingerprint: bytes,
+        signer: bytes = b"",
     ) -> None:
         self.kind, self.addresses = kind, addresses
         self.id, self.key = token_id, key
         self.manager_key, self.fingerprint = manager_key, fingerprint
+        self.signer = signer  # The key by which a qe knows the manager's signature.
 
     def __str__(self) -> str:
         fields = {"kind": self.kind, "addresses": [*map(format_address, self.addresses)]}
+        if self.signer:
+            fields["signer"] = self.signer.hex()
         raw = self.id + self.key + self.manager_key + self.fingerprint + json.dumps(fields).encode()
         raw += binascii.crc32(raw).to_bytes(4)  # So that a slip in copying is named as one.
         return _PREFIX + binascii.b2a_base64(raw, newline=False).decode()
@@ -45,6 +49,7 @@ def parse_token(text: str) -> Token:
             keys.append(raw[:size])
             raw = raw[size:]
         fields = json.loads(raw)
+        keys.append(bytes.fromhex(fields.get("signer", "")))
         return Token(fields["kind"], [*map(parse_address, fields["addresses"])], *keys)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         fix = "copy the whole line that `qm token` printed"

@@ -1,0 +1,54 @@
+"""The host's accounts, and becoming one of them for good."""
+
+import os
+import pwd
+from typing import NamedTuple
+
+from qyard.model.errors import InputError, RefusedError
+
+# The accounts of daemons that root starts. Where one does not exist its number serves, from a
+# range that no distribution gives out. They differ, so that a qd cannot read a qm's keys.
+SERVICES = {"qm": ("qyard", 60_717), "qd": ("qyard-node", 60_718)}
+
+
+class Account(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    home: str = "/"
+    shell: str = "/bin/sh"
+
+
+def find_account(name: str) -> Account | None:
+    try:
+        entry = pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        return None
+    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, entry.pw_dir, entry.pw_shell)
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def service_account(program: str, chosen: str | None) -> Account:
+    """Whom a daemon becomes that root has started."""
+    usual, spare_id = SERVICES[program]
+    if account := find_account(chosen or usual):
+        return account
+    if chosen:
+        raise InputError(f"this host has no account named {chosen}", where="--user")
+    if (holder := user_name(spare_id)) != str(spare_id):
+        cause = f"there is no account {usual}, and its number {spare_id} belongs to {holder}"
+        raise RefusedError(cause, fix=f"useradd --system {usual}")
+    return Account(usual, spare_id, spare_id)
+
+
+def become(account: Account) -> None:
+    """With the account's groups and no others. There is no way back."""
+    os.setgroups(os.getgrouplist(account.name, account.gid))
+    os.setresgid(account.gid, account.gid, account.gid)
+    os.setresuid(account.uid, account.uid, account.uid)
