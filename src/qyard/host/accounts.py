@@ -1,7 +1,12 @@
 """The host's accounts, and becoming one of them for good."""
 
+import contextlib
+import importlib
 import os
 import pwd
+import stat
+import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from qyard.model.errors import InputError, RefusedError
@@ -52,3 +57,21 @@ def become(account: Account) -> None:
     os.setgroups(os.getgrouplist(account.name, account.gid))
     os.setresgid(account.gid, account.gid, account.gid)
     os.setresuid(account.uid, account.uid, account.uid)
+
+
+def barrier_to(path: str) -> str:
+    """The directory on the way to `path`, or that itself, which ordinary users cannot enter."""
+    for way in (os.path.abspath(path), os.path.realpath(path)):
+        while way != "/":
+            if os.path.isdir(way) and not os.stat(way).st_mode & stat.S_IXOTH:
+                return way
+            way = os.path.dirname(way)
+    return ""
+
+
+def import_ahead(modules: Iterable[str]) -> None:
+    """For root, before it becomes somebody who may be unable to read this installation."""
+    if any(map(barrier_to, (sys.base_prefix, sys.prefix, __file__))):
+        for name in modules:
+            with contextlib.suppress(ImportError):  # An extra.
+                importlib.import_module(name)
