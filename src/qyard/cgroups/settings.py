@@ -103,7 +103,7 @@ class Settings(Struct, frozen=True):
     nvidia_smi: _Path = field(default="/usr/bin/nvidia-smi", name="nvidia-smi")
     manage_rlimit_as: _Flag = True
     propagate_vntype_to_server: _Flag = True
-    online_offlined_nodes: _Flag = False
+    online_offlined_nodes: _Flag = True
     online_nodes_min_delay_s: _Seconds = field(default=30, name="online_nodes_min_delay")
     kill_timeout_s: _Seconds = field(default=10, name="kill_timeout")
     server_timeout_s: _Seconds = field(default=15, name="server_timeout")
