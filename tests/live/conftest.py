@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from tests.live.accounts import Accounts, need_accounts
 from tests.live.network import Network, need_namespaces
 from tests.live.rig import Gate, Lab, User
 
@@ -67,4 +68,11 @@ def gate(tmp_path):
 def network():
     need_namespaces()
     with contextlib.closing(Network()) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def accounts():
+    need_accounts()
+    with contextlib.closing(Accounts()) as made:
         yield made
