@@ -60,6 +60,7 @@ class FarPool(Pool):
     def _join(self, number: int) -> None:
         qd = (
             _BIN / "qd",
+            "--single-user",
             "--join",
             self.root / "node",
             "--dir",

@@ -198,9 +198,10 @@ class Lab(User):
     def log(self, name):
         return (self.root / f"{name}.log").read_text()
 
-    def join(self, name, *words, token=None, cpus=2, **options):
+    def join(self, name, *words, token=None, cpus=2, shared=False, **options):
         where = ("--join", token or self.node_token, "--dir", self.root / name, "--name", name)
         size = ("--cpus", cpus) if cpus else ()
+        words += () if shared else ("--single-user",)
         qd = self.qds[name] = self.daemon(name, "qd", *where, *size, *words, **options)
         until(lambda: lines(self.root / name / "qd.lock") == [str(qd.pid)] or qd.poll())
         assert qd.poll() is None, self.log(name)

@@ -63,7 +63,16 @@ def test_a_name_is_bound_to_its_first_key_until_it_is_forgotten(lab):
     assert "may still be running" in lab.run("qm", "forget", lab.pool, "node", status=1).err
     first.terminate()
     first.wait()
-    impostor = ("qd", "--join", lab.node_token, "--dir", lab.root / "other", "--name", "node")
+    impostor = (
+        "qd",
+        "--single-user",
+        "--join",
+        lab.node_token,
+        "--dir",
+        lab.root / "other",
+        "--name",
+        "node",
+    )
     assert "belongs to another node" in lab.run(*impostor, status=1).err
     lab.run("qm", "forget", lab.pool, "node")
     lab.daemon("other", *impostor)
@@ -74,7 +83,9 @@ def test_expired_and_revoked_tokens_are_refused_by_name(make_lab):
     lab = make_lab(lease="4s")
     expired = lab.token("--node", "old", "--expires", "0s")
     until(lambda: "expired" in lab.run("qm", "token", lab.pool, "list").out)
-    assert "expired" in lab.run("qd", "--join", expired, "--dir", "d", status=1).err
+    assert (
+        "expired" in lab.run("qd", "--single-user", "--join", expired, "--dir", "d", status=1).err
+    )
     qd = lab.join("node")
     lab.run("qm", "token", lab.pool, "revoke", "lab")
     assert qd.wait(30) == 1 and "revoked" in lab.log("node")

@@ -93,10 +93,14 @@ def test_another_host_that_shares_the_home_is_told_or_connected(network, newcome
 
 def test_several_qd_on_one_host_need_no_names(lab):
     for folder in ("x", "y"):
-        lab.daemon(folder, "qd", "--join", lab.node_token, "--dir", lab.root / folder)
+        lab.daemon(
+            folder, "qd", "--single-user", "--join", lab.node_token, "--dir", lab.root / folder
+        )
     until(lambda: len(lab.nodes()) == 2)
     assert all(name.startswith(socket.gethostname()) for name in lab.nodes())
-    again = lab.run("qd", "--join", lab.node_token, "--dir", lab.root / "x", status=1)
+    again = lab.run(
+        "qd", "--single-user", "--join", lab.node_token, "--dir", lab.root / "x", status=1
+    )
     assert "already serves" in again.err
     assert f"kill {lab.qm.pid}" in lab.run("qm", "serve", lab.pool, status=1).err
 
@@ -187,5 +191,7 @@ def test_without_udp_a_node_falls_back_to_tls_and_later_returns(network, make_la
 )
 def test_a_bad_configuration_is_named(newcomer, text, message):
     (newcomer.cwd / "bad.toml").write_text(text)
-    refused = newcomer.run("qd", "--join", "t", "--dir", "d", "--config", "bad.toml", status=2)
+    refused = newcomer.run(
+        "qd", "--single-user", "--join", "t", "--dir", "d", "--config", "bad.toml", status=2
+    )
     assert message in refused.err

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from qyard.agent.control import Run
 from qyard.agent.packing import Packer, listed
 from qyard.agent.sandbox import Sandbox
 from qyard.agent.spawn import InputFailedError, Place
 from qyard.agent.supply import Supply, Wait
 from qyard.host.removal import remove_tree
 from qyard.model import paths
-from qyard.model.attempts import Attempt, Result, Template, parcel_link_name, variables_of
+from qyard.model.attempts import Result, Template, parcel_link_name, variables_of
 from qyard.model.orders import Terms
 from qyard.model.states import Outcome
 from qyard.model.text import fill
@@ -21,17 +22,17 @@ from qyard.model.transfer import Stream, Transfer
 
 class Carriage:
     def __init__(
-        self, template: Template, attempt: Attempt, terms: Terms, scratch: bytes, output_dir: str
+        self, template: Template, run: Run, terms: Terms, scratch: bytes, folder: bytes
     ) -> None:
+        """`folder` is for the parcel. It is beside `scratch`, so outputs get there by renaming."""
+        attempt, self._is_shared = run.attempt, bool(run.room)
         self._template, self._attempt, self._scratch = template, attempt, scratch
         self._transfer = transfer = template.job.transfer or Transfer()
         self.is_whole = is_sandboxed(template, terms)  # Otherwise only the program travels.
-        self._sandbox = Sandbox(scratch, transfer.workdir)
+        self._sandbox = Sandbox(scratch, transfer.workdir, checks_inputs=self._is_shared)
         self._values = variables_of(attempt, template)
-        self._node_directory = os.path.dirname(output_dir)
-        self._link = os.path.join(output_dir, parcel_link_name(attempt.serial))
-        # Beside the sandbox, so that outputs get there by renaming.
-        self._folder = terms.scratch_prefix + b"parcel-%d" % attempt.serial
+        self._node_directory, self._folder = terms.directory, folder
+        self._link = os.path.join(run.output_dir, parcel_link_name(attempt.serial))
 
     def bring(self, streams: Mapping[Stream, str], wait: Wait) -> Place:
         """`streams` are the files that will take the job's stdout and stderr, by those names."""
@@ -109,6 +110,10 @@ class Carriage:
         try:
             if not (is_checkpoint and packer.problems):  # The last whole one is better.
                 parcel = packer.seal(is_checkpoint=is_checkpoint)
+            if parcel and self._is_shared:  # For qd. The directory above keeps others out.
+                os.chmod(self._folder, 0o755)
+                for name in os.listdir(self._folder):
+                    os.chmod(os.path.join(self._folder, name), 0o644)
         except OSError as error:
             packer.problems.append(f"the node cannot keep them: {error.strerror}")
         result = replace(result, parcel=parcel)

@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import time
+from collections.abc import Callable
 from resource import struct_rusage
 
 from qyard.agent import processes
@@ -17,8 +18,8 @@ STOP_AGAIN_AFTER_S = 10.0  # Its owner can send SIGCONT too.
 
 
 class Job:
-    def __init__(self, pid: int) -> None:
-        self.pid = pid
+    def __init__(self, serial: int, pid: int, freezer: Callable[[bool], None] | None) -> None:
+        self.serial, self.pid, self._freezer = serial, pid, freezer
         self.status: int | None = None
         self.verdict: tuple[Outcome, str] | None = None  # Why we are ending it.
         self.kill_at = self.stop_at = math.inf
@@ -48,6 +49,10 @@ class Job:
             processes.send_signal(processes.descendants(), signal.SIGTSTP)
 
     def stop_stragglers(self) -> None:
+        if self._freezer:
+            self._freezer(True)
+            self.stop_at = math.inf
+            return
         awake = [process for process in processes.descendants() if processes.is_awake(process)]
         processes.send_signal(awake, signal.SIGSTOP)
         self.stop_at = time.monotonic() + (STOP_FORKED_AFTER_S if awake else STOP_AGAIN_AFTER_S)
@@ -56,6 +61,8 @@ class Job:
         if self._frozen_at is not None:
             self._began += time.monotonic() - self._frozen_at
             self._frozen_at, self.stop_at = None, math.inf
+            if self._freezer:
+                self._freezer(False)
             # Children first, so that no shell wakes to find its command stopped.
             processes.send_signal(reversed(processes.descendants()), signal.SIGCONT)
 
@@ -72,7 +79,11 @@ class Job:
         processes.signal_group(self.pid, signal.SIGKILL)
         pause_s = 0.0005
         while self.reap():
+            if self._freezer:  # Or a fork bomb could outrun us.
+                self._freezer(True)
             processes.send_signal(processes.descendants(), signal.SIGKILL)
+            if self._freezer:
+                self._freezer(False)
             time.sleep(pause_s := min(pause_s * 2, 0.5))  # One stuck in the kernel can take long.
 
     @property
@@ -83,17 +94,23 @@ class Job:
             else None
         )
 
-    def result(self, serial: int) -> Result:
+    def result(self) -> Result:
+        """While it runs: its time so far, and what its ended processes have used."""
         code = os.waitstatus_to_exitcode(self.status or 0)
         outcome, message = self.verdict or (Outcome.SIGNALLED if code < 0 else Outcome.EXITED, "")
-        times = (int(s * 1000) for s in (self._wall_s, self._user_s, self._system_s))
+        times = (
+            int(s * 1000) for s in (self._wall_s or self._age_s(), self._user_s, self._system_s)
+        )
         wall_ms, user_ms, system_ms = times
         usage = (self._started_at, wall_ms, user_ms, system_ms, self._peak_kib)
-        return Result(serial, outcome, abs(code), message, *usage)
+        return Result(self.serial, outcome, abs(code), message, *usage)
 
     def _count(self, pid: int, status: int, usage: struct_rusage) -> None:
         self._user_s += usage.ru_utime
         self._system_s += usage.ru_stime
         self._peak_kib = max(self._peak_kib, usage.ru_maxrss)
         if pid == self.pid and self.status is None:
-            self.status, self._wall_s = status, (self._frozen_at or time.monotonic()) - self._began
+            self.status, self._wall_s = status, self._age_s()
+
+    def _age_s(self) -> float:
+        return (self._frozen_at or time.monotonic()) - self._began

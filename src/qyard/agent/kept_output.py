@@ -41,7 +41,7 @@ def collect_both(directory: str, serial: int, limit: int) -> tuple[bytes | int, 
 
 def salvage(directory: str, known: set[int]) -> list[Result]:
     """What the jobs of a killed qe had written, as the results of lost attempts."""
-    stems = (name.partition(".")[0] for name in os.listdir(directory))
+    stems = (name.partition(".")[0] for name in os.listdir(directory) if "." in name)
     return [
         Result(
             serial,

@@ -2,7 +2,7 @@
 
 import select
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -16,12 +16,15 @@ class Peer:
         self._sock, self._poller = sock, poller
         self._reader = FrameReader()
         self._unsent = bytearray()
+        self._passing: Sequence[int] = ()
         self._watching_room = False
         sock.setblocking(False)
         poller.register(sock, select.EPOLLIN)
 
-    def send(self, message: object) -> None:
+    def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
+        """The descriptors arrive no later than the message, and must stay open until then."""
         if self.is_open:
+            self._passing = descriptors or self._passing
             self._unsent += frame(msgspec.msgpack.encode(message))
             self._flush()
 
@@ -41,6 +44,10 @@ class Peer:
         while (payload := self._reader.next()) is not None:
             yield payload
 
+    def pid(self) -> int:
+        credentials = self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return memoryview(credentials).cast("i")[0]
+
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
@@ -49,7 +56,12 @@ class Peer:
 
     def _flush(self) -> None:
         try:
-            del self._unsent[: self._sock.send(self._unsent)]
+            if self._passing:
+                sent = socket.send_fds(self._sock, [self._unsent], self._passing)
+                self._passing = ()
+            else:
+                sent = self._sock.send(self._unsent)
+            del self._unsent[:sent]
         except BlockingIOError:
             pass
         except OSError:

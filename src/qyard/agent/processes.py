@@ -1,7 +1,8 @@
-"""Finding and ending every process of a job, without cgroups."""
+"""Finding, measuring and ending every process of a job, without cgroups."""
 
 import contextlib
 import os
+import re
 import resource
 import signal
 import time
@@ -14,6 +15,8 @@ import psutil
 # an emptied environment, and can be read from outside, so it marks our jobs' processes for the
 # day when both their runner and their qe have been killed.
 _RLIMIT_LOCKS = 10
+_RESIDENT = re.compile(rb"\n(?:RssAnon|RssShmem|VmSwap):\s*(\d+)")
+_PROPORTIONAL = re.compile(rb"\n(?:Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)")
 
 
 def new_mark() -> int:
@@ -49,6 +52,48 @@ def descendants(sparing: Collection[int] = ()) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):
             found += child.children(recursive=True)
     return found
+
+
+def descendant_pids() -> list[int]:
+    """Quick, where the kernel lists children, but it can miss some while others are ending."""
+    if not os.path.exists("/proc/thread-self/children"):
+        return [process.pid for process in descendants()]
+    found = [os.getpid()]
+    for pid in found:
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+    return found[1:]
+
+
+def memory_bytes(pids: Iterable[int], *, exactly: bool = False) -> int:
+    """Without files' pages. Counting shared pages `exactly` once takes a walk through them."""
+    total_kib = 0
+    for pid in pids:
+        found = _PROPORTIONAL.findall(_read(f"/proc/{pid}/smaps_rollup")) if exactly else []
+        if len(found) < 3:  # Also an old kernel, or a process that hides.
+            found = _RESIDENT.findall(_read(f"/proc/{pid}/status"))
+        total_kib += sum(map(int, found))
+    return total_kib * 1024
+
+
+def cpu_ms(pids: Iterable[int]) -> tuple[int, int]:
+    """User and system time, with that of the children that they have reaped."""
+    user_s = system_s = 0.0
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            used = psutil.Process(pid).cpu_times()
+            user_s += used.user + used.children_user
+            system_s += used.system + used.children_system
+    return int(user_s * 1000), int(system_s * 1000)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
 
 
 def is_awake(process: psutil.Process) -> bool:

@@ -1,10 +1,11 @@
 """A job's own directory, filled with copies of its inputs."""
 
 import contextlib
+import hashlib
 import os
 import posixpath
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -25,7 +26,9 @@ def stamp(status: os.stat_result) -> Stamp:
 
 
 class Sandbox:
-    def __init__(self, scratch: bytes, workdir: str) -> None:
+    def __init__(self, scratch: bytes, workdir: str, *, checks_inputs: bool = False) -> None:
+        """On a shared node qd is not trusted to hand over what the manager signed."""
+        self._checks_inputs = checks_inputs
         self.top, self.private = scratch + b"/sandbox", scratch + b"/tmp"
         self.cwd = self.path(workdir)
         self.by_role: dict[str, bytes] = {}
@@ -69,7 +72,9 @@ class Sandbox:
         with _naming(entry):
             opened = self._supply.open({entry.digest: entry.size})
             with open(opened[entry.digest], "rb") as file:
-                inner = decode_manifest(file.read())
+                manifest = file.read()
+            self._check(entry, lambda: hashlib.sha256(manifest).hexdigest())
+            inner = decode_manifest(manifest)
         is_named = entry.path and not entry.role
         return [Entry(entry.path, "dir", mode=entry.mode)] * bool(is_named) + [
             replace(one, path=posixpath.join(entry.path, one.path)) for one in inner
@@ -93,9 +98,15 @@ class Sandbox:
                 for entry in batch:
                     with _naming(entry), self._created(entry) as target:
                         blobs.copy(opened[entry.digest or ""], target)
+                        self._check(entry, lambda: blobs.digests_of(target, ["sha256"])["sha256"])
             finally:
                 for descriptor in opened.values():
                     os.close(descriptor)
+
+    def _check(self, entry: Entry, digest: Callable[[], str]) -> None:
+        is_dropped = entry.role in ("stdout", "stderr") and entry.role not in self._streams
+        if self._checks_inputs and not is_dropped and digest() != entry.digest:
+            raise InputFailedError("the node's copy is not what was submitted")
 
     @contextlib.contextmanager
     def _created(self, entry: Entry) -> Iterator[int]:
@@ -106,7 +117,7 @@ class Sandbox:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
             self.by_role[entry.role] = path
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
         try:
             yield descriptor
             if entry.role not in ("stdout", "stderr"):

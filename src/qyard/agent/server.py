@@ -4,13 +4,17 @@ import logging
 import os
 import select
 import signal
+from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from qyard.agent import kept_output, processes
 from qyard.agent.crew import Crew
+from qyard.agent.fences import Fences
 from qyard.agent.peer import Peer
-from qyard.host import daemon
+from qyard.host import daemon, layout
+from qyard.host.accounts import import_ahead
 from qyard.host.clock import boot_ms
 from qyard.host.files import read_if_present, remove_if_present, write_durably
 from qyard.host.state_dir import Post
@@ -18,12 +22,15 @@ from qyard.model import orders
 from qyard.model.attempts import Result
 from qyard.volunteering import ledger
 
+if TYPE_CHECKING:
+    from qyard.agent.warrants import Warrants
+
 EXIT_ALONE_AFTER_MS = 600_000
 # epoll's own clock stands still while the host is suspended, and the lease's does not.
 LONGEST_SLEEP_WITH_JOBS_MS = 1_000
 LONGEST_SLEEP_MS = 60_000
 
-_decode = msgspec.msgpack.Decoder(orders.Order).decode
+_decode = msgspec.msgpack.Decoder(orders.ToAgent).decode
 log = logging.getLogger(__name__)
 
 
@@ -41,7 +48,7 @@ class Agent:
         self._post = post
         self._saved_path = os.path.join(post.directory, "results.msgpack")
         mark = _end_leftovers(os.path.join(post.directory, "qe.mark"))
-        output_dir = os.path.join(post.directory, "output")
+        self._output_dir = output_dir = os.path.join(post.directory, layout.OUTPUT)
         os.makedirs(output_dir, 0o700, exist_ok=True)
         # The file stays until the next exit: to report a result twice is harmless.
         saved = read_if_present(self._saved_path)
@@ -50,7 +57,11 @@ class Agent:
         self._ledger = ledger.Ledger(f"{mark:x}", results)
 
         self._poller = select.epoll()
-        self._crew = Crew(self._poller, output_dir, mark)
+        self._fences = Fences(post.directory)
+        self._crew = Crew(self._poller, output_dir, mark, self._fences)
+        self._warrants: Warrants | None = None
+        self._capacity: orders.Capacity | None = None  # As qd was last told.
+        self._has_met_qd = False
         handled = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._signals, _ = processes.wake_on_signals(*handled)
         self._listener = post.listen()
@@ -65,7 +76,9 @@ class Agent:
         while self._ledger.running or not self._exiting:
             now_ms = boot_ms()
             longest_ms = LONGEST_SLEEP_WITH_JOBS_MS if self._ledger.running else LONGEST_SLEEP_MS
-            tend_at_ms = min(self._tended_at_ms + longest_ms, self._crew.due_ms)
+            tend_at_ms = min(
+                self._tended_at_ms + longest_ms, self._crew.due_ms, self._fences.due_ms
+            )
             wake_at_ms = min(tend_at_ms, self._ledger.wake_at_ms() or tend_at_ms)
             for descriptor, _ in self._poller.poll(max(0, wake_at_ms - now_ms) / 1000):
                 self._serve(descriptor)
@@ -78,6 +91,7 @@ class Agent:
         else:
             remove_if_present(self._saved_path)
         self._crew.disband()
+        self._fences.close()
 
     def _serve(self, descriptor: int) -> None:
         if self._qd and descriptor == self._qd.descriptor:
@@ -90,14 +104,37 @@ class Agent:
                 self._exit()
             self._tend(boot_ms())
         elif descriptor == self._listener.fileno():
-            # What the last qd sent and we have not read must not arrive after the inventory.
-            if self._qd:
-                self._qd.close()
-            self._qd = Peer(self._listener.accept()[0], self._poller)
-            self._step(ledger.Attached())
+            self._attach()
         else:
             for result in self._crew.serve(descriptor, boot_ms()):
-                self._step(ledger.Finished(result))
+                self._finish(result)
+
+    def _attach(self) -> None:
+        # What the last qd sent and we have not read must not arrive after the inventory.
+        if self._qd:
+            self._qd.close()
+        self._qd = Peer(self._listener.accept()[0], self._poller)
+        # The first qd settles for good whether this is a shared node. Another kind is told so.
+        charter_path = os.path.join(self._post.directory, layout.CHARTER)
+        if (self._warrants or not self._has_met_qd) and os.path.exists(charter_path):
+            self._adopt_charter(charter_path)
+        self._has_met_qd = True
+        self._step(ledger.Attached())
+
+    def _adopt_charter(self, path: str) -> None:
+        from qyard.agent import admission, warrants
+        from qyard.agent.quarters import Quarters
+
+        charter = warrants.read_charter(path)
+        if self._warrants and self._crew.quarters:
+            self._warrants.trust(charter)
+            self._crew.quarters.charter = charter
+            return
+        import_ahead(admission.IMPORTED_LATE)
+        self._warrants = warrants.Warrants(charter, self._ledger.incarnation)
+        self._crew.quarters = Quarters(self._output_dir, charter)
+        lost = self._crew.quarters.salvage(self._ledger.results, self._crew.terms.max_output_bytes)
+        self._step(ledger.Salvaged(tuple(lost)))
 
     def _obey(self, payload: bytes) -> None:
         try:
@@ -105,18 +142,53 @@ class Agent:
         except msgspec.ValidationError as error:
             log.warning("ignored an order of a later qd: %s", error)
             return
-        if isinstance(order, orders.Terms):
-            self._crew.terms = order
-        if isinstance(order, orders.Exit):
-            self._exit()
-        elif not (self._exiting and isinstance(order, orders.Start)):
-            self._step(order)
+        match order:
+            case orders.Exit():
+                self._exit()
+            case orders.Start() if self._exiting:
+                pass
+            case orders.Start() if self._warrants:
+                start, unwarranted = self._warrants.honour(order)
+                self._step(start)
+                if unwarranted:
+                    self._step(ledger.Unwarranted(unwarranted))
+            case orders.Warrant(signed):
+                if self._warrants:
+                    self._warrants.open(signed)
+            case orders.Fencing():
+                qd_pid = self._qd.pid() if self._qd and self._qd.is_open else os.getpid()
+                self._fences.configure(order, qd_pid, always=bool(self._warrants))
+                self._capacity = None
+                self._tell_capacity()
+            case orders.Terms():
+                self._crew.terms = replace(order, directory=self._post.directory)
+                self._step(order)
+            case orders.Forget(serials) if self._crew.quarters:
+                self._crew.quarters.take_back(self._ledger.results.keys() & serials)
+                self._step(order)
+            case _:
+                self._step(order)
+
+    def _finish(self, result: Result) -> None:
+        self._step(ledger.Finished(result))
+        if self._crew.quarters and not result.has_files:
+            self._crew.quarters.take_back([result.serial])
+
+    def _tell_capacity(self) -> None:
+        if self._qd and (capacity := self._fences.capacity) != self._capacity:
+            self._capacity = capacity
+            self._qd.send(capacity)
 
     def _tend(self, now_ms: int) -> None:
         self._tended_at_ms = now_ms
         for result in self._crew.tend(now_ms):
-            self._step(ledger.Finished(result))
+            self._finish(result)
         self._step(ledger.Ticked())
+        self._fences.tend(now_ms)
+        self._tell_capacity()
+        if self._qd and self._crew.uses:
+            self._qd.send(orders.Uses(tuple(self._crew.uses.values())))
+            self._crew.uses.clear()
         if self._qd or self._ledger.running:
             self._needed_at_ms = now_ms
         elif now_ms - self._needed_at_ms > EXIT_ALONE_AFTER_MS:
@@ -131,13 +203,15 @@ class Agent:
         for effect in self._ledger.step(event, now_ms):
             match effect:
                 case ledger.Spawn(attempt, template):
-                    self._crew.start(attempt, template)
+                    self._crew.start(attempt, template, now_ms)
                 case ledger.Terminate(serial):
                     self._crew.terminate(serial, now_ms)
                 case ledger.Freeze(serial, frozen):
                     self._crew.freeze(serial, frozen)
                 case ledger.Kill(serial):
                     self._crew.kill(serial)
+                case orders.Inventory() if self._qd:
+                    self._qd.send(replace(effect, is_shared=bool(self._warrants)))
                 case _ if self._qd:
                     self._qd.send(effect)
 

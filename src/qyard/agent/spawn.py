@@ -3,12 +3,14 @@
 import contextlib
 import errno
 import os
+import resource
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple
 
 from qyard.formats.program import find_program, why_cannot_start
+from qyard.host.accounts import Account
 from qyard.model.attempts import Attempt, Template, variables_of
 from qyard.model.orders import Terms, claim_of
 from qyard.model.resources import gpus_in
@@ -40,6 +42,13 @@ class Place(NamedTuple):
     private: bytes = b""  # A directory whose contents are no outputs.
 
 
+class Entrance(NamedTuple):
+    """What a new process does before it becomes the job."""
+
+    doors: Sequence[int] = ()  # To write 0 to each is to enter the job's cgroups.
+    lifts_rlimit_as: bool = False
+
+
 class CannotStartError(Exception):
     def __init__(self, cause: str, error: OSError | None = None) -> None:
         super().__init__(portable(cause + (f": {error.strerror}" if error else "")))
@@ -54,9 +63,12 @@ class InputFailedError(Exception):
 class Spawner:
     """What can be prepared once for all the attempts of a template."""
 
-    def __init__(self, template: Template, terms: Terms) -> None:
+    def __init__(self, template: Template, terms: Terms, account: Account | None) -> None:
         self.template, self._guards_gpus = template, terms.guards_gpus
         self._environment = {b"PATH": DEFAULT_PATH.encode()}
+        if account:
+            own = {b"USER": account.name, b"LOGNAME": account.name, b"HOME": account.home}
+            self._environment |= {name: os.fsencode(value) for name, value in own.items()}
         for name, value in template.environment.items():
             self._environment[native(name)] = native(value)
         for stale in (b"QYARD_ITEM", b"QYARD_SCRATCH"):  # Of the job that submitted this one.
@@ -67,7 +79,12 @@ class Spawner:
         }
 
     def spawn(
-        self, attempt: Attempt, streams: dict[int, int], scratch: bytes | None, place: Place
+        self,
+        attempt: Attempt,
+        streams: dict[int, int],
+        scratch: bytes | None,
+        place: Place,
+        entrance: Entrance,
     ) -> int:
         """Starts the job in a process group of its own.
 
@@ -114,11 +131,15 @@ class Spawner:
             argv[0] = b"./" + os.path.relpath(place.program, cwd) if place.cwd else place.program
         elif place.cwd and b"/" in argv[0] and not os.path.exists(argv[0]):
             argv[0] = os.path.join(submitted_in, argv[0])  # It was to be on the node already.
-        return _start(argv, cwd, environment, streams)
+        return _start(argv, cwd, environment, streams, entrance)
 
 
 def _start(
-    argv: list[bytes], cwd: bytes, environment: dict[bytes, bytes], streams: dict[int, int]
+    argv: list[bytes],
+    cwd: bytes,
+    environment: dict[bytes, bytes],
+    streams: dict[int, int],
+    entrance: Entrance,
 ) -> int:
     program: bytes | str = argv[0]
     where = (os.fsdecode(program), os.fsdecode(cwd), os.fsdecode(environment[b"PATH"]))
@@ -126,12 +147,51 @@ def _start(
     try:
         if b"/" not in argv[0] and not (program := find_program(*where) or ""):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        if entrance.doors:
+            return _fork_into(entrance, program, argv, environment, streams)
         return os.posix_spawn(program, argv, environment, file_actions=actions, setpgroup=0)
     except (OSError, ValueError) as error:
         if known := why_cannot_start(*where):
             raise CannotStartError(str(known)) from None
         reason = error.strerror if isinstance(error, OSError) else error
         raise CannotStartError(f"cannot start {where[0]}: {reason}") from None
+
+
+def _fork_into(
+    entrance: Entrance,
+    program: bytes | str,
+    argv: list[bytes],
+    environment: dict[bytes, bytes],
+    streams: dict[int, int],
+) -> int:
+    """Slower than posix_spawn, which cannot enter a cgroup before the job's first instruction."""
+    reading, writing = os.pipe()
+    with open(reading, "rb", buffering=0) as complaints:
+        try:
+            if (pid := os.fork()) == 0:
+                sign = -1
+                try:
+                    os.setpgid(0, 0)
+                    for number, opened in streams.items():
+                        os.dup2(opened, number)
+                    if entrance.lifts_rlimit_as:
+                        most = resource.getrlimit(resource.RLIMIT_AS)[1]
+                        resource.setrlimit(resource.RLIMIT_AS, (most, most))
+                    for door in entrance.doors:
+                        os.write(door, b"0")
+                    sign = 1
+                    os.execve(program, argv, environment)
+                except BaseException as error:
+                    os.write(writing, b"%d" % (sign * (getattr(error, "errno", 0) or errno.EINVAL)))
+                finally:
+                    os._exit(127)
+        finally:
+            os.close(writing)
+        if not (code := int(complaints.read(16) or 0)):
+            return pid
+    os.waitpid(pid, 0)
+    failure = OSError(abs(code), os.strerror(abs(code)))
+    raise failure if code > 0 else CannotStartError("the job cannot enter its cgroup", failure)
 
 
 def _for_sandbox(inherited: dict[bytes, bytes], cwd: bytes, private: bytes) -> dict[bytes, bytes]:

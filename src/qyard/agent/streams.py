@@ -1,6 +1,8 @@
 """Where a job's stdout and stderr go, if not straight to a path that its owner named."""
 
+import contextlib
 import os
+import select
 from collections.abc import Callable, Sequence
 
 from qyard.agent import kept_output
@@ -12,14 +14,20 @@ from qyard.model.spec import DISCARD
 from qyard.model.text import fill
 from qyard.model.transfer import Stream
 
+LAST_WORD_PATIENCE_MS = 1_000
 _NUMBERS: dict[Stream, int] = {"stdout": STDOUT, "stderr": STDERR}
 
 
 class Streams:
     def __init__(
-        self, template: Template, attempt: Attempt, output_dir: str, is_sandboxed: bool
+        self,
+        template: Template,
+        attempt: Attempt,
+        output_dir: str,
+        is_sandboxed: bool,
+        is_shared: bool,
     ) -> None:
-        self._template, self._serial = template, attempt.serial
+        self._template, self._serial, self._is_shared = template, attempt.serial, is_shared
         self.descriptors: dict[int, int] = {}  # By their number in the job.
         self.foreground: Foreground | None = None
         self.kept: dict[Stream, str] = {}  # For the pool.
@@ -56,13 +64,23 @@ class Streams:
             self.descriptors = self.foreground.open_streams(stdin + self._shown)
         flags = WRITE_FLAGS & ~os.O_TRUNC if go_on else WRITE_FLAGS
         for name, path in self.files.items():
-            self.descriptors[_NUMBERS[name] + 1] = os.open(path, flags, 0o600)
+            opened = self.descriptors[_NUMBERS[name] + 1] = os.open(path, flags, 0o600)
+            if self._is_shared:
+                os.fchmod(opened, 0o644)  # For qd. Its directory keeps others out.
         if self._are_one:
             self.descriptors[2] = os.dup(self.descriptors[1])
 
-    def close(self) -> None:
-        for descriptor in self.descriptors.values():
-            os.close(descriptor)
+    def close(self, *, but_stderr: bool = False) -> None:
+        for number in [n for n in self.descriptors if not (but_stderr and n == 2)]:
+            os.close(self.descriptors.pop(number))
+
+    def add_to_stderr(self, line: bytes) -> None:
+        if (stderr := self.descriptors.get(2)) is not None:
+            poller = select.poll()
+            poller.register(stderr, select.POLLOUT)
+            with contextlib.suppress(OSError):
+                if poller.poll(LAST_WORD_PATIENCE_MS):  # It may be a pipe that nobody reads.
+                    os.write(stderr, line)
 
     def collect(self, limit: int) -> tuple[bytes | int, bytes | int]:
         for path in self.carried.values():

@@ -54,7 +54,7 @@ def nodes(words: list[str]) -> int:
     )
     arguments = _read_listing_options(parser, words)
     ads = options.open_queue(arguments).nodes(arguments.where)
-    header = ["NAME", "STATE", "JOBS", "FREE CPUS", "FREE MEMORY", "ARCH"]
+    header = ["NAME", "STATE", "JOBS", "FREE CPUS", "FREE MEMORY", "ARCH", "REASON"]
     return _show(iter(ads), arguments, _NODE_COLUMNS, (header, _node_row), "no nodes match")
 
 
@@ -143,7 +143,8 @@ def _job_row(ad: Json) -> list[str]:
 def _node_row(ad: Json) -> list[str]:
     cpus = f"{ad.get('FreeCpus', '?')}/{ad.get('Cpus', '?')}"
     memory = "/".join(format_size(ad.get(name, 0) * MIB) for name in ("FreeMemory", "Memory"))
-    return [ad["Name"], ad["State"], str(ad["RunningJobs"]), cpus, memory, str(ad.get("Arch", "?"))]
+    rest = (str(ad.get("Arch", "?")), tables.cell(ad.get("StateReason")))
+    return [ad["Name"], ad["State"], str(ad["RunningJobs"]), cpus, memory, *rest]
 
 
 def _shortened(text: str) -> str:

@@ -7,8 +7,11 @@ from qyard import __version__
 from qyard.cli import program
 from qyard.cli.program import Parser, assignment, checked, whole_number
 from qyard.host import layout
+from qyard.host.accounts import Account, service_account
+from qyard.model.errors import InputError
 from qyard.model.units import parse_size
-from qyard.node.service import NodeOptions, serve
+from qyard.node.options import NodeOptions
+from qyard.node.service import serve
 from qyard.node.settings import NodeSettings, read_settings
 
 
@@ -29,20 +32,55 @@ def _run(words: list[str]) -> int:
         "--attr", type=assignment, action="append", metavar="NAME=EXPR", help="add to the node's ad"
     )
     add("--config", metavar="FILE", help=f"default: {layout.NODE_CONFIG} in DIR, if it is there")
+    add("--cgroups", metavar="FILE", help="a pbs_cgroups file; default: the pool's, if it has one")
+    add("--vntype", metavar="NAME", help="this kind of node, for the conditions in that file")
+    who = parser.add_mutually_exclusive_group().add_argument
+    who("--user", metavar="ACCOUNT", help="started as root, qd becomes this; default: qyard-node")
+    who(
+        "--single-user",
+        action="store_true",
+        help="started as root, stay root and run every job as root, not as its owner",
+    )
+    add("--wait-for-qe", action="store_true", help="somebody else starts qe serve DIR")
     add("--version", action="version", version=f"qyard {__version__}")
     add("--personal", metavar="POOL_DIR", help=SUPPRESS)
     arguments = parser.read(words)
     directory = os.path.abspath(arguments.dir)
-    place = (arguments.join, directory, arguments.name)
-    usual = os.path.join(arguments.personal or arguments.dir, layout.NODE_CONFIG)
-    beside = os.path.dirname(os.path.abspath(arguments.config or usual))
-    serve(NodeOptions(*place, lambda: _read_settings(arguments, usual), beside, arguments.personal))
+    usual = os.path.join(arguments.personal or directory, layout.NODE_CONFIG)
+    arguments.config = arguments.config and os.path.abspath(arguments.config)
+    options = NodeOptions(
+        arguments.join if arguments.join == "-" else _absolute_if_file(arguments.join),
+        directory,
+        arguments.name,
+        read_settings=lambda: _read_settings(arguments, usual),
+        settings_directory=os.path.dirname(os.path.abspath(arguments.config or usual)),
+        pool_directory=arguments.personal,
+        cgroups_path=arguments.cgroups and os.path.abspath(arguments.cgroups),
+        account=_account(arguments),
+        waits_for_qe=arguments.wait_for_qe,
+    )
+    serve(options)
     return 0
+
+
+def _absolute_if_file(text: str) -> str:
+    return os.path.abspath(text) if os.path.exists(text) else text
+
+
+def _account(arguments: Namespace) -> Account | None:
+    if os.geteuid() and arguments.user:
+        raise InputError("only root can become another user", where="--user")
+    if os.geteuid() or arguments.single_user or arguments.personal:
+        return None
+    if (account := service_account("qd", arguments.user)).uid == 0:
+        fix = "name another account; or, if every job may run as root: --single-user"
+        raise InputError("qd does not stay root beside other users' jobs", fix=fix, where="--user")
+    return account
 
 
 def _read_settings(arguments: Namespace, usual: str) -> NodeSettings:
     path = arguments.config or (usual if os.path.exists(usual) else None)
-    given = {"cpus": arguments.cpus, "memory": arguments.memory}
+    given = {"cpus": arguments.cpus, "memory": arguments.memory, "vntype": arguments.vntype}
     return read_settings(path, given, dict(arguments.attr or ()))
 
 

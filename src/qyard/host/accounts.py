@@ -61,7 +61,8 @@ def become(account: Account) -> None:
 
 def barrier_to(path: str) -> str:
     """The directory on the way to `path`, or that itself, which ordinary users cannot enter."""
-    for way in (os.path.abspath(path), os.path.realpath(path)):
+    for start in (os.path.abspath(path), os.path.realpath(path)):
+        way = start
         while way != "/":
             if os.path.isdir(way) and not os.stat(way).st_mode & stat.S_IXOTH:
                 return way

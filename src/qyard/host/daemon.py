@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 
-_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
 
 
 def begin(program: str) -> None:
@@ -22,6 +22,11 @@ def set_process_name(name: str) -> None:
 def adopt_orphans() -> None:
     """Descendants whose parents end become our children, so none can slip away."""
     _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def hide_memory() -> None:
+    """The user that this process has become cannot trace it, read it or make it dump core."""
+    _prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))
 
 
 def _prctl(option: int, value: object) -> None:

@@ -6,6 +6,9 @@ OUTPUT = "output"
 SPOOL = "spool"
 COURIERS = "couriers"  # In a user's own directory.
 NODE_NAME = "node.name"  # In a node's directory, which has an OUTPUT too.
+SITE_FILE = "pool-cgroups.json"  # Its copy of the pool's.
+CHARTER = "charter.json"  # There too, if it is a shared node.
+UNPRIVILEGED = "qd"  # All that the qd of a shared node can write there.
 
 # A personal pool has these as well.
 NODE_DIR = "node"

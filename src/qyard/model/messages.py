@@ -190,6 +190,7 @@ ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Suspend | Farewell
 Upstream = ToManager | OutputChunk | Tail | Attach
 Downstream = ToNode | OutputStored | TailRequest | Dial | Signed | SiteFile
 
+MAX_TEMPLATES = 128  # That a node remembers.
 # Sizes at which a message of everyday entries still fits a datagram.
 SERIALS_PER_MESSAGE = 100
 ATTEMPTS_PER_MESSAGE = 32

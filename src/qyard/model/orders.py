@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from qyard.model.attempts import Attempt, Result, Template
+from qyard.model.attempts import Attempt, Result, Template, Use
+from qyard.model.messages import Signed
 
 
 class _Frame(Struct, frozen=True, array_like=True): ...
@@ -20,6 +21,7 @@ class Terms(_Frame, frozen=True, tag=1):
     scratch_prefix: bytes = b""  # How the paths of jobs' scratch directories begin.
     guards_gpus: bool = False  # Every job is told which GPUs it may see, even if that is none.
     domain: str = ""  # The node's FileSystemDomain.
+    directory: str = ""  # The node's own.
 
 
 class Lease(_Frame, frozen=True, tag=2):
@@ -67,6 +69,32 @@ class Evict(_Frame, frozen=True, tag=12):
     reason: str
 
 
+class Warrant(_Frame, frozen=True, tag=13):
+    """On a shared node it comes before the order that it covers."""
+
+    signed: Signed
+
+
+class Fencing(_Frame, frozen=True, tag=14):
+    """How to contain jobs. It is answered with a `Capacity`."""
+
+    mark: str  # Sets this node's cgroups apart from those of others on the host.
+    settings: str  # The cgroup file as this host sees it, if there is one.
+    gpus: dict[str, tuple[int | None, str]]  # By UUID: the device's minor number and PCI address.
+
+
+class Capacity(_Frame, frozen=True, tag=15):
+    """What the cgroups make of the node."""
+
+    resources: dict[str, int] = {}
+    attributes: dict[str, object] = {}
+    offline: str = ""
+
+
+class Uses(_Frame, frozen=True, tag=16):
+    uses: tuple[Use, ...]
+
+
 class Suspension(Struct, frozen=True, array_like=True):
     """Who wants a running attempt suspended, and for how long it has been."""
 
@@ -90,6 +118,7 @@ class Inventory(_Frame, frozen=True, tag=8):
     shapes: dict[str, list[int]] = {}  # The serials, by their shape's ad.
     started_ms: dict[int, int] = {}
     suspensions: tuple[Suspension, ...] = ()
+    is_shared: bool = False
 
 
 class Progress(_Frame, frozen=True, tag=9):
@@ -100,6 +129,9 @@ class Progress(_Frame, frozen=True, tag=9):
 
 Order = Terms | Lease | Start | Recall | Forget | Vacate | Exit | Turns | Restrain | Evict
 Notice = Inventory | Progress
+# These concern the shells alone.
+ToAgent = Order | Warrant | Fencing
+FromAgent = Notice | Capacity | Uses
 
 FOREVER_MS = 1 << 62
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 
@@ -11,20 +12,23 @@ from qyard.model import orders
 from qyard.model.errors import RefusedError
 from qyard.wire.framed_protocol import Framed
 
-_decode = msgspec.msgpack.Decoder(orders.Notice).decode
+_decode = msgspec.msgpack.Decoder(orders.FromAgent).decode
+_Notice = TypeVar("_Notice")
 POLL_S = 0.005
 
 
 class AgentLink:
-    def __init__(self, directory: str) -> None:
-        self._post = Post(directory, "qe")
+    def __init__(self, directory: str, *, launches: bool) -> None:
+        self._post, self._launches = Post(directory, "qe"), launches
         self._launch: Launch | None = None
-        self._notices: asyncio.Queue[orders.Notice] = asyncio.Queue()
-        self._on_progress: Callable[[orders.Progress], None] | None = None
+        self._early: list[orders.FromAgent] = []  # Until somebody listens.
+        self._has_come = asyncio.Event()
+        self._hear: Callable[[orders.FromAgent], None] | None = None
         self.connection = Framed(self._receive)
 
-    async def attach(self) -> orders.Inventory:
-        while True:
+    async def attach(self, *, is_shared: bool) -> orders.Inventory:
+        inventory = None
+        while inventory is None:
             try:
                 sock = self._post.connect()
             except (FileNotFoundError, ConnectionRefusedError):
@@ -34,23 +38,27 @@ class AgentLink:
             self.connection = Framed(self._receive)
             loop = asyncio.get_running_loop()
             await loop.create_unix_connection(lambda: self.connection, sock=sock)
-            first = asyncio.ensure_future(self._notices.get())
-            closed = asyncio.ensure_future(self.connection.closed.wait())
-            await asyncio.wait((first, closed), return_when=asyncio.FIRST_COMPLETED)
-            closed.cancel()
-            if not first.cancel() and isinstance(inventory := first.result(), orders.Inventory):
-                return inventory
+            inventory = await self._first(orders.Inventory)
+        if inventory.is_shared != is_shared:
+            how = "their owners" if inventory.is_shared else "one user"
+            fix = f"start qd as before; or end its jobs first: kill {self.pid()}"
+            raise RefusedError(f"the qe that is still running runs jobs as {how}", fix=fix)
+        return inventory
+
+    async def first_capacity(self) -> orders.Capacity:
+        if (capacity := await self._first(orders.Capacity)) is None:
+            raise RefusedError("qe has ended", fix=f"see {self._post.log_path}")
+        return capacity
 
     def pid(self) -> int | None:
         return self._post.pid()
 
-    def listen(self, on_progress: Callable[[orders.Progress], None]) -> None:
-        self._on_progress = on_progress
-        while not self._notices.empty():
-            if isinstance(notice := self._notices.get_nowait(), orders.Progress):
-                on_progress(notice)
+    def listen(self, hear: Callable[[orders.FromAgent], None]) -> None:
+        self._hear = hear
+        while self._early:
+            hear(self._early.pop(0))
 
-    def send(self, order: orders.Order) -> None:
+    def send(self, order: orders.ToAgent) -> None:
         self.connection.send(msgspec.msgpack.encode(order))
 
     async def dismiss(self) -> None:
@@ -60,16 +68,33 @@ class AgentLink:
         if self._launch:
             await asyncio.to_thread(self._launch.process.wait)
 
+    async def _first(self, kind: type[_Notice]) -> _Notice | None:
+        closed = asyncio.ensure_future(self.connection.closed.wait())
+        closed.add_done_callback(lambda _: self._has_come.set())
+        try:
+            while True:
+                for index, notice in enumerate(self._early):
+                    if isinstance(notice, kind):
+                        del self._early[index]
+                        return notice
+                if closed.done():
+                    return None
+                self._has_come.clear()
+                await self._has_come.wait()
+        finally:
+            closed.cancel()
+
     def _start_if_absent(self) -> None:
         if self._launch and (words := self._launch.last_words()):
             raise RefusedError(f"qe could not start: {words}")
-        if not self._launch and self._post.pid() is None:
+        if self._launches and not self._launch and self._post.pid() is None:
             self._post.refuse_other_host()
             self._launch = Launch(self._post, "qyard.cli.qe", "serve", self._post.directory)
 
     def _receive(self, payload: bytes, _: Framed) -> None:
         notice = _decode(payload)
-        if self._on_progress and isinstance(notice, orders.Progress):
-            self._on_progress(notice)
+        if self._hear:
+            self._hear(notice)
         else:
-            self._notices.put_nowait(notice)
+            self._early.append(notice)
+            self._has_come.set()

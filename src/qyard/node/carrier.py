@@ -39,6 +39,14 @@ _decode = msgspec.msgpack.Decoder(messages.Downstream).decode
 log = logging.getLogger(__name__)
 
 
+def decode_message(plain: bytes) -> messages.Downstream | None:
+    try:
+        message: messages.Downstream = _decode(plain)
+    except msgspec.DecodeError:
+        return None  # A later version's.
+    return message
+
+
 class Carrier:
     def __init__(
         self, token: Token, identity: Identity, deliver: Callable[[Arrival], None]
@@ -175,13 +183,10 @@ class Carrier:
     def _receive(self, packet: bytes) -> None:
         kind, session = packets.kind_of(packet), self._session
         if kind == packets.SEALED and session and (plain := session.open(packet)):
-            try:
-                message = _decode(plain)
-            except msgspec.DecodeError:
-                return  # A later version's.
+            message = decode_message(plain)
             if isinstance(message, messages.Dial):
                 self._dial()
-            else:
+            elif message:
                 self._deliver(message)
         elif kind == packets.WELCOME and self._greeting:
             with contextlib.suppress(ForgeryError):

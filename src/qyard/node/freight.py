@@ -3,18 +3,17 @@
 import asyncio
 import contextlib
 import logging
-import os
+import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from qyard.host import layout
-from qyard.host.state_dir import Post
 from qyard.model.attempts import Result
 from qyard.model.errors import RefusedError
 from qyard.node.carrier import Carrier
 from qyard.node.depot import Depot
+from qyard.node.left_files import LeftFiles
 from qyard.node.parcels import Parcels
 from qyard.node.pool_files import PoolFiles
 from qyard.spool.cache import Cache
@@ -30,13 +29,18 @@ _T = TypeVar("_T")
 
 class Freight:
     def __init__(
-        self, post: Post, cache: Cache, carrier: Carrier, on_progress: Callable[[], None]
+        self,
+        listener: socket.socket,
+        files: LeftFiles,
+        cache: Cache,
+        carrier: Carrier,
+        on_progress: Callable[[], None],
     ) -> None:
         self.cache, self._carrier = cache, carrier
         self._loop, self._turn = asyncio.get_running_loop(), asyncio.Semaphore(PARCELS_AT_ONCE)
-        pool, output = PoolFiles(self._introduction), os.path.join(post.directory, layout.OUTPUT)
-        self._parcels = Parcels(output, pool, lambda: self._on_loop(on_progress))
-        Depot(post.listen(), cache, pool)
+        pool = PoolFiles(self._introduction)
+        self._parcels = Parcels(files, pool, lambda: self._on_loop(on_progress))
+        Depot(listener, files, cache, pool)
 
     async def hand_in(self, result: Result) -> Result:
         """One that is refused gives up its turn, since a smaller one may fit."""

@@ -13,11 +13,12 @@ from qyard.wire.packets import NAME_PATTERN
 
 
 class Identity:
-    def __init__(self, directory: str, chosen_name: str | None) -> None:
+    def __init__(self, directory: str, writable_directory: str, chosen_name: str | None) -> None:
         if chosen_name is not None and not re.fullmatch(NAME_PATTERN, chosen_name):
             fix = "use up to 128 letters, digits and _ . @ : + -"
             raise InputError(f"{chosen_name!r} cannot name a node", fix=fix, where="--name")
-        key_path, self._name_path = (os.path.join(directory, n) for n in ("node.key", NODE_NAME))
+        key_path, self._chosen_name = os.path.join(directory, "node.key"), chosen_name
+        self._name_path = os.path.join(writable_directory, NODE_NAME)
         if (secret := read_if_present(key_path)) is None:
             write_durably(key_path, secret := os.urandom(32))
         if len(secret) != 32:
@@ -25,6 +26,10 @@ class Identity:
             raise InputError("the node's key is damaged", fix=fix, where=key_path)
         self.key = Ed25519PrivateKey.from_private_bytes(secret)
         self.fingerprint = self.key.public_key().public_bytes_raw()[:6].hex()
+
+    def recall(self) -> None:
+        """Settles the name. Not for root, since qd can have written the file."""
+        chosen_name = self._chosen_name
         self._remembered = (read_if_present(self._name_path) or b"").decode()
         self._may_rename = not (chosen_name or self._remembered)
         host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII).lstrip(".-")

@@ -5,9 +5,10 @@ import contextlib
 import os
 from collections.abc import Callable, Collection
 
-from qyard.host.files import move_durably, read_if_present, remove_if_present
+from qyard.host.files import move_durably, remove_if_present
 from qyard.model import messages
 from qyard.model.attempts import STDERR, STDOUT, Result, output_file_name, parcel_link_name
+from qyard.node.left_files import LeftFiles
 from qyard.node.parcels import remove_parcel
 
 CHUNK_BYTES = 512 << 10
@@ -17,24 +18,32 @@ FIRST_WAIT_S, LONGEST_WAIT_S = 1.0, 16.0
 
 class Outputs:
     def __init__(
-        self, directory: str, pool_directory: str | None, send: Callable[[messages.Upstream], None]
+        self,
+        files: LeftFiles,
+        pool_directory: str | None,
+        send: Callable[[messages.Upstream], None],
     ) -> None:
         """`pool_directory` is the manager's own, where the two share a file system."""
-        self._directory, self._pool_directory, self._send = directory, pool_directory, send
+        self._files, self._pool_directory, self._send = files, pool_directory, send
         self._turn = asyncio.Semaphore(UPLOADS_AT_ONCE)
         self._answers: dict[tuple[int, int], asyncio.Queue[messages.OutputStored]] = {}
         self._with_files: set[int] = set()
 
     def keep_only(self, serials: Collection[int]) -> None:
-        for name in os.listdir(self._directory):
+        if self._files.is_shared:  # qe has them removed, as their owners.
+            return
+        for name in os.listdir(self._files.directory):
             serial = name.partition(".")[0]
-            if serial.isdigit() and int(serial) not in serials:
-                remove_parcel(os.path.join(self._directory, name))
-                remove_if_present(os.path.join(self._directory, name))
+            if serial.isdigit() and int(serial) not in serials and "." in name:
+                remove_parcel(path := self._files.path(int(serial), name))
+                remove_if_present(path)
 
     def forget(self, serials: Collection[int]) -> None:
+        if self._files.is_shared:
+            self._with_files.difference_update(serials)
+            return
         # Also where the result has no parcel: its runner may have been killed.
-        links = (os.path.join(self._directory, parcel_link_name(serial)) for serial in serials)
+        links = (self._files.path(serial, parcel_link_name(serial)) for serial in serials)
         for link in filter(os.path.islink, links):
             asyncio.get_running_loop().run_in_executor(None, remove_parcel, link)
         for serial in self._with_files.intersection(serials):
@@ -44,8 +53,8 @@ class Outputs:
 
     def answer(self, message: messages.OutputStored | messages.TailRequest) -> None:
         if isinstance(message, messages.TailRequest):
-            path = self._path(message.serial, message.stream)
-            data = read_if_present(path, message.offset, CHUNK_BYTES)
+            name = output_file_name(message.serial, message.stream)
+            data = self._files.read(message.serial, name, message.offset, CHUNK_BYTES)
             self._send(messages.Tail(message.ticket, data or b""))
         elif answers := self._answers.get((message.serial, message.stream)):
             answers.put_nowait(message)
@@ -69,8 +78,8 @@ class Outputs:
         answers = self._answers[serial, stream] = asyncio.Queue()
         offset, wait_s = 0, FIRST_WAIT_S
         while True:
-            path, wanted = self._path(serial, stream), max(0, min(CHUNK_BYTES, size - offset))
-            data = await asyncio.to_thread(read_if_present, path, offset, wanted)
+            name, wanted = output_file_name(serial, stream), max(0, min(CHUNK_BYTES, size - offset))
+            data = await asyncio.to_thread(self._files.read, serial, name, offset, wanted)
             if data is None:
                 break  # Handed over or acknowledged in an earlier life.
             last = offset + wanted >= size or len(data) < wanted
@@ -89,4 +98,4 @@ class Outputs:
         del self._answers[serial, stream]
 
     def _path(self, serial: int, stream: int) -> str:
-        return os.path.join(self._directory, output_file_name(serial, stream))
+        return self._files.path(serial, output_file_name(serial, stream))

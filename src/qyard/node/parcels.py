@@ -13,14 +13,17 @@ from msgspec.structs import replace
 from qyard.model.attempts import Result, parcel_link_name
 from qyard.model.errors import DamagedError
 from qyard.model.states import Outcome
+from qyard.node.left_files import LeftFiles
 from qyard.node.pool_files import PoolFiles
 from qyard.spool.packs import MAX_PIECES, MIN_PACK_BYTES, Piece, push
 from qyard.spool.sweeping import entries
 
 
 class Parcels:
-    def __init__(self, directory: str, pool: PoolFiles, on_progress: Callable[[], object]) -> None:
-        self._directory, self._pool, self._on_progress = directory, pool, on_progress
+    def __init__(
+        self, files: LeftFiles, pool: PoolFiles, on_progress: Callable[[], object]
+    ) -> None:
+        self._files, self._pool, self._on_progress = files, pool, on_progress
 
     def hand_in(self, result: Result) -> Result:
         """For a thread. It returns once the manager has all of the parcel, or cannot ever.
@@ -36,14 +39,18 @@ class Parcels:
         return result
 
     def _upload(self, result: Result) -> None:
-        folder = os.path.join(self._directory, parcel_link_name(result.serial))
+        folder = self._files.path(result.serial, parcel_link_name(result.serial))
         sizes = [(name, status.st_size, 0) for name, status in entries(folder)]
         # Asking first would cost more than a small parcel does.
         is_small = len(sizes) <= MAX_PIECES and sum(size for _, size, _ in sizes) <= MIN_PACK_BYTES
         missing = sizes if is_small else []
         request = {"serial": result.serial, "parcel": msgspec.to_builtins(result.parcel)}
+
+        def opener(digest: str) -> Callable[[], int]:
+            return partial(self._files.open, result.serial, os.path.join(folder, digest))
+
         while True:
-            push(missing, partial(os.path.join, folder), partial(self._send, result.serial))
+            push(missing, opener, partial(self._send, result.serial))
             if not (missing := json.loads(self._pool.call("parcel", request, _always))["missing"]):
                 return
 

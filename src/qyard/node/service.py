@@ -6,28 +6,31 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
 from random import Random
 
 import uvloop
 
-from qyard.classad import parse_ad
 from qyard.host import daemon, layout
+from qyard.host.accounts import Account
 from qyard.host.clock import boot_ms
+from qyard.host.files import remove_if_present
 from qyard.host.pacer import Pacer, crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
 from qyard.model import messages, orders
 from qyard.model.attempts import Result
+from qyard.model.charter import Charter
 from qyard.model.errors import InputError, RefusedError
+from qyard.node import sharing
 from qyard.node.agent_link import AgentLink
-from qyard.node.carrier import Arrival, Carrier, Refused
+from qyard.node.carrier import Arrival, Carrier, Refused, decode_message
 from qyard.node.command import Command
+from qyard.node.description import Description
 from qyard.node.freight import Freight
 from qyard.node.identity import Identity
+from qyard.node.left_files import LeftFiles
+from qyard.node.options import NodeOptions
 from qyard.node.outputs import Outputs
-from qyard.node.settings import NodeSettings
+from qyard.node.site import Site
 from qyard.node.survey import Survey
 from qyard.node.workload import Workload
 from qyard.spool.cache import Cache
@@ -39,16 +42,6 @@ from qyard.wire.tokens import read_token
 LEAVE_PATIENCE_MS = 5_000
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class NodeOptions:
-    token_path: str
-    directory: str
-    name: str | None
-    read_settings: Callable[[], NodeSettings]
-    settings_directory: str  # Where relative paths in the settings begin.
-    pool_directory: str | None = None  # Of a personal pool.
 
 
 def serve(options: NodeOptions) -> None:
@@ -64,11 +57,20 @@ class _Service:
         self._options = options
         self._settings = options.read_settings()
         self._token = read_token(options.token_path, "node")
+        copy_path = os.path.join(options.writable_directory, layout.SITE_FILE)
+        self._site = Site(options.cgroups_path, copy_path)
+        self._site.read_own()
+        if options.account:
+            sharing.claim_node_directory(options.directory)
         self._post = Post(options.directory, "qd")
         self._post.occupy()
-        self._identity = Identity(options.directory, options.name)
+        self._identity = Identity(options.directory, options.writable_directory, options.name)
+        self._cache_directory = options.cache_directory(self._settings, self._identity.fingerprint)
+        if options.account:
+            self._share(options.account)
+        else:
+            remove_if_present(os.path.join(options.directory, layout.CHARTER))
         self._uploads: set[asyncio.Task[None]] = set()
-        self._terms: orders.Terms | None = None
         self._leaving = False
         self._give_up_at_ms = orders.FOREVER_MS
         self._failure: RefusedError | None = None
@@ -79,26 +81,38 @@ class _Service:
         signals: asyncio.Queue[int] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP):
             loop.add_signal_handler(number, signals.put_nowait, number)
-        self._agent = AgentLink(self._options.directory)
-        inventory = await self._agent.attach()
+        options, is_shared = self._options, bool(self._options.account)
+        self._agent = AgentLink(options.directory, launches=not options.waits_for_qe)
+        inventory = await self._agent.attach(is_shared=is_shared)
+        self._workload = Workload(self._agent.pid(), inventory.waiting | inventory.running)
+        listener = self._post.listen()
+        if options.account:
+            os.chmod(self._post.socket_path, 0o666)  # The depot asks the kernel who calls.
+            sharing.step_down(options.account)
+        self._identity.recall()
+        self._site.recall_pools()
+
         self._left = asyncio.Event()
         self._carrier = Carrier(self._token, self._identity, self._arrive)
-        pool = self._options.pool_directory
-        own_output = os.path.join(self._options.directory, layout.OUTPUT)
+        pool = options.pool_directory
+        files = LeftFiles(os.path.join(options.directory, layout.OUTPUT), is_shared=is_shared)
         pool_output = os.path.join(pool, layout.OUTPUT) if pool else None
-        self._outputs = Outputs(own_output, pool_output, self._carrier.send)
-        cache = Cache(self._cache_directory(), self._settings.cache_bytes)
-        self._freight = Freight(self._post, cache, self._carrier, self._note_progress)
-        self._workload = Workload(self._agent.pid(), inventory.waiting | inventory.running)
-        self._survey = Survey(self._workload, self._options.settings_directory)
-        self._survey.begin(self._settings, self._scratch_prefix())
+        self._outputs = Outputs(files, pool_output, self._carrier.send)
+        cache = Cache(self._cache_directory, self._settings.cache_bytes)
+        self._freight = Freight(listener, files, cache, self._carrier, self._note_progress)
+        self._survey = Survey(self._workload, options.settings_directory, is_shared=is_shared)
+        parts = (self._identity, self._site, self._survey, self._agent.send)
+        self._description = Description(options, *parts)
+        self._description.configure(self._settings)
         await self._survey.first_look()
-        profile, readings = self._describe()
+        self._description.fence()
+        self._description.hear(await self._agent.first_capacity())
+        profile, readings = self._description.compose(self._token.addresses)
         self._core = core.Node(profile, inventory, Random(), readings)
         self._workload.claims, self._survey.on_change = self._core.claims, self._refresh
         self._outputs.keep_only(self._core.phases)
         self._pacer = Pacer(self._tick)
-        self._agent.listen(self._step)
+        self._agent.listen(self._hear_agent)
         self._pacer.soon()
 
         abolished = loop.create_task(until_abolished(self._post))
@@ -109,10 +123,21 @@ class _Service:
             self._failure = RefusedError("qe has ended", fix="start qd again; it will clean up")
         self._survey.end()
         await self._agent.dismiss()
-        self._post.vacate()
+        if not is_shared:  # There only root could, and the directory is bound to its host anyway.
+            self._post.vacate()
         if self._failure:
             raise self._failure
         log.info("stopped")
+
+    def _share(self, account: Account) -> None:
+        options, settings = self._options, self._settings
+        sharing.lend_directory(options.writable_directory, account)
+        if settings.cache:
+            sharing.lend_directory(self._cache_directory, account)
+        scratch = os.fsencode(options.scratch_prefix(settings, self._identity.fingerprint))
+        keys = (self._token.signer, self._identity.key.public_key().public_bytes_raw())
+        charter = Charter(*keys, account.uid, account.gid, scratch, settings.allow_root)
+        sharing.lay_down(options.directory, charter)
 
     async def _obey(self, signals: asyncio.Queue[int]) -> None:
         while True:
@@ -129,58 +154,37 @@ class _Service:
 
     def _reload(self) -> None:
         try:
-            self._settings = self._options.read_settings()
+            settings = self._options.read_settings()
+            self._site.read_own()
         except InputError as error:
             log.error("kept the old settings: %s", error)
             return
-        self._survey.begin(self._settings, self._scratch_prefix())
-        self._freight.cache.resize(self._settings.cache_bytes)
+        self._settings = settings
+        self._description.configure(settings)
+        self._freight.cache.resize(settings.cache_bytes)
         self._refresh()
         log.info("reloaded the settings")
-
-    def _scratch_prefix(self) -> str:
-        """It has the node's own mark, since several may share a directory."""
-        directory = self._place_of(self._settings.scratch, "scratch")
-        return os.path.join(directory, f"qyard-{self._identity.fingerprint}-")
-
-    def _place_of(self, setting: str | None, default: str) -> str:
-        if not setting:
-            return os.path.abspath(os.path.join(self._options.directory, default))
-        given = os.path.expanduser(os.path.expandvars(setting))
-        return os.path.abspath(os.path.join(self._options.settings_directory, given))
-
-    def _cache_directory(self) -> str:
-        """One of its own, since all that is in it may be evicted."""
-        place = self._place_of(self._settings.cache, "cache")
-        return os.path.join(place, f"qyard-cache-{self._identity.fingerprint}")
 
     def _note_progress(self) -> None:
         self._give_up_at_ms = orders.FOREVER_MS  # An upload is getting somewhere.
 
     def _refresh(self) -> None:
-        profile, readings = self._describe()
-        self._step(core.Reconfigured(profile))
-        self._step(core.Measured(readings))
+        self._description.fence()
+        if self._description.is_settled:
+            profile, readings = self._description.compose(self._carrier.token.addresses)
+            self._step(core.Reconfigured(profile))
+            self._step(core.Measured(readings))
 
-    def _describe(self) -> tuple[messages.Profile, str]:
-        """Tells qe the terms, and returns the profile and the readings for the core."""
-        name, settings = self._identity.name, self._settings
-        profile, readings = self._survey.describe(name)
-        terms = orders.Terms(
-            profile.resources,
-            name,
-            settings.kill_grace_s,
-            settings.max_output_bytes,
-            relay=tuple(self._carrier.token.addresses),
-            warning_signal=settings.warning_signal_number,
-            scratch_prefix=os.fsencode(self._scratch_prefix()),
-            guards_gpus=self._survey.gpus.needs_guard,
-            domain=_domain_in(profile.ad),
-        )
-        if terms != self._terms:
-            self._terms = terms
-            self._agent.send(terms)
-        return profile, readings
+    def _hear_agent(self, notice: orders.FromAgent) -> None:
+        match notice:
+            case orders.Progress():
+                self._step(notice)
+            case orders.Capacity():
+                self._description.hear(notice)
+                self._refresh()
+            case orders.Uses(uses):
+                for start in range(0, len(uses), size := messages.USES_PER_MESSAGE):
+                    self._carrier.send(messages.Usage(uses[start : start + size]))
 
     def _arrive(self, arrival: Arrival) -> None:
         match arrival:
@@ -189,7 +193,14 @@ class _Service:
                 self._outputs.answer(arrival)
             case Refused(reason):
                 self._refused(reason)
-            case messages.Dial() | messages.Signed() | messages.SiteFile():
+            case messages.Signed():
+                self._agent.send(orders.Warrant(arrival))
+                if message := decode_message(arrival.body):
+                    self._arrive(message)
+            case messages.SiteFile():
+                if self._site.take(arrival):
+                    self._refresh()
+            case messages.Dial():
                 pass
             case _:
                 if isinstance(arrival, messages.Renewal) and not self._core.link.answered:
@@ -257,8 +268,3 @@ class _Service:
         if tries > 4 and tries.bit_count() == 1:
             log.warning("no answer from %s; still trying", format_address(self._carrier.address))
         self._carrier.register(tries)
-
-
-@lru_cache(maxsize=1)
-def _domain_in(ad: str) -> str:
-    return str(parse_ad(ad).get("FileSystemDomain"))

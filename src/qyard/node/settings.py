@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
+from qyard.classad import Ad, evaluate
 from qyard.host.config_file import read_config, seconds, size
 from qyard.model.errors import InputError, suggestion
 from qyard.model.resources import GPU_SHARE, GPUS
@@ -42,6 +43,8 @@ class NodeSettings(Struct, frozen=True):
     warning_signal: str | int = "SIGTERM"
     kill_grace: str | float = "5s"
     max_output: str | int = "8G"
+    vntype: str | None = None
+    allow_root: bool = False
     resources: dict[str, int] = {}
     attrs: dict[str, str | bool | int | float] = {}
     probes: dict[str, Any] = {}
@@ -70,6 +73,13 @@ class NodeSettings(Struct, frozen=True):
     @property
     def checked_probes(self) -> dict[str, Probe]:
         return read_probes(self.probes)
+
+    @property
+    def declared_vntype(self) -> str | None:
+        """PBS keeps it among a node's attributes, so it is looked for there too."""
+        attributes = Ad(self.declared_attributes)
+        found = self.vntype or evaluate("vntype", my=attributes)
+        return found.strip() or None if isinstance(found, str) else None
 
     @property
     def check_period_s(self) -> float:

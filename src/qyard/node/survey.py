@@ -11,6 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from qyard.model.messages import Profile
+from qyard.model.resources import Amounts
 from qyard.model.units import MIB
 from qyard.node.command import CommandError
 from qyard.node.machine import gpus, software, system
@@ -34,12 +35,12 @@ log = logging.getLogger(__name__)
 
 
 class Survey:
-    def __init__(self, workload: Workload, probe_directory: str) -> None:
+    def __init__(self, workload: Workload, probe_directory: str, *, is_shared: bool) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.gpus = gpus.GpuStock()
         self._workload, self._probe_directory = workload, probe_directory
         self._load, self._keyboard = Load(workload), Keyboard()
-        self._scratch = Scratch("", workload)
+        self._scratch = Scratch("", workload, is_shared=is_shared)
         self._machine = system.describe_machine()
         self._software: Attributes = {}
         self._activity: Attributes = {}
@@ -76,16 +77,17 @@ class Survey:
             task.cancel()
         self._tasks, self._first_looks = [], []
 
-    def describe(self, name: str) -> tuple[Profile, str]:
-        """The profile and the readings."""
+    def describe(self, known: Attributes, usable: Amounts) -> tuple[Profile, str]:
+        """The profile and the readings. `usable` is what the cgroups leave of the machine."""
         resources = {
             "cpus": len(os.sched_getaffinity(0)),
             "memory": system.memory_mib(),
             "disk": self._scratch.offered_kib,
+            **usable,
             **self._settings.declared_resources,
             **self.gpus.resources(),
         }
-        facts = {"Name": name, **self._machine, **self.gpus.attributes(), **self._software}
+        facts = {**known, **self._machine, **self.gpus.attributes(), **self._software}
         facts["CacheSize"] = self._settings.cache_bytes // MIB
         changing = {**self._activity, "ScratchFree": self._scratch.free_kib}
         for attributes in self._probed.values():

@@ -17,7 +17,7 @@ SLOWEST_PACK_S = 2
 
 Span = tuple[str, int, int]  # Of a blob: its digest, its size, and the offset to go on from.
 Piece = tuple[str, int, int, int]  # The same, and a length.
-Source = str | bytes  # A path, or the blob itself.
+Source = str | bytes | Callable[[], int]  # A path, the blob itself, or what opens it.
 
 
 @cache
@@ -84,7 +84,7 @@ def _read(source: Source, piece: Piece) -> bytes:
     digest, _, offset, length = piece
     if isinstance(source, bytes):
         return source[offset : offset + length]
-    descriptor = os.open(source, os.O_RDONLY)
+    descriptor = os.open(source, os.O_RDONLY) if isinstance(source, str) else source()
     try:
         data = os.pread(descriptor, length, offset)
     finally:

@@ -42,6 +42,18 @@ class Finished(Struct, frozen=True):
     result: Result
 
 
+class Unwarranted(Struct, frozen=True):
+    """qd asked for these to be started, and the manager did not."""
+
+    serials: tuple[int, ...]
+
+
+class Salvaged(Struct, frozen=True):
+    """What an earlier qe left."""
+
+    results: tuple[Result, ...]
+
+
 class Ticked(Struct, frozen=True): ...
 
 
@@ -70,7 +82,7 @@ class Freeze(Struct, frozen=True):
 
 Event = (
     (Terms | Lease | Start | Recall | Forget | Vacate | Turns | Restrain | Evict)  # From qd.
-    | (Attached | Finished | Ticked)
+    | (Attached | Finished | Unwarranted | Salvaged | Ticked)
 )
 Effect = Spawn | Terminate | Kill | Freeze | Notice
 
@@ -106,6 +118,11 @@ class Ledger:
                 self._finish(result)
             case Start():
                 self._accept(event)
+            case Unwarranted(serials):
+                for serial in set(serials).difference(self.waiting, self.running, self.results):
+                    self._record(Result(serial, Outcome.REFUSED))
+            case Salvaged(results):
+                self.results |= {result.serial: result for result in results}
             case Forget(serials):
                 for serial in serials:
                     self.results.pop(serial, None)
@@ -144,7 +161,7 @@ class Ledger:
         for attempt in start.attempts:
             if self._lease_until_ms is None:
                 self._record(Result(attempt.serial, Outcome.REFUSED))
-            else:
+            elif attempt.serial not in self.running:
                 template = templates[attempt.template]
                 self.waiting[attempt.serial] = Spawn(attempt, template, claim_of(attempt, template))
 

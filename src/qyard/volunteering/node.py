@@ -20,7 +20,6 @@ from qyard.volunteering.policy import Policy, Verdict
 from qyard.volunteering.reporter import Phase, Reporter
 from qyard.volunteering.supervisor import Supervisor
 
-MAX_TEMPLATES = 128
 MAX_WAITING = 4_096
 BUSY_RETRY_MS = 500
 MAX_GOODBYES = 5
@@ -255,7 +254,7 @@ class Node:
             self._effects.append(
                 orders.Start(tuple(taken), tuple(map(self._templates.__getitem__, verdicts)))
             )
-        while len(self._templates) > MAX_TEMPLATES:
+        while len(self._templates) > messages.MAX_TEMPLATES:
             del self._templates[next(iter(self._templates))]
 
     def _knows(self, serial: int) -> bool:

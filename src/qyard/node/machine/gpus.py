@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from qyard.model.resources import GPU_PREFIX, WHOLE_GPU
 from qyard.node.command import CommandError
-from qyard.node.machine.nvidia import Gpu, find_gpus
+from qyard.node.machine.nvidia import Gpu, find_gpus, locate
 from qyard.node.workload import Workload
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ class GpuStock(Struct, frozen=True):
     offline: frozenset[str] = frozenset()
     needs_guard: bool = True  # Unless the machine is known to have none.
     error: str = ""
+    devices: dict[str, tuple[int | None, str]] = {}  # Minor numbers and PCI addresses, by UUID.
 
     def resources(self) -> dict[str, int]:
         uuids = (gpu.uuid for gpu in self.offered)
@@ -64,7 +65,9 @@ def take_stock(
             offline.add(gpu.uuid)
             if gpu.uuid not in before.offline:
                 log.info("%s is not offered while process %d uses it", gpu.uuid, strangers[0])
-    return GpuStock(tuple(offered), frozenset(offline), needs_guard=bool(found or offered))
+    return GpuStock(
+        tuple(offered), frozenset(offline), bool(found or offered), devices=locate(offered)
+    )
 
 
 def choose(
@@ -115,4 +118,5 @@ def _is_foreign(pid: int, agent_pid: int | None, ignored: Sequence[str]) -> bool
 def _all_offline(before: GpuStock, error: str) -> GpuStock:
     if error != before.error:
         log.warning("offers no GPU for now: %s", error)
-    return GpuStock(before.offered, frozenset(gpu.uuid for gpu in before.offered), error=error)
+    offline = frozenset(gpu.uuid for gpu in before.offered)
+    return GpuStock(before.offered, offline, error=error, devices=before.devices)

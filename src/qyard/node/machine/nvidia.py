@@ -2,7 +2,10 @@
 
 import contextlib
 import importlib
+import re
 import shutil
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -30,6 +33,24 @@ def find_gpus() -> list[Gpu]:
     if found is None and shutil.which("nvidia-smi"):
         return _ask_smi()
     return found or []
+
+
+def locate(
+    gpus: Iterable[Gpu], listing: str = "/proc/driver/nvidia/gpus"
+) -> dict[str, tuple[int | None, str]]:
+    """The N of each one's /dev/nvidiaN, which need not be its index, and its PCI address."""
+    listed: dict[str, tuple[int | None, str]] = {}
+    for path in Path(listing).glob("*/information"):
+        with contextlib.suppress(OSError):
+            facts = dict(re.findall(r"(?m)^([\w ]+):[ \t]*(\S+)", path.read_text(errors="replace")))
+            listed[facts.get("GPU UUID", "")] = (
+                _whole(facts.get("Device Minor", "")),
+                path.parent.name,
+            )
+    return {
+        gpu.uuid: listed.get(gpu.uuid) or (_whole(gpu.uuid) if gpu.index is None else gpu.index, "")
+        for gpu in gpus
+    }
 
 
 def _ask_nvml() -> list[Gpu] | None:

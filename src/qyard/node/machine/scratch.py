@@ -16,8 +16,9 @@ log = logging.getLogger(__name__)
 
 
 class Scratch:
-    def __init__(self, prefix: str, workload: Workload) -> None:
-        self.prefix, self._workload = prefix, workload
+    def __init__(self, prefix: str, workload: Workload, *, is_shared: bool = False) -> None:
+        """On a shared node it is qe that makes and removes the directories."""
+        self.prefix, self._workload, self._is_shared = prefix, workload, is_shared
         self.free_kib = self.offered_kib = 0
         self._is_usable = True
 
@@ -25,7 +26,7 @@ class Scratch:
         directory, claimed_kib = os.path.dirname(self.prefix), self._workload.claimed("disk")
         try:
             os.makedirs(directory, 0o700, exist_ok=True)
-            if not os.access(directory, os.W_OK | os.X_OK):
+            if not (self._is_shared or os.access(directory, os.W_OK | os.X_OK)):
                 raise PermissionError(0, "it is not writable")
             self.free_kib, self._is_usable = shutil.disk_usage(directory).free // KIB, True
         except OSError as error:
@@ -39,7 +40,7 @@ class Scratch:
 
     def sweep(self) -> None:
         """Removes the directories of jobs whose runner was killed before it could."""
-        for path in glob.glob(glob.escape(self.prefix) + "*"):
+        for path in [] if self._is_shared else glob.glob(glob.escape(self.prefix) + "*"):
             serial = path.removeprefix(self.prefix).partition("-")[0]
             if serial.isdecimal() and int(serial) not in self._workload.claims:
                 remove_tree(path)

@@ -1,0 +1,73 @@
+"""The cgroups of the attempts that run, under the configuration that qd has passed on."""
+
+from qyard.agent.control import Bounds
+from qyard.cgroups.kernel.warden import Device, Fence, Warden
+from qyard.cgroups.settings import Settings
+from qyard.model import orders
+from qyard.model.attempts import Attempt, Template
+from qyard.model.units import MIB
+
+_UNBOUNDED = Bounds()
+
+
+class Fences:
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+        self._warden: Warden | None = None
+        self._fences: dict[int, Fence] = {}
+        self._has_file = False
+
+    def configure(self, fencing: orders.Fencing, qd_pid: int, *, always: bool) -> None:
+        self._warden = self._warden or Warden(fencing.mark, self._directory)
+        self._has_file = bool(fencing.settings)
+        gpus = {uuid: Device(*place) for uuid, place in fencing.gpus.items()}
+        self._warden.configure(_read(fencing.settings), gpus, always=always, daemons=[qd_pid])
+
+    @property
+    def capacity(self) -> orders.Capacity | None:
+        if self._warden is None:
+            return None
+        found = self._warden.capacity
+        return orders.Capacity(found.resources, found.attributes, found.offline)
+
+    @property
+    def due_ms(self) -> int:
+        return self._warden.due_ms if self._warden else orders.FOREVER_MS
+
+    def put_up(self, attempt: Attempt, template: Template, now_ms: int) -> tuple[Bounds, list[int]]:
+        """What the runner must be told, and the descriptors that go with it."""
+        claim, fence = orders.claim_of(attempt, template), None
+        if self._warden:
+            name = f"{template.cluster}.{attempt.proc}-{attempt.serial}"
+            fence = self._warden.fence(name, claim, exclusive=template.job.exclusive, now_ms=now_ms)
+        # A file that leaves memory alone means just that.
+        is_polled = not (self._has_file or (fence and fence.gauge.watches_memory))
+        polled_bytes = claim.get("memory", 0) * MIB * is_polled or None
+        if fence is None:
+            return Bounds(polled_limit_bytes=polled_bytes) if polled_bytes else _UNBOUNDED, []
+        self._fences[attempt.serial] = fence
+        freezer = [] if fence.freezer is None else [fence.freezer]
+        bounds = Bounds(fence.gauge, bool(freezer), fence.lifts_rlimit_as, polled_bytes)
+        return bounds, fence.doors + freezer
+
+    def take_down(self, serial: int, now_ms: int) -> None:
+        if (fence := self._fences.pop(serial, None)) and self._warden:
+            self._warden.release(fence, now_ms)
+
+    def tend(self, now_ms: int) -> None:
+        if self._warden:
+            self._warden.tend(now_ms)
+
+    def close(self) -> None:
+        if self._warden:
+            self._warden.close()
+
+
+def _read(document: str) -> Settings | None:
+    if not document:
+        return None
+    from qyard.cgroups.patterns import Machine
+    from qyard.cgroups.reading import read_config
+    from qyard.cgroups.resolving import resolve
+
+    return resolve(read_config(document, "the cgroup settings"), Machine("", None)).settings

@@ -1,0 +1,104 @@
+"""What a running job uses, from its cgroup or else from /proc, and whether it ran out of memory."""
+
+import time
+
+from msgspec.structs import replace
+
+from qyard.agent import processes
+from qyard.agent.control import Bounds
+from qyard.model.attempts import Result, Use
+from qyard.model.units import KIB, format_size
+
+# Looks and reports grow rarer as a job grows older.
+SOONEST_POLL_S, LATEST_LOOK_S = 0.02, 1.0
+SOONEST_REPORT_S, LATEST_REPORT_S = 1.0, 30.0
+NOTABLE_GROWTH = 1.1
+MOST_TIME_SPENT_COUNTING = 0.02
+
+
+class Meter:
+    def __init__(self, bounds: Bounds) -> None:
+        self._gauge, self._polled_limit = bounds.gauge, bounds.polled_limit_bytes
+        self.can_judge = bool(self._polled_limit or (self._gauge and self._gauge.watches_memory))
+        self.excess = ""  # How it ran out of memory, once it has.
+        self._began = self._reported_at = self._exact_after = time.monotonic()
+        self.due_at = self._began + (SOONEST_POLL_S if self._polled_limit else LATEST_LOOK_S)
+        self._now_bytes = self._peak_bytes = self._reported_bytes = 0
+        self._high_water: int | None = None  # The kernel's, which includes the page cache.
+        self._cpu_ms: tuple[int, int] | None = None
+
+    def look(self) -> None:
+        self._read_gauge()
+        if not (self._gauge and self._gauge.watches_memory):
+            self._poll()
+        now = time.monotonic()
+        pause_s = (now - self._began) / 20 if self._polled_limit else LATEST_LOOK_S
+        self.due_at = now + min(max(pause_s, SOONEST_POLL_S), LATEST_LOOK_S)
+
+    def news(self, so_far: Result) -> Use | None:
+        """`so_far` counts the processes that have ended."""
+        now = time.monotonic()
+        has_grown = self._peak_bytes > self._reported_bytes * NOTABLE_GROWTH
+        pause_s = 0 if has_grown else min((now - self._began) / 4, LATEST_REPORT_S)
+        if now - self._reported_at < max(pause_s, SOONEST_REPORT_S):
+            return None
+        self._reported_at, self._reported_bytes = now, self._peak_bytes
+        cpu_ms = self._cpu_ms
+        if cpu_ms is None:
+            user_ms, system_ms = processes.cpu_ms(processes.descendant_pids())
+            cpu_ms = user_ms + so_far.user_ms, system_ms + so_far.system_ms
+        sizes = (self._peak_bytes // KIB, self._now_bytes // KIB)
+        return Use(so_far.serial, so_far.wall_ms, *cpu_ms, *sizes)
+
+    def finish(self) -> None:
+        self._read_gauge()
+
+    def correct(self, result: Result) -> Result:
+        """The kernel's account of a process knows only the largest one, and starts at our size."""
+        peak_kib = max(result.peak_kib, self._peak_bytes // KIB)
+        if self._high_water is not None:
+            peak_kib = min(peak_kib, self._high_water // KIB)
+            peak_kib = self._high_water // KIB if self.excess else peak_kib
+        user_ms, system_ms = max(
+            self._cpu_ms or (0, 0), (result.user_ms, result.system_ms), key=sum
+        )
+        return replace(result, user_ms=user_ms, system_ms=system_ms, peak_kib=peak_kib)
+
+    @property
+    def notice(self) -> bytes:
+        """For the job's stderr."""
+        title = "Memory limit exceeded" if self._polled_limit else "Cgroup limit exceeded"
+        return f"qyard: {title}: {self.excess}\n".encode()
+
+    def _read_gauge(self) -> None:
+        if self._gauge is None:
+            return
+        usage = self._gauge.read()
+        if usage.user_ms is not None and usage.system_ms is not None:
+            self._cpu_ms = usage.user_ms, usage.system_ms
+        self._note(usage.used_bytes or 0)
+        self._high_water, limit = usage.peak_bytes, self._gauge.limit_bytes
+        if usage.oom_kills and usage.hit_limit and limit is not None:
+            self._exceed(limit, usage.peak_bytes or limit)
+        elif usage.oom_kills:
+            peak = format_size(usage.peak_bytes or self._peak_bytes)
+            self.excess = f"its node ran out of memory (the job's peak was {peak})"
+
+    def _poll(self) -> None:
+        pids = processes.descendant_pids()
+        used = processes.memory_bytes(pids)
+        if len(pids) > 1 and used > self._peak_bytes:  # Forks share pages, which count once.
+            began = time.monotonic()
+            if began < self._exact_after:
+                return
+            used = processes.memory_bytes(pids, exactly=True)
+            self._exact_after = began + (time.monotonic() - began) / MOST_TIME_SPENT_COUNTING
+        self._note(used)
+        if self._polled_limit and used > self._polled_limit:
+            self._exceed(self._polled_limit, used)
+
+    def _note(self, used_bytes: int) -> None:
+        self._now_bytes, self._peak_bytes = used_bytes, max(self._peak_bytes, used_bytes)
+
+    def _exceed(self, limit: int, peak: int) -> None:
+        self.excess = f"it ran out of memory (limit {format_size(limit)}, peak {format_size(peak)})"
