@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from tests.live.accounts import Accounts, need_accounts
+from tests.live.campus import Campus
 from tests.live.network import Network, need_namespaces
 from tests.live.rig import Gate, Lab, User
 
@@ -76,3 +77,17 @@ def accounts():
     need_accounts()
     with contextlib.closing(Accounts()) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def _shared_campus(accounts):
+    with contextlib.closing(Campus(accounts)) as campus:
+        campus.share("node", cpus=4)
+        yield campus
+
+
+@pytest.fixture
+def campus(_shared_campus):
+    """A pool that many tests share, with one node that runs jobs as their owners."""
+    yield _shared_campus
+    _shared_campus.tidy()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from functools import partial
 
 from qyard.host.files import read_if_present
 from qyard.host.state_dir import Post
@@ -17,7 +18,7 @@ class Launch:
         os.makedirs(post.directory, 0o700, exist_ok=True)
         if os.path.exists(post.log_path) and os.path.getsize(post.log_path) > MAX_LOG_BYTES:
             os.replace(post.log_path, f"{post.log_path}.old")
-        with open(post.log_path, "ab") as log:
+        with open(post.log_path, "ab", opener=partial(os.open, mode=0o600)) as log:
             self._log_start = log.tell()
             self.process = subprocess.Popen(
                 [sys.executable, "-m", module, *arguments],

@@ -11,7 +11,9 @@ from qyard.model.errors import RefusedError
 
 _IMPORTED_LATE = (
     *("concurrent.futures.thread", "encodings.idna", "encodings.utf_8_sig", "encodings.utf_16"),
-    *("encodings.cp1252", "difflib", "pynvml", "hashlib"),
+    *("encodings.cp1252", "difflib", "pynvml", "hashlib", "datetime", "random", "regex"),
+    "qyard.classad.compiler",
+    "qyard.classad.functions.*",
     *(f"qyard.cgroups.{name}" for name in ("reading", "resolving", "writing")),
 )
 _OR_NOT = "or, if every job may run as root: --single-user"
