@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import qyard
-from benchmarks import classads, dispatch, files
+from benchmarks import classads, dispatch, files, shared_pool
 from benchmarks.rig import Pool
 
 BENCHMARKS = {
@@ -22,6 +22,7 @@ BENCHMARKS = {
     "million": dispatch.held_million,
 }
 WITHOUT_POOL = {
+    "fenced": shared_pool.fenced_array,
     "ads": classads.loading,
     "match": classads.matching,
     "costly": classads.costly_expressions,
@@ -33,10 +34,12 @@ WITHOUT_POOL = {
 
 def isolate() -> None:
     """Starts again without a network, if it may: HyperQueue listens on all addresses."""
-    own_network = ["unshare", "-rn", "sh", "-ec"]
     set_up = 'ip link set lo up; ip address add 127.0.0.2/8 dev lo; exec "$@"'
     if "BENCHMARK_ISOLATED" in os.environ:
         return
+    if os.geteuid() == 0:  # In a user namespace, root could become nobody else.
+        os.environ["BENCHMARK_AS_ROOT"] = "1"
+    own_network = ["unshare", "-rn" if os.geteuid() else "-n", "sh", "-ec"]
     if shutil.which("unshare") and subprocess.call([*own_network, set_up, "-", "true"]) == 0:
         os.environ["BENCHMARK_ISOLATED"] = "1"
         os.execvp("unshare", [*own_network, set_up, "-", *sys.orig_argv])

@@ -5,8 +5,6 @@ from qyard.host import accounts, daemon
 from qyard.model.charter import Charter
 from qyard.model.errors import RefusedError
 
-IMPORTED_LATE = ("qyard.agent.carriage", "tempfile", "urllib.request", "ssl", "encodings.idna")
-
 
 def admit(owner: str, charter: Charter) -> accounts.Account:
     if (account := accounts.find_account(owner)) is None:

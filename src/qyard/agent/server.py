@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 def serve(directory: str) -> None:
     daemon.begin("qe")
+    os.umask(0o022)  # Runners read their cgroups, and nobody else may write there.
     post = Post(directory, "qe")
     post.occupy()
     Agent(post).run()
@@ -122,7 +123,7 @@ class Agent:
         self._step(ledger.Attached())
 
     def _adopt_charter(self, path: str) -> None:
-        from qyard.agent import admission, warrants
+        from qyard.agent import warrants
         from qyard.agent.quarters import Quarters
 
         charter = warrants.read_charter(path)
@@ -130,7 +131,7 @@ class Agent:
             self._warrants.trust(charter)
             self._crew.quarters.charter = charter
             return
-        import_ahead(admission.IMPORTED_LATE)
+        import_ahead()
         self._warrants = warrants.Warrants(charter, self._ledger.incarnation)
         self._crew.quarters = Quarters(self._output_dir, charter)
         lost = self._crew.quarters.salvage(self._ledger.results, self._crew.terms.max_output_bytes)

@@ -70,9 +70,8 @@ class Warrants:
         for template in assign.templates:
             self._templates.pop(template.id, None)
             self._templates[template.id] = template
-        while (
-            len(self._templates) > 3 * messages.MAX_TEMPLATES
-        ):  # So all that qd still has are here.
+        # More than qd keeps, so all that it can still name are here.
+        while len(self._templates) > 3 * messages.MAX_TEMPLATES:
             del self._templates[next(iter(self._templates))]
 
 

@@ -6,7 +6,8 @@ import os
 import pwd
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import NamedTuple
 
 from qyard.model.errors import InputError, RefusedError
@@ -14,6 +15,11 @@ from qyard.model.errors import InputError, RefusedError
 # The accounts of daemons that root starts. Where one does not exist its number serves, from a
 # range that no distribution gives out. They differ, so that a qd cannot read a qm's keys.
 SERVICES = {"qm": ("qyard", 60_717), "qd": ("qyard-node", 60_718)}
+_LOADED_ON_DEMAND = (
+    *("concurrent.futures.thread", "ssl", "_strptime", "unicodedata"),
+    *(f"encodings.{name}" for name in ("idna", "ascii", "latin_1", "cp1252", "utf_8_sig")),
+    *(f"encodings.utf_{bits}{order}" for bits in (16, 32) for order in ("", "_le", "_be")),
+)
 
 
 class Account(NamedTuple):
@@ -70,9 +76,29 @@ def barrier_to(path: str) -> str:
     return ""
 
 
-def import_ahead(modules: Iterable[str]) -> None:
-    """For root, before it becomes somebody who may be unable to read this installation."""
-    if any(map(barrier_to, (sys.base_prefix, sys.prefix, __file__))):
-        for name in modules:
-            with contextlib.suppress(ImportError):  # An extra.
+def import_ahead(modules: Iterable[str] = ()) -> None:
+    """For root, before it becomes somebody who may be unable to read this installation.
+
+    Whatever our loaded code imports late is found; `modules` are those that libraries do.
+    """
+    if not any(map(barrier_to, (sys.base_prefix, sys.prefix, __file__))):
+        return
+    wanted, read = {*_LOADED_ON_DEMAND, *modules}, set[str]()
+    while wanted:
+        for name in wanted:
+            with contextlib.suppress(ImportError):  # An extra, or a name that is no module.
                 importlib.import_module(name)
+        unread = {name for name in sys.modules if name.startswith("qyard.")} - read
+        wanted = {name for module in unread for name in _imported_by(sys.modules[module])}
+        read |= unread
+
+
+def _imported_by(module: ModuleType) -> Iterator[str]:
+    import ast
+    import inspect
+
+    for node in ast.walk(ast.parse(inspect.getsource(module))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)

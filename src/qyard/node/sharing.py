@@ -9,13 +9,6 @@ from qyard.host.files import write_durably
 from qyard.model.charter import Charter
 from qyard.model.errors import RefusedError
 
-_IMPORTED_LATE = (
-    *("concurrent.futures.thread", "encodings.idna", "encodings.utf_8_sig", "encodings.utf_16"),
-    *("encodings.cp1252", "difflib", "pynvml", "hashlib", "datetime", "random", "regex"),
-    "qyard.classad.compiler",
-    "qyard.classad.functions.*",
-    *(f"qyard.cgroups.{name}" for name in ("reading", "resolving", "writing")),
-)
 _OR_NOT = "or, if every job may run as root: --single-user"
 
 
@@ -64,7 +57,7 @@ def lay_down(directory: str, charter: Charter) -> None:
 
 
 def step_down(account: accounts.Account) -> None:
-    accounts.import_ahead(_IMPORTED_LATE)
+    accounts.import_ahead(["pynvml"])
     os.chdir("/")
     accounts.become(account)
 
