@@ -28,7 +28,7 @@ class FarPool(Pool):
         self.env = os.environ | {"QYARD_HOME": str(root / "home"), "QYARD_POOL": str(root / "user")}
         self.run("ip", "address", "replace", f"{HEAD}/32", "dev", "lo")
         qm = (str(_BIN / "qm"), str(root / "pool"))
-        self.run(qm[0], "init", qm[1], "--listen", f"{HEAD}:0")
+        self.run(qm[0], "init", qm[1], "--listen", f"{HEAD}:0", "--user", "root")
         for kind in ("node", "user"):
             (root / kind).write_text(self.run(qm[0], "token", qm[1], f"--{kind}", kind))
         self._daemons = [self._start(qm[0], "serve", qm[1])]

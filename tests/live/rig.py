@@ -163,10 +163,12 @@ class User:
 class Lab(User):
     """An admin who runs `qm serve` and any number of `qd --join`."""
 
-    def __init__(self, root, listen="127.0.0.1:0", prefix=(), **settings):
+    def __init__(self, root, listen="127.0.0.1:0", prefix=(), drops_root=False, **settings):
         super().__init__(root, prefix, QYARD_POOL=str(root / "pool"))
         self.root, self.pool, self.qds = root, root / "pool", {}
-        self.run("qm", "init", self.pool, "--listen", listen)
+        # Only root can enter pytest's directories.
+        keeper = ("--user", "root") if os.geteuid() == 0 and not drops_root else ()
+        self.run("qm", "init", self.pool, "--listen", listen, *keeper)
         self._config = (self.pool / "qm.toml").read_text()
         self.configure(**settings)
         self.node_token = self.token("--node", "lab")

@@ -1,6 +1,7 @@
 """Nobody without a credential gets in, and nobody with one gets at another's jobs."""
 
 import contextlib
+import getpass
 import json
 import socket
 import ssl
@@ -110,7 +111,7 @@ def test_a_token_file_is_private_whatever_the_umask(lab):
 
 
 def test_a_token_is_good_for_its_own_pool_only(lab):
-    lab.run("qm", "init", "other", "--listen", "127.0.0.1:0")
+    lab.run("qm", "init", "other", "--listen", "127.0.0.1:0", "--user", getpass.getuser())
     (lab.cwd / "t").write_text(lab.run("qm", "token", "other", "--user", "ada").out)
     host, port = read_token(str(lab.node_token), "node").addresses[0]
     assert "not the pool" in lab.qs("login", f"{host}:{port}", "--token", "t", status=1).err

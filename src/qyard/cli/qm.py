@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from qyard.cli import program
 from qyard.cli.program import Parser, checked, counted, say
+from qyard.manager import stepping_down
 from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.settings import ALL_INTERFACES
@@ -36,18 +37,23 @@ def _init(parser: Parser, words: list[str]) -> None:
     parser.add_argument(
         "--listen", type=checked(parse_address), default=ALL_INTERFACES, metavar="HOST:PORT"
     )
+    parser.add_argument("--user", metavar="ACCOUNT", help="root gives it to this; default: qyard")
     arguments = parser.read(words)
     directory = PoolDirectory(arguments.directory)
+    directory.refuse_if_made()
+    stepping_down.step_down(stepping_down.hand_over(directory.path, arguments.user))
+    os.umask(0o077)
     directory.make(arguments.listen)
     say(f"qm: made a pool; its settings are in {directory.config_path}")
 
 
 def _serve(parser: Parser, words: list[str]) -> None:
     parser.add_argument("--personal", action="store_true", help=SUPPRESS)
+    parser.add_argument("--user", metavar="ACCOUNT", help="root becomes this; default: DIR's owner")
     arguments = parser.read(words)
     from qyard.manager.service import serve
 
-    serve(arguments.directory, personal=arguments.personal)
+    serve(os.path.abspath(arguments.directory), personal=arguments.personal, user=arguments.user)
 
 
 def _token(parser: Parser, words: list[str]) -> None:
@@ -62,9 +68,11 @@ def _token(parser: Parser, words: list[str]) -> None:
     parser.add_argument("--owner", metavar="USER", help="its nodes get only this user's jobs")
     parser.add_argument("--json", action="store_true", help="for list")
     arguments = parser.read(words)
-    directory = PoolDirectory(arguments.directory)
-    directory.require_made()
-    credentials, name = Credentials(directory), arguments.node or arguments.user
+    from qyard.cli import tables  # noqa: F401 (while it can still be read)
+
+    if name := arguments.node or arguments.user:
+        _keep_stdout_private()
+    credentials = Credentials(_enter(arguments.directory))
     if arguments.list or arguments.verb == ["list"]:
         _list_tokens(credentials, as_json=arguments.json)
     elif arguments.revoke or (len(arguments.verb) == 2 and arguments.verb[0] == "revoke"):
@@ -76,7 +84,6 @@ def _token(parser: Parser, words: list[str]) -> None:
     else:
         expires_at = arguments.expires and math.ceil(time.time() + parse_seconds(arguments.expires))
         grant = Grant("node" if arguments.node else "user", name, expires_at)
-        _keep_stdout_private()
         print(credentials.issue(replace(grant, only_owner=arguments.owner or "")))
 
 
@@ -156,12 +163,18 @@ def _forget(parser: Parser, words: list[str]) -> None:
     say(f"qm: the name {arguments.node} is free")
 
 
+def _enter(path: str) -> PoolDirectory:
+    directory = PoolDirectory(path)
+    stepping_down.step_down(stepping_down.keeper_of(directory.path))
+    directory.require_made()
+    return directory
+
+
 def _call(directory: str, route: str, request: dict[str, Any]) -> dict[str, Any]:
     from qyard.client.connection import Connection
     from qyard.client.endpoints import LocalEndpoint
 
-    PoolDirectory(directory).require_made()
-    return Connection(LocalEndpoint(directory)).call(route, request)
+    return Connection(LocalEndpoint(_enter(directory).path)).call(route, request)
 
 
 def _dispatch(words: list[str]) -> int:

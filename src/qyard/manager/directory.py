@@ -37,9 +37,12 @@ class PoolDirectory:
     def is_made(self) -> bool:
         return os.path.exists(self.file("pool.key"))
 
-    def make(self, listen: str) -> None:
+    def refuse_if_made(self) -> None:
         if self.is_made:
             raise RefusedError(f"{self.path} holds a pool already", fix=f"qm serve {self.path}")
+
+    def make(self, listen: str) -> None:
+        self.refuse_if_made()
         os.makedirs(self.path, 0o700, exist_ok=True)
         for folder in (layout.OUTPUT, "tokens"):
             os.makedirs(self.file(folder), 0o700, exist_ok=True)

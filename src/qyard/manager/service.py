@@ -18,6 +18,7 @@ from qyard.host.accounts import user_name
 from qyard.host.files import write_durably
 from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
+from qyard.manager import stepping_down
 from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.desks import Desks
 from qyard.manager.directory import PoolDirectory
@@ -38,12 +39,15 @@ PERSONAL_LISTEN = "127.0.0.1:0"
 log = logging.getLogger(__name__)
 
 
-def serve(path: str, *, personal: bool = False) -> None:
+def serve(path: str, *, personal: bool = False, user: str | None = None) -> None:
     daemon.begin("qm")
+    stepping_down.step_down(None if personal else stepping_down.keeper_of(path, user))
     os.umask(0o077)
     directory, post = PoolDirectory(path), Post(path, "qm")
     if not personal:
         directory.settings()
+        if os.geteuid() == 0 and not user:
+            log.warning("staying root, since %s is root's; --user root says that is meant", path)
     post.occupy()
     try:
         if personal and not directory.is_made:
