@@ -75,6 +75,7 @@ def add_job_options(made: Parser) -> None:
     add("--cwd", metavar="DIR", help="default: the current directory")
     add("--env", type=assignment, action="append", metavar="K=V")
     add("--retries", type=whole_number, metavar="N", help="further tries after a failure")
+    add("--retry-memory", metavar="SIZES", help="such as 4G,16G: the next after each lack of it")
     add("--no-rerun", dest="rerun", action="store_false", default=None, help="fail if node is lost")
     add("--priority", type=whole_number, metavar="N", help="higher goes first")
     add("--preemptible", action="store_true", default=None, help="give way to other jobs")

@@ -54,6 +54,7 @@ class Options(Needs, total=False):
     checkpoint_exit_code: int | None
     checkpoint_files: Iterable[Word] | None
     retries: int | None
+    retry_memory: str | int | Iterable[str | int] | None  # As a list, or as in "4G,16G".
     rerun: bool | None
     priority: int | None
     max_running: int | None
@@ -124,13 +125,31 @@ def changes(needs: Needs, warn: Warn) -> Json:
         ("disk", needs.get("disk"), KIB),
     ):
         if size is not None:
-            is_bare = str(size).strip().replace(".", "", 1).isdigit()
-            requests[name] = parse_size(f"{size}M" if is_bare else str(size), unit=unit)
-            if is_bare and 0 < requests[name] * unit < SUSPICIOUS_MIB * MIB:
-                warn(f"{name} {size} means {size} MiB; for gigabytes write {size}G")
+            requests[name] = _size(name, size, unit, warn)
     time = needs.get("time")
     limit_s = time if time is None or isinstance(time, int | float) else parse_seconds(str(time))
     return {"requests": requests} | ({} if limit_s is None else {"time_limit_s": limit_s})
+
+
+def _size(name: str, size: str | int, unit: int, warn: Warn) -> int:
+    is_bare = str(size).strip().replace(".", "", 1).isdigit()
+    amount = parse_size(f"{size}M" if is_bare else str(size), unit=unit)
+    if is_bare and 0 < amount * unit < SUSPICIOUS_MIB * MIB:
+        warn(f"{name} {size} means {size} MiB; for gigabytes write {size}G")
+    return amount
+
+
+def _apply_retry_memory(job: Json, options: Options, warn: Warn) -> None:
+    if (given := options.get("retry_memory")) is not None:
+        sizes = str(given).split(",") if isinstance(given, str | int | float) else _bounded(given)
+        job["retry_memory"] = [_size("retry memory", size, MIB, warn) for size in sizes]
+    if largest := max(job.get("retry_memory") or [0]):
+        if not (first := job["requests"].get("memory")):
+            warn(
+                "the job asks for no memory at first, so it has no limit to exceed and retry after"
+            )
+        elif first >= largest:
+            warn(f"no size to retry with is larger than the first request of {first:,} MiB")
 
 
 def refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
@@ -218,6 +237,7 @@ def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> Non
     outdated = GPU_REQUESTS if options.get("gpus") is not None else ()
     requests = {name: amount for name, amount in job["requests"].items() if name not in outdated}
     job |= asked | {"requests": requests | asked["requests"]}
+    _apply_retry_memory(job, options, warn)
     plain = {
         "requirements": options.get("require"),
         **{n: options.get(n) for n in ("rank", "retries", "rerun", "priority", "hold", "name")},

@@ -29,6 +29,7 @@ _SIDES = {
 }
 _AFTER_FAILURE = {
     "time": "qs retry {id} --time TIME gives it longer",
+    "memory": "qs retry {id} --memory SIZE gives it more",
     "start": "mend that, and then qs retry {id}",
     "lost": "qs retry {id} runs it again",
     "transfer": "qs retry {id} runs it again",

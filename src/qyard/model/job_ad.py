@@ -35,7 +35,7 @@ RESERVED = frozenset(
     | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
     | {"holdreason", "remotehost", "lastremotehost", "jobcurrentstartdate", "completiondate"}
     | {"remotewallclocktime", "remoteusercpu", "remotesyscpu", "residentsetsize", "memoryusage"}
-    | {"currentmemoryusage"}
+    | {"retryrequestmemory", "currentmemoryusage"}
 )
 
 
@@ -56,6 +56,7 @@ def submitted_attributes(
         "Foreground": True if record.submission.callback else None,
         "Boosted": True if changes and changes.boosted else None,
         "Exclusive": job.exclusive or None,
+        "RetryRequestMemory": list(job.retry_memory) or None,
     }
     return {
         "ClusterId": record.cluster,

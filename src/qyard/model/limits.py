@@ -8,6 +8,7 @@ MAX_EXPRESSION_CHARS = 128 << 10  # One job's Requirements, Rank and attributes 
 MAX_BODY_BYTES = 256 << 20
 MAX_JOB_BYTES = 2 << 20  # One job's arguments, environment, paths and attributes.
 MAX_RETRIES = 10_000
+MAX_MEMORY_RETRIES = 100
 MAX_REQUEST = 1 << 50
 MAX_TIME_S = 10 * 366 * 86_400
 MAX_NAME_CHARS = 1_000

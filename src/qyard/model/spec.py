@@ -32,6 +32,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     preemptible: bool = False  # It gives way to jobs that are not.
     exclusive: bool = False  # It takes all of its node's CPUs.
     transfer: Transfer | None = None
+    retry_memory: tuple[int, ...] = ()  # Rising requests in MiB, for after it has run out.
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 from qyard.classad import Expr, ParseError, parse_expr
 from qyard.model import limits
@@ -100,6 +101,12 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
     same_length = all(len(column) == len(part.items) > 0 for column in part.columns)
     _require(same_length, "each column needs one cell for each item")
     _check_settings(job)
+    _within(
+        len(job.retry_memory), 0, limits.MAX_MEMORY_RETRIES, "the number of sizes to retry with"
+    )
+    for before, size in pairwise((0, *job.retry_memory)):
+        _require(before < size, "the sizes to retry with must rise, as in 2G,4G,8G")
+        _within(size, 1, limits.MAX_REQUEST, "a size to retry with")
 
     longest = {str(place): max(column, key=len) for place, column in enumerate(part.columns)}
     longest |= dict.fromkeys(NAMED_VARIABLES[:3], "0" * 10)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
+from qyard.model.limits import MAX_EDITS
 from qyard.model.ranges import RangeSet
 from qyard.model.records import DeliveryRecord, JobRecord, Placement, Record, ResultRecord
 from qyard.model.states import (
@@ -84,11 +85,16 @@ class Jobs:
             raise LookupError(f"{cluster.id}.{proc} has no open attempt")
         cluster.open_attempts -= 1
         job, outcome = _judge(cluster, job, placement, result, excused)
+        may_grow = result.outcome is Outcome.OUT_OF_MEMORY and job.state is not State.CANCELLED
+        if has_grown := may_grow and _grow(cluster, proc, placement):
+            job, outcome = replace(job, failures=job.failures - (not excused)), State.IDLE
         if result.outcome not in NEVER_STARTED:
             self._save(ResultRecord(cluster.id, proc, placement.node, result))
         if job.state is State.CANCELLED or (job.state is State.HELD and outcome is State.IDLE):
             outcome = job.state
         self._update(cluster, job, outcome)
+        if has_grown:
+            self._save(cluster.snapshot())
         if outcome in (State.DONE, State.FAILED) and result.parcel and not result.parcel.role:
             who = (cluster.record.owner, cluster.record.submission.courier)
             note = result.message * (result.outcome is Outcome.EXITED)
@@ -161,6 +167,20 @@ class Jobs:
     def _retire(self, cluster: Cluster) -> None:
         del self.clusters[cluster.id]
         self._backlog.drop(cluster)
+
+
+def _grow(cluster: Cluster, proc: int, placement: Placement) -> bool:
+    """Edits a job that ran out of memory to ask for its next size. False if it has none."""
+    had = (placement.claim or cluster.locate(proc)[0].job.requests).get("memory", 0)
+    spec = cluster.spec(proc)
+    if (size := next((size for size in spec.retry_memory if size > had), None)) is None:
+        return False
+    size = max(size, spec.requests.get("memory", 0))  # Its owner may have raised it meanwhile.
+    edits = cluster.edited(RangeSet.span(proc, proc + 1), Changes({"memory": size}))
+    if len(edits) > MAX_EDITS:
+        return False
+    cluster.edits = edits
+    return True
 
 
 def _judge(

@@ -38,6 +38,11 @@ _TRANSFER_SPELLINGS = {
     "checkpoint_exit_code": "checkpoint_exit_code checkpointexitcode",
     "checkpoint_files": "transfer_checkpoint_files transfercheckpointfiles",
 }
+_GROWTH = {
+    "retry_request_memory": "list",
+    "retry_request_memory_increase": "increase",
+    "retry_request_memory_max": "max",
+}
 _RESOURCES = ("cpus", "memory", "disk", "gpus")
 _SUPPORTED = {
     **{key: (field, "") for field, keys in _SPELLINGS.items() for key in keys.split()},
@@ -47,6 +52,11 @@ _SUPPORTED = {
         for prefix in ("my.request", "request_", "request")
         for resource in _RESOURCES
     },
+}
+_SUPPORTED |= {
+    spelling: ("growth", detail)
+    for key, detail in _GROWTH.items()
+    for spelling in (key, key.replace("_", ""))
 }
 _PRECEDENCE = {key: place for place, key in enumerate(_SUPPORTED)}
 
@@ -70,9 +80,7 @@ _REFUSALS = {
         transfer_plugins checkpoint_destination""",
     "remove it; max_retries repeats a failed job, and qs submit --time limits one": """periodic_hold
         periodic_release periodic_remove periodic_vacate on_exit_hold on_exit_remove retry_until
-        success_exit_code allowed_execute_duration allowed_job_duration
-        retry_request_memory retry_request_memory_max retry_request_memory_increase
-        retry_request_disk""",
+        success_exit_code allowed_execute_duration allowed_job_duration retry_request_disk""",
     "remove it, and submit when the job should run": """deferral_time deferral_window
         deferral_prep_time cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week
         cron_prep_time cron_window""",
@@ -128,6 +136,10 @@ def in_force(
             chosen[meaning] = winner
         else:
             chosen[meaning] = definition
+    for lesser in (("growth", "increase"), ("growth", "max")):
+        if lesser in chosen and (listed := chosen.get(("growth", "list"))):
+            message = f"{chosen[lesser].name} is ignored, because {listed.name} is set"
+            warnings.setdefault(message, chosen[lesser].where)
     if ("executable", "") not in chosen:
         unused = [one.name for key, one in definitions.items() if not _is_command(key)]
         close = [name for name in unused[:200] if suggestion(name, ["executable"])]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from qyard import classad
+from qyard.formats.condor.growth import read_steps, retry_sizes, split_sizes
 from qyard.formats.condor.macros import HOLE, hole, without_holes
 from qyard.formats.condor.transfers import (
     OUTPUT_ON,
@@ -140,6 +141,8 @@ def _request(command: Command, text: str, context: Context) -> Setting:
         return UNSET
     if resource == GPUS and re.fullmatch(r"0?\.[0-9]{1,9}", text):
         return float(text), ()
+    if resource == "memory" and "," in text and split_sizes(text)[0]:
+        return read_steps(without_holes(text), command.name), ()  # The first, and then retries.
     unit = _SIZE_UNITS.get(resource)
     if unit and re.fullmatch(r"[0-9.]+\s*[A-DF-Za-df-z]*", text):
         text, written = str(parse_size(text, unit=unit)), text
@@ -251,6 +254,7 @@ READERS: dict[str, _Reader] = {
     "attribute": _attribute,
     "priority": _number(-(1 << 31), (1 << 31) - 1),
     "retries": _number(0, limits.MAX_RETRIES),
+    "growth": lambda command, text, _: (read_steps(without_holes(text), command.name), ()),
     "hold": lambda command, text, _: (boolean(text, command.name), ()),
     "name": _batch_name,
     "transfer": _transfer,
@@ -264,7 +268,7 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
     copied: dict[str, Text] = {}
     env: dict[str, Text] = {}
     attrs: dict[str, Text] = {}
-    transfers = {}
+    transfers, growth = {}, {}
     requests = {"cpus": 1}
     for command, value, texts in settings:
         if value is None and not texts:
@@ -282,6 +286,11 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
                 copied = dict(value)
             case "request" if command.detail == GPUS:
                 requests |= gpu_request(value)
+            case "request" if isinstance(value, tuple):
+                requests["memory"] = value[0]
+                growth["list"] = value[1:], command.where
+            case "growth":
+                growth.setdefault(command.detail, (value, command.where))
             case "request":
                 requests[command.detail] = value
             case "transfer":
@@ -291,4 +300,6 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
             case field:
                 fields[field] = texts[0] if texts else value
     fields["transfer"] = transfer_from(transfers)
+    if growth:
+        fields["retry_memory"] = retry_sizes(requests.get("memory", 0), growth)
     return JobSpec(argv=tuple(argv), env=copied | env, requests=requests, attrs=attrs, **fields)
