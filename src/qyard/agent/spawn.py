@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from qyard.formats.program import find_program, why_cannot_start
 from qyard.host.accounts import Account
+from qyard.host.daemon import fork_to_exec
 from qyard.model.attempts import Attempt, Template, variables_of
 from qyard.model.orders import Terms, claim_of
 from qyard.model.resources import gpus_in
@@ -168,7 +169,7 @@ def _fork_into(
     reading, writing = os.pipe()
     with open(reading, "rb", buffering=0) as complaints:
         try:
-            if (pid := os.fork()) == 0:
+            if (pid := fork_to_exec()) == 0:
                 sign = -1
                 try:
                     os.setpgid(0, 0)

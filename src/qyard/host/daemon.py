@@ -4,8 +4,10 @@ import ctypes
 import logging
 import os
 import sys
+import threading
 
 _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
+_libc = ctypes.PyDLL(None, use_errno=True)
 
 
 def begin(program: str) -> None:
@@ -29,6 +31,18 @@ def hide_memory() -> None:
     _prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))
 
 
+def fork_to_exec() -> int:
+    """For a child that only makes system calls. Python's upkeep would be a third of the cost."""
+    if threading.active_count() > 1:  # Another may be waiting for the interpreter's lock.
+        return os.fork()
+    return _checked(_libc.fork())
+
+
 def _prctl(option: int, value: object) -> None:
-    if ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0):
+    _checked(_libc.prctl(option, value, 0, 0, 0))
+
+
+def _checked(returned: int) -> int:
+    if returned < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return returned
