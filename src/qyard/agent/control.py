@@ -61,5 +61,9 @@ class Ended(_Frame, frozen=True, tag=15):
     result: Result
 
 
+class Stuck(_Frame, frozen=True, tag=19):
+    """Some of the job's processes will not die, so the runner can take no other job."""
+
+
 ToRunner = Prepare | Run | End | Freeze
-FromRunner = Admitted | Rejected | Using | Packing | Ended
+FromRunner = Admitted | Rejected | Using | Stuck | Packing | Ended

@@ -149,6 +149,9 @@ class Crew:
                 return result
             case control.Using(use) if use.serial == hand.serial:
                 self.uses[use.serial] = use
+            case control.Stuck():
+                self._fences.take_down(hand.serial or 0, now_ms)
+                hand.fresh_until_ms = now_ms
             case control.Packing():
                 hand.is_packing, hand.due_ms = True, FOREVER_MS
             case control.Admitted(uid) if hand.waiting:

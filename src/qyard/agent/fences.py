@@ -1,6 +1,7 @@
 """The cgroups of the attempts that run, under the configuration that qd has passed on."""
 
 from qyard.agent.control import Bounds
+from qyard.cgroups.kernel.parents import kill_orphans
 from qyard.cgroups.kernel.warden import Device, Fence, Warden
 from qyard.cgroups.settings import Settings
 from qyard.model import orders
@@ -12,6 +13,7 @@ _UNBOUNDED = Bounds()
 
 class Fences:
     def __init__(self, directory: str) -> None:
+        kill_orphans(directory)
         self._directory = directory
         self._warden: Warden | None = None
         self._fences: dict[int, Fence] = {}

@@ -15,11 +15,14 @@ from qyard.model.states import Outcome
 SIGSTOP_AFTER_S = 0.5
 STOP_FORKED_AFTER_S = 0.05
 STOP_AGAIN_AFTER_S = 10.0  # Its owner can send SIGCONT too.
+LEAVE_TO_CGROUP_AFTER_S = 3.0
 
 
 class Job:
-    def __init__(self, serial: int, pid: int, freezer: Callable[[bool], None] | None) -> None:
-        self.serial, self.pid, self._freezer = serial, pid, freezer
+    def __init__(
+        self, serial: int, pid: int, freezer: Callable[[bool], None] | None, *, is_fenced: bool
+    ) -> None:
+        self.serial, self.pid, self._freezer, self._is_fenced = serial, pid, freezer, is_fenced
         self.status: int | None = None
         self.verdict: tuple[Outcome, str] | None = None  # Why we are ending it.
         self.kill_at = self.stop_at = math.inf
@@ -75,16 +78,20 @@ class Job:
             for number in (warning, signal.SIGCONT):
                 processes.send_signal(processes.descendants(), number)
 
-    def kill_all(self) -> None:
+    def kill_all(self) -> bool:
+        """False if some will not die. They run no more, and their cgroup keeps track of them."""
         processes.signal_group(self.pid, signal.SIGKILL)
-        pause_s = 0.0005
+        pause_s, give_up_at = 0.0005, time.monotonic() + LEAVE_TO_CGROUP_AFTER_S
         while self.reap():
+            if self._is_fenced and time.monotonic() >= give_up_at:
+                return False
             if self._freezer:  # Or a fork bomb could outrun us.
                 self._freezer(True)
             processes.send_signal(processes.descendants(), signal.SIGKILL)
             if self._freezer:
                 self._freezer(False)
             time.sleep(pause_s := min(pause_s * 2, 0.5))  # One stuck in the kernel can take long.
+        return True
 
     @property
     def exit_code(self) -> int | None:

@@ -19,13 +19,16 @@ MOST_TIME_SPENT_COUNTING = 0.02
 class Meter:
     def __init__(self, bounds: Bounds) -> None:
         self._gauge, self._polled_limit = bounds.gauge, bounds.polled_limit_bytes
-        self.can_judge = bool(self._polled_limit or (self._gauge and self._gauge.watches_memory))
+        self._huge_limit = self._gauge.hugetlb_limit_bytes if self._gauge else None
+        is_gauged = bool(self._gauge and self._gauge.watches_memory) or self._huge_limit is not None
+        self.can_judge = bool(self._polled_limit) or is_gauged
         self.excess = ""  # How it ran out of memory, once it has.
         self._began = self._reported_at = self._exact_after = time.monotonic()
         self.due_at = self._began + (SOONEST_POLL_S if self._polled_limit else LATEST_LOOK_S)
         self._now_bytes = self._peak_bytes = self._reported_bytes = 0
         self._high_water: int | None = None  # The kernel's, which includes the page cache.
         self._cpu_ms: tuple[int, int] | None = None
+        self._was_killed = self._lacked_huge_pages = False
 
     def look(self) -> None:
         self._read_gauge()
@@ -50,15 +53,18 @@ class Meter:
         sizes = (self._peak_bytes // KIB, self._now_bytes // KIB)
         return Use(so_far.serial, so_far.wall_ms, *cpu_ms, *sizes)
 
-    def finish(self) -> None:
+    def finish(self, exit_code: int | None) -> None:
         self._read_gauge()
+        # A program that is refused huge pages may do without them.
+        if self._lacked_huge_pages and exit_code != 0 and not self.excess:
+            self.excess = f"it ran out of huge pages (limit {format_size(self._huge_limit or 0)})"
 
     def correct(self, result: Result) -> Result:
         """The kernel's account of a process knows only the largest one, and starts at our size."""
         peak_kib = max(result.peak_kib, self._peak_bytes // KIB)
         if self._high_water is not None:
             peak_kib = min(peak_kib, self._high_water // KIB)
-            peak_kib = self._high_water // KIB if self.excess else peak_kib
+            peak_kib = self._high_water // KIB if self._was_killed else peak_kib
         user_ms, system_ms = max(
             self._cpu_ms or (0, 0), (result.user_ms, result.system_ms), key=sum
         )
@@ -78,6 +84,8 @@ class Meter:
             self._cpu_ms = usage.user_ms, usage.system_ms
         self._note(usage.used_bytes or 0)
         self._high_water, limit = usage.peak_bytes, self._gauge.limit_bytes
+        self._was_killed |= usage.oom_kills > 0
+        self._lacked_huge_pages |= usage.hugetlb_failures > 0
         if usage.oom_kills and usage.hit_limit and limit is not None:
             self._exceed(limit, usage.peak_bytes or limit)
         elif usage.oom_kills:

@@ -142,7 +142,7 @@ class Runner:
             meter = Meter(run.bounds)
             streams.close(but_stderr=meter.can_judge)
             self._watch(job, meter, template.job.time_limit_s, streams)
-            meter.finish()
+            meter.finish(job.exit_code)
             if meter.excess:
                 job.verdict = job.verdict or (Outcome.OUT_OF_MEMORY, meter.excess)
                 streams.add_to_stderr(meter.notice)
@@ -192,7 +192,7 @@ class Runner:
         except OSError as error:
             message = f"the node cannot prepare its output: {error.strerror}"
             return Result(serial, Outcome.CANNOT_START, message=message)
-        return Job(serial, pid, freezer)
+        return Job(serial, pid, freezer, is_fenced=bounds.gauge is not None)
 
     def _wait(self, timeout_s: float, descriptor: int | None) -> bool:
         """While inputs come. Returns whether the descriptor is readable."""
@@ -229,7 +229,8 @@ class Runner:
             if not job.reap():
                 return
             if job.status is not None or self._tether.is_cut or time.monotonic() >= job.kill_at:
-                job.kill_all()
+                if not job.kill_all():
+                    self._tether.send(control.Stuck())
                 return
             if time.monotonic() >= job.stop_at:
                 job.stop_stragglers()

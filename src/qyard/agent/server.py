@@ -48,6 +48,7 @@ class Agent:
         daemon.adopt_orphans()
         self._post = post
         self._saved_path = os.path.join(post.directory, "results.msgpack")
+        self._fences = Fences(post.directory)  # First, since it thaws what was left frozen.
         mark = _end_leftovers(os.path.join(post.directory, "qe.mark"))
         self._output_dir = output_dir = os.path.join(post.directory, layout.OUTPUT)
         os.makedirs(output_dir, 0o700, exist_ok=True)
@@ -58,7 +59,6 @@ class Agent:
         self._ledger = ledger.Ledger(f"{mark:x}", results)
 
         self._poller = select.epoll()
-        self._fences = Fences(post.directory)
         self._crew = Crew(self._poller, output_dir, mark, self._fences)
         self._warrants: Warrants | None = None
         self._capacity: orders.Capacity | None = None  # As qd was last told.

@@ -29,6 +29,7 @@ class Gauge(Struct, frozen=True, array_like=True):
     cpus: tuple[int, ...] = ()  # Its cpuset, if it has one.
     watches_memory: bool = False
     groups: dict[str, Group] = {}  # By controller.
+    hugetlb_limit_bytes: int | None = None
 
     def read(self) -> Usage:
         user_ms, system_ms = _times_ms(self.groups.get("cpuacct"))

@@ -6,9 +6,24 @@ import re
 from collections.abc import Collection, Iterable
 
 from qyard.cgroups.kernel.controls import read, subgroups
-from qyard.cgroups.kernel.hierarchies import Hierarchy
-from qyard.cgroups.kernel.removal import remove
+from qyard.cgroups.kernel.hierarchies import Hierarchy, find_hierarchies
+from qyard.cgroups.kernel.removal import clear, remove
 from qyard.host.files import remove_if_present
+
+_FILE, _INFIX = "cgroups", ".qyard-"
+
+
+def kill_orphans(state_dir: str) -> None:
+    """Before anything waits for an earlier qe's jobs to die, which on v1 frozen ones never do."""
+    if recorded := read(os.path.join(state_dir, _FILE)):
+        for parent in _genuine(recorded.split("\n"), find_hierarchies()):
+            clear(subgroups(parent))
+
+
+def _genuine(paths: Iterable[str], hierarchies: Collection[Hierarchy]) -> set[str]:
+    mounts = tuple(f"{each.mount}/" for each in hierarchies)
+    named = (path for path in paths if _INFIX in os.path.basename(path))
+    return {path for path in named if path.startswith(mounts) and os.path.realpath(path) == path}
 
 
 class Parents:
@@ -19,17 +34,10 @@ class Parents:
             from hashlib import sha256  # Slow to import.
 
             mark = sha256(os.fsencode(mark)).hexdigest()[:16]
-        self._suffix, self._file = f".qyard-{mark}", os.path.join(state_dir, "cgroups")
-        mounts = tuple(f"{each.mount}/" for each in hierarchies)
+        self._suffix, self._file = _INFIX + mark, os.path.join(state_dir, _FILE)
         found = [path for each in hierarchies for path in subgroups(each.home)]
         found += read(self._file).split("\n")
-        self.paths = {
-            path
-            for path in found
-            if path.endswith(self._suffix)
-            and path.startswith(mounts)
-            and os.path.realpath(path) == path
-        }
+        self.paths = _genuine((path for path in found if path.endswith(self._suffix)), hierarchies)
 
     def name(self, prefix: str) -> str | None:
         """None if the prefix cannot be a directory's name."""

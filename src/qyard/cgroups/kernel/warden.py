@@ -219,8 +219,9 @@ def _make_groups(fence: Fence, regime: Regime, plan: Plan) -> None:
         for function in tree.functions.intersection(_GAUGED):
             gauged[function] = Group(group, tree.hierarchy.version)
     watches_memory = "memory" in gauged
-    limit_bytes = plan.limits.sizes.memory if watches_memory else None
-    fence.gauge = Gauge(limit_bytes, plan.threads, watches_memory, gauged)
+    sizes = plan.limits.sizes
+    limit_bytes = sizes.memory if watches_memory else None
+    fence.gauge = Gauge(limit_bytes, plan.threads, watches_memory, gauged, sizes.hugetlb)
 
 
 def _describe(error: OSError) -> str:
