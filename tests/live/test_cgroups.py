@@ -1,0 +1,206 @@
+"""Real pools whose jobs are in real cgroups. tests/vm runs these on v2."""
+
+import contextlib
+import json
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from qyard.model.units import MIB
+from tests.cgroups.host import (
+    OPENABLE,
+    PYTHON,
+    allocate,
+    groups_in,
+    hierarchy,
+    need_cgroups,
+    site,
+    stand_in_gpus,
+    version,
+)
+from tests.live.nodes import ad_when
+from tests.live.rig import Lab, is_alive, kill_and_wait, lines, pid_in, until
+
+OWN_MOUNTS = ("unshare", "-m", "--propagation", "private")
+WITHOUT_A_FILE = ["cpu", "cpuacct", "devices", "freezer", "memory"]
+
+
+def join(lab):
+    (lab.root / "n").mkdir(exist_ok=True)
+    (lab.root / "n/qd.toml").write_text("gpus = 2\n")
+    lab.join("n", "--vntype", "gpu", prefix=OWN_MOUNTS, cpus=None)
+
+
+@pytest.fixture(scope="module")
+def _lab(tmp_path_factory):
+    need_cgroups()
+    with contextlib.closing(Lab(tmp_path_factory.mktemp("fenced"))) as lab:
+        join(lab)
+        yield lab
+        parents = lines(lab.root / "n/cgroups")
+    assert not any(map(os.path.exists, parents))
+
+
+@pytest.fixture
+def lab(_lab, tmp_path):
+    """One node with two GPUs, and no cgroup file."""
+    _lab.cwd = tmp_path
+    yield _lab
+    if (file := _lab.pool / "site.json").exists():
+        file.unlink()
+        _lab.reload()
+        ad_when(_lab, "n", lambda ad: ad.get("CgroupControllers") == WITHOUT_A_FILE)
+
+
+def hand_out(lab, sections, **top):
+    """Returns the node's ad, once that shows the file."""
+    (lab.pool / "site.json").write_text(json.dumps(site(sections, **top)))
+    lab.reload('cgroups = "site.json"\n')
+    return ad_when(lab, "n", lambda ad: ad.get("CgroupControllers") != WITHOUT_A_FILE)
+
+
+def groups_of(pid):
+    return groups_in(Path(f"/proc/{pid}/cgroup").read_text())
+
+
+def test_page_cache_is_not_use(lab):
+    with tempfile.NamedTemporaryFile(dir="/var/tmp") as file:  # /tmp may be memory.
+        file.truncate(400 * MIB)
+        script = f"dd if={file.name} of=/dev/null bs=1M; "
+        peak = "memory.max_usage_in_bytes" if version() == 1 else "memory.peak"
+        script += f"cat {hierarchy('memory').home}/*/$QYARD_JOB_ID-*/{peak} > peak"
+        job = lab.submit("--wait", "--memory", "40M", "--", "sh", "-c", script)
+    assert int((lab.cwd / "peak").read_text()) > 38 * MIB
+    ad = lab.job(job)
+    assert ad["JobState"] == "done" and ad["MemoryUsage"] < 38
+
+
+@pytest.mark.parametrize("then", [None, "exit 0", "sleep 600"])
+def test_a_job_over_its_limit_is_out_of_memory_whichever_process_is_killed(lab, then):
+    command = ("sh", "-c", f"{' '.join(allocate(400))}; {then}") if then else allocate(400)
+    job = lab.submit("--wait", "--memory", "100M", "--stderr", "err", "--", *command, status=1)
+    ad = lab.job(job)
+    assert (ad["FailureCause"], ad["MemoryUsage"]) == ("memory", 100)
+    notice = "qyard: Cgroup limit exceeded: it ran out of memory (limit 100M, peak 100M)"
+    assert lines(lab.cwd / "err")[-1] == notice
+
+
+def test_an_exit_code_is_not_evidence_of_memory(lab):
+    script = "[ {} = 1 ] && exit 137; kill -KILL $$"
+    options = ("--wait", "--memory", "100M", "--array", "1-2")
+    job = lab.submit(*options, "--", "sh", "-c", script, status=None)
+    assert [ad["FailureCause"] for ad in lab.jobs(job)] == ["exit", "signal"]
+
+
+def test_every_job_begins_in_its_own_group_which_ends_with_it(lab):
+    options = ("--wait", "--array", "1-8", "--stdout", "{}.out")
+    lab.submit(*options, "--", "cat", "/proc/self/cgroup")
+    groups = {groups_in(path.read_text())["memory"] for path in lab.cwd.glob("*.out")}
+    assert len(groups) == 8
+    assert {group.parents[1] for group in groups} == {Path(hierarchy("memory").home)}
+    until(lambda: not any(group.exists() for group in groups))
+
+
+def test_usage_and_peak_reach_the_ad_of_a_running_job(lab, gate):
+    work = "import os, time; b = b'x' * (60 << 20)\nwhile time.process_time() < 0.3: pass\n"
+    job = lab.submit("--memory", "100M", "--", *PYTHON, work + f"os.system({gate.wait!r})")
+
+    def is_reported():
+        ad = lab.job(job)
+        cpu_s = ad.get("RemoteUserCpu", 0) + ad.get("RemoteSysCpu", 0)
+        return ad["JobState"] == "running" and 60 <= ad.get("MemoryUsage", 0) < 100 and cpu_s > 0.29
+
+    until(is_reported)
+    gate.open()
+    lab.qs("wait", job)
+
+
+def test_a_job_opens_only_the_gpu_that_it_was_given(lab):
+    script = f"import os; print(os.environ['CUDA_VISIBLE_DEVICES']){OPENABLE}"
+    command = ("--", *PYTHON, script, *stand_in_gpus(lab.cwd, 2))
+    given, *opened = lab.qs("run", "--gpus", 1, *command).out.split()
+    assert opened == [f"nvidia{given}"]
+    assert lab.qs("run", *command).out.split() == []
+
+
+def test_the_pools_file_is_resolved_for_each_node(lab):
+    sections = {
+        "cpuset": {"enabled": "vntype in: gpu"},
+        "memory": {"default": "20MB", "swappiness": 0},
+        "pids": {"enabled": "host not in: n"},
+    }
+    ad = hand_out(lab, sections, vnode_per_numa_node="vntype in: g*")
+    assert (ad["CgroupControllers"], ad["vntype"]) == (["cpuset", "memory"], "gpu")
+    assert len(ad["Vnodes"]) == ad["NumaNodes"]
+    assert sum(vnode["Cpus"] for vnode in ad["Vnodes"]) == ad["TotalCpus"]
+    ran = lab.qs("run", "--", "sh", "-c", f"nproc; {' '.join(allocate(40))}", status=1)
+    assert ran.out == "1\n" and "(limit 20M, peak 20M)" in ran.err
+
+
+def test_a_node_that_lacks_an_enabled_controller_takes_no_jobs_and_says_why(lab):
+    hand_out(lab, {"memory": {}, "net_cls": {"mount_path": "/nowhere"}})
+    job = lab.submit("--", "true")
+    (row,) = lab.qs("nodes").out.splitlines()[1:]
+    assert "offline" in row and "the cgroup file enables net_cls, but" in row
+    assert lab.states(job) == ["idle"]
+    hand_out(lab, {"memory": {}})
+    lab.qs("wait", job)
+
+
+@contextlib.contextmanager
+def unremovable(lab, pid):
+    """On v1 a process that a stranger has frozen will not die. On v2 we use a mount instead."""
+    if version() == 2:
+        enter, group = ("nsenter", "-m", "-t", lab.qe("n")), groups_of(pid)["memory"]
+        (group / "busy").mkdir()
+        lab.run(*enter, "mount", "-t", "tmpfs", "tmpfs", group / "busy")
+        try:
+            yield
+        finally:
+            lab.run(*enter, "umount", group / "busy")
+        return
+    ice = Path(tempfile.mkdtemp(prefix="qyard-test-", dir=hierarchy("freezer").home))
+    try:
+        (ice / "cgroup.procs").write_text(str(pid))
+        (ice / "freezer.state").write_text("FROZEN")
+        until(lambda: lines(ice / "freezer.state") == ["FROZEN"])
+        yield
+    finally:
+        (ice / "freezer.state").write_text("THAWED")
+        until(lambda: not lines(ice / "cgroup.procs"))
+        ice.rmdir()
+
+
+def test_a_node_that_cannot_clean_up_goes_offline_and_returns(lab, gate):
+    hand_out(lab, {"memory": {}}, kill_timeout=0.2, online_nodes_min_delay=0)
+    job = lab.sh(f"sleep 600 & echo $! > pid; {gate.wait}")
+    group = groups_of(pid := pid_in(lab.cwd / "pid"))["memory"]
+    with unremovable(lab, pid):
+        gate.open()
+        lab.qs("wait", job)
+        ad = ad_when(lab, "n", lambda ad: ad["State"] == "offline")
+        assert f"{group} cannot be removed" in ad["StateReason"]
+        waiting = lab.submit("--", "true")
+        assert lab.states(waiting) == ["idle"]
+    lab.qs("wait", waiting)
+    assert not group.exists() and group.parent.exists()
+
+
+def test_a_frozen_job_whose_daemons_were_all_killed_is_removed_at_the_next_start(lab):
+    job = lab.sh("trap '' TSTP; echo $$ > pid; exec sleep 600", "--no-rerun")
+    groups = groups_of(pid := pid_in(lab.cwd / "pid"))
+    lab.qs("suspend", job)
+    name, line = ("freezer.state", "FROZEN") if version() == 1 else ("cgroup.events", "frozen 1")
+    until(lambda: line in lines(groups["freezer"] / name))
+    daemons = (psutil.Process(pid).ppid(), lab.qe("n"), lab.qds["n"].pid)
+    for daemon in daemons:
+        os.kill(daemon, signal.SIGSTOP)
+    kill_and_wait(*daemons)
+    assert is_alive(pid)
+    join(lab)
+    until(lambda: not is_alive(pid) and not groups["freezer"].exists())
+    lab.qs("run", "--", "true")
