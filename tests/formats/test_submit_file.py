@@ -189,8 +189,9 @@ BOMB = "".join(f"m{n} = $(m{n + 1})$(m{n + 1})\n" for n in range(60))
 @pytest.mark.parametrize(
     ("lines", "line", "message"),
     [
-        ("universe = docker", 2, "universe 'docker' is not supported"),
-        ("container_image = x", 2, "container_image is not supported"),
+        ("universe = docker", 2, "universe docker needs an image"),
+        ("universe = vm", 2, "universe 'vm' is not supported"),
+        ("container_target_dir = x", 2, "container_target_dir is not supported"),
         ("periodic_remove = true", 2, "periodic_remove is not supported"),
         ("if true", 2, "if statements"),
         ("include : other", 2, "include statements"),

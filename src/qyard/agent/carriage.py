@@ -57,8 +57,9 @@ class Carriage:
                 ) from None
         program = sandbox.by_role.get("program")
         if not self.is_whole:
-            return Place(program=program)
-        return Place(program, sandbox.cwd, sandbox.by_role.get("stdin"), sandbox.private)
+            return Place(program=program, top=self._scratch)
+        stdin, image = sandbox.by_role.get("stdin"), sandbox.by_role.get("image")
+        return Place(program, sandbox.cwd, stdin, sandbox.private, image, self._scratch)
 
     def take(
         self,

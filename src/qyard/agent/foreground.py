@@ -7,8 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from qyard.agent.processes import signal_group
-from qyard.agent.spawn import CannotStartError
+from qyard.agent.launch import CannotStartError
 from qyard.host.state_dir import connect_unix
 from qyard.model.spec import Callback
 from qyard.wire import duplex
@@ -33,7 +32,7 @@ class Foreground:
         self._managers, self._on_gone = list(managers), on_gone
         self._duplex = duplex.Duplex(self._obey, self._recover)
         self._relayed = self._finished = False
-        self._pid = 0
+        self._signal: Callable[[int], None] | None = None
         self._started = threading.Event()
         self._unread: set[int] = set()
         self._pumps: list[threading.Thread] = []
@@ -54,14 +53,14 @@ class Foreground:
                 self._pumps[-1].start()
         return ends
 
-    def follow(self, pid: int) -> None:
-        """Says whom signals are for: 0 for nobody."""
-        self._pid = pid
+    def follow(self, send_signal: Callable[[int], None] | None) -> None:
+        """Says how the signals that qs forwards are sent, if at all."""
+        self._signal = send_signal
         self._started.set()
 
     def finish(self) -> bool:
         """Call when the job's processes are gone. Says whether qs has all of their output."""
-        self.follow(0)
+        self.follow(None)
         for pump in self._pumps:
             pump.join()
         delivered = self._duplex.send(duplex.END, b"") and self._duplex.flush()
@@ -86,8 +85,8 @@ class Foreground:
     def _obey(self, kind: int, value: int) -> None:
         if kind == duplex.UNREAD:
             self._unread.add(value)
-        elif kind == duplex.SIGNAL and self._started.wait() and self._pid:
-            signal_group(self._pid, value)
+        elif kind == duplex.SIGNAL and self._started.wait() and (send_signal := self._signal):
+            send_signal(value)
 
     def _recover(self) -> None:
         # A direct line breaks because qs has ended; a relayed one, perhaps because qm has.

@@ -1,5 +1,6 @@
 """A job's processes, from the start of the first until the last is reaped."""
 
+import contextlib
 import math
 import os
 import signal
@@ -7,7 +8,10 @@ import time
 from collections.abc import Callable
 from resource import struct_rusage
 
+import psutil
+
 from qyard.agent import processes
+from qyard.agent.launch import Entrance, Launch, start
 from qyard.model.attempts import Result
 from qyard.model.states import Outcome
 
@@ -20,9 +24,16 @@ LEAVE_TO_CGROUP_AFTER_S = 3.0
 
 class Job:
     def __init__(
-        self, serial: int, pid: int, freezer: Callable[[bool], None] | None, *, is_fenced: bool
+        self,
+        serial: int,
+        launch: Launch,
+        streams: dict[int, int],
+        entrance: Entrance,
+        freezer: Callable[[bool], None] | None = None,
     ) -> None:
-        self.serial, self.pid, self._freezer, self._is_fenced = serial, pid, freezer, is_fenced
+        """Starts it."""
+        self.serial, self.launch, self.entrance, self._freezer = serial, launch, entrance, freezer
+        self.pid, self._container = start(launch, streams, entrance)
         self.status: int | None = None
         self.verdict: tuple[Outcome, str] | None = None  # Why we are ending it.
         self.kill_at = self.stop_at = math.inf
@@ -43,13 +54,32 @@ class Job:
                 self._count(*ended)
         except ChildProcessError:
             return False
+        if self._container and self.status is None and self._frozen_at is None:
+            self._revive_apptainer()
         return True
+
+    def signal_group(self, number: int) -> None:
+        """As a shell signals a command."""
+        if self._container is None:
+            processes.signal_group(self.pid, number)
+            return
+        for process in self._inhabitants():
+            with contextlib.suppress(OSError):
+                processes.send_signal([process] * (os.getpgid(process.pid) == self.pid), number)
+
+    def close(self) -> None:
+        """Call when its processes are gone."""
+        if container := self._container:
+            self._container = None
+            if not self.verdict and (cause := container.why_not_started(self.exit_code)):
+                self.verdict, self.status = (Outcome.CANNOT_START, cause), None
+            container.close()
 
     def freeze(self) -> None:
         if self._frozen_at is None and self.verdict is None:
             self._frozen_at = time.monotonic()
             self.stop_at = self._frozen_at + SIGSTOP_AFTER_S
-            processes.send_signal(processes.descendants(), signal.SIGTSTP)
+            processes.send_signal(self._inhabitants(), signal.SIGTSTP)
 
     def stop_stragglers(self) -> None:
         if self._freezer:
@@ -76,14 +106,14 @@ class Job:
             self.verdict, self.kill_at = (outcome, reason), time.monotonic() + grace_s
             self.thaw()
             for number in (warning, signal.SIGCONT):
-                processes.send_signal(processes.descendants(), number)
+                processes.send_signal(self._inhabitants(), number)
 
     def kill_all(self) -> bool:
         """False if some will not die. They run no more, and their cgroup keeps track of them."""
         processes.signal_group(self.pid, signal.SIGKILL)
         pause_s, give_up_at = 0.0005, time.monotonic() + LEAVE_TO_CGROUP_AFTER_S
         while self.reap():
-            if self._is_fenced and time.monotonic() >= give_up_at:
+            if self.entrance.doors and time.monotonic() >= give_up_at:
                 return False
             if self._freezer:  # Or a fork bomb could outrun us.
                 self._freezer(True)
@@ -111,6 +141,16 @@ class Job:
         wall_ms, user_ms, system_ms = times
         usage = (self._started_at, wall_ms, user_ms, system_ms, self._peak_kib)
         return Result(self.serial, outcome, abs(code), message, *usage)
+
+    def _inhabitants(self) -> list[psutil.Process]:
+        container = self._container
+        return container.inhabitants(self.pid) if container else processes.descendants()
+
+    def _revive_apptainer(self) -> None:
+        """It stops itself at a Ctrl-Z that the command ignores, and would then never end."""
+        with contextlib.suppress(OSError):
+            if os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG):
+                os.kill(self.pid, signal.SIGCONT)
 
     def _count(self, pid: int, status: int, usage: struct_rusage) -> None:
         self._user_s += usage.ru_utime

@@ -15,8 +15,9 @@ from msgspec.structs import replace
 
 from qyard.agent import control, kept_output, processes
 from qyard.agent.job import Job
+from qyard.agent.launch import CannotStartError, Entrance
 from qyard.agent.meter import Meter
-from qyard.agent.spawn import CannotStartError, Entrance, InputFailedError, Place, Spawner
+from qyard.agent.spawn import InputFailedError, Place, Spawner
 from qyard.agent.streams import Streams
 from qyard.agent.tether import Tether
 from qyard.host.accounts import Account
@@ -146,6 +147,7 @@ class Runner:
             if meter.excess:
                 job.verdict = job.verdict or (Outcome.OUT_OF_MEMORY, meter.excess)
                 streams.add_to_stderr(meter.notice)
+            job.close()
         streams.close()
         if self._tether.is_cut:
             return Result(serial, Outcome.LOST)  # The files stay for the next qe.
@@ -182,7 +184,8 @@ class Runner:
                 self._wait(THAW_INTERVAL_S, None)
             streams.open(self._terms.relay, self._wake, go_on=carriage is not None)
             entrance = Entrance(doors, bounds.lifts_rlimit_as)
-            pid = spawner.spawn(run.attempt, streams.descriptors, scratch, place, entrance)
+            launch = spawner.prepare(run.attempt, streams.descriptors, scratch, place)
+            return Job(serial, launch, streams.descriptors, entrance, freezer)
         except _EndedError:
             return Result(serial, Outcome.RETURNED)
         except InputFailedError as error:
@@ -192,7 +195,6 @@ class Runner:
         except OSError as error:
             message = f"the node cannot prepare its output: {error.strerror}"
             return Result(serial, Outcome.CANNOT_START, message=message)
-        return Job(serial, pid, freezer, is_fenced=bounds.gauge is not None)
 
     def _wait(self, timeout_s: float, descriptor: int | None) -> bool:
         """While inputs come. Returns whether the descriptor is readable."""
@@ -215,7 +217,7 @@ class Runner:
 
     def _watch(self, job: Job, meter: Meter, limit_s: float | None, streams: Streams) -> None:
         if streams.foreground:
-            streams.foreground.follow(job.pid)
+            streams.foreground.follow(job.signal_group)
         while True:
             for order in self._tether.orders():
                 self._obey(job, order)

@@ -1,22 +1,21 @@
-"""Turning a template and an attempt into a process."""
+"""Turning a template and an attempt into what is to be launched."""
 
 import contextlib
 import errno
 import os
-import resource
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from qyard.formats.program import find_program, why_cannot_start
+from qyard.agent.launch import CannotStartError, Launch
 from qyard.host.accounts import Account
-from qyard.host.daemon import fork_to_exec
 from qyard.model.attempts import Attempt, Template, variables_of
+from qyard.model.images import is_reference
 from qyard.model.orders import Terms, claim_of
 from qyard.model.resources import gpus_in
 from qyard.model.spec import DISCARD
-from qyard.model.text import DEFAULT_PATH, fill, native, portable
+from qyard.model.text import DEFAULT_PATH, fill, native
 
 # Appending, so that two streams or two jobs in one file do not overwrite each other.
 WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
@@ -41,18 +40,8 @@ class Place(NamedTuple):
     cwd: bytes | None = None
     stdin: bytes | None = None
     private: bytes = b""  # A directory whose contents are no outputs.
-
-
-class Entrance(NamedTuple):
-    """What a new process does before it becomes the job."""
-
-    doors: Sequence[int] = ()  # To write 0 to each is to enter the job's cgroups.
-    lifts_rlimit_as: bool = False
-
-
-class CannotStartError(Exception):
-    def __init__(self, cause: str, error: OSError | None = None) -> None:
-        super().__init__(portable(cause + (f": {error.strerror}" if error else "")))
+    image: bytes | None = None
+    top: bytes = b""  # Of all that it was brought.
 
 
 class InputFailedError(Exception):
@@ -79,15 +68,14 @@ class Spawner:
             b"QYARD_CLUSTER_ID": b"%d" % template.cluster,
         }
 
-    def spawn(
+    def prepare(
         self,
         attempt: Attempt,
         streams: dict[int, int],
         scratch: bytes | None,
         place: Place,
-        entrance: Entrance,
-    ) -> int:
-        """Starts the job in a process group of its own.
+    ) -> Launch:
+        """Enters the job's directory, and opens its files.
 
         `streams` gives the descriptors that the caller has opened, by their number in the job.
         Those opened here are added to it, for the caller to close.
@@ -132,67 +120,16 @@ class Spawner:
             argv[0] = b"./" + os.path.relpath(place.program, cwd) if place.cwd else place.program
         elif place.cwd and b"/" in argv[0] and not os.path.exists(argv[0]):
             argv[0] = os.path.join(submitted_in, argv[0])  # It was to be on the node already.
-        return _start(argv, cwd, environment, streams, entrance)
-
-
-def _start(
-    argv: list[bytes],
-    cwd: bytes,
-    environment: dict[bytes, bytes],
-    streams: dict[int, int],
-    entrance: Entrance,
-) -> int:
-    program: bytes | str = argv[0]
-    where = (os.fsdecode(program), os.fsdecode(cwd), os.fsdecode(environment[b"PATH"]))
-    actions = [(os.POSIX_SPAWN_DUP2, opened, number) for number, opened in streams.items()]
-    try:
-        if b"/" not in argv[0] and not (program := find_program(*where) or ""):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-        if entrance.doors:
-            return _fork_into(entrance, program, argv, environment, streams)
-        return os.posix_spawn(program, argv, environment, file_actions=actions, setpgroup=0)
-    except (OSError, ValueError) as error:
-        if known := why_cannot_start(*where):
-            raise CannotStartError(str(known)) from None
-        reason = error.strerror if isinstance(error, OSError) else error
-        raise CannotStartError(f"cannot start {where[0]}: {reason}") from None
-
-
-def _fork_into(
-    entrance: Entrance,
-    program: bytes | str,
-    argv: list[bytes],
-    environment: dict[bytes, bytes],
-    streams: dict[int, int],
-) -> int:
-    """Slower than posix_spawn, which cannot enter a cgroup before the job's first instruction."""
-    reading, writing = os.pipe()
-    with open(reading, "rb", buffering=0) as complaints:
-        try:
-            if (pid := fork_to_exec()) == 0:
-                sign = -1
-                try:
-                    os.setpgid(0, 0)
-                    for number, opened in streams.items():
-                        os.dup2(opened, number)
-                    if entrance.lifts_rlimit_as:
-                        most = resource.getrlimit(resource.RLIMIT_AS)[1]
-                        resource.setrlimit(resource.RLIMIT_AS, (most, most))
-                    for door in entrance.doors:
-                        os.write(door, b"0")
-                    sign = 1
-                    os.execve(program, argv, environment)
-                except BaseException as error:
-                    os.write(writing, b"%d" % (sign * (getattr(error, "errno", 0) or errno.EINVAL)))
-                finally:
-                    os._exit(127)
-        finally:
-            os.close(writing)
-        if not (code := int(complaints.read(16) or 0)):
-            return pid
-    os.waitpid(pid, 0)
-    failure = OSError(abs(code), os.strerror(abs(code)))
-    raise failure if code > 0 else CannotStartError("the job cannot enter its cgroup", failure)
+        if not job.image:
+            return Launch(argv, cwd, environment)
+        image = native(named := fill(job.image, values))
+        image = place.image or (image if is_reference(named) else os.path.join(submitted_in, image))
+        own = (*SCRATCH_VARIABLES, b"CUDA_VISIBLE_DEVICES", *map(native, job.env))
+        firm = [name for name in environment if name in own or name.startswith(b"QYARD_")]
+        directories = (place.top, place.private, scratch or b"")
+        return Launch(
+            argv, cwd, environment, image, firm, directories, place.private, bool(gpus_in(claim))
+        )
 
 
 def _for_sandbox(inherited: dict[bytes, bytes], cwd: bytes, private: bytes) -> dict[bytes, bytes]:

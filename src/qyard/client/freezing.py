@@ -13,6 +13,7 @@ from qyard.client.parts import count_jobs, each_job
 from qyard.client.snapshot import work_tree
 from qyard.model import paths
 from qyard.model.errors import InputError
+from qyard.model.images import may_travel
 from qyard.model.limits import MAX_JOBS_WITH_OWN_INPUTS, MAX_TREE_ENTRIES
 from qyard.model.text import Text, fill, outline, portable
 from qyard.spool.checksums import Checksums
@@ -79,6 +80,8 @@ class Freezer:
             if not written or (role and not _travels(role, written, transfer)):
                 continue
             source = written if paths.is_url(written) else os.path.join(cwd, written)
+            if role == "image" and os.path.isdir(source):
+                continue  # Too many files to carry.
             if role == "program" and transfer.get("by_command") and _is_in_venv(source):
                 continue
             name = paths.plain(
@@ -105,7 +108,7 @@ class Freezer:
                 return entry, contents | inner
             entry = self._program(source) if role == "program" else self._file(source)
         except OSError as error:
-            what = "the program" if role == "program" else "the input"
+            what = f"the {role}" if role in ("program", "image") else "the input"
             raise InputError(
                 f"cannot read {what} {error.filename or source}: {error.strerror}"
             ) from None
@@ -171,7 +174,11 @@ def _wishes(job: Json, transfer: Json) -> list[_Wish]:
     is_whole = transfer.get("sandbox") != "never"
     wishes: list[_Wish] = [("", text) for text in transfer.get("inputs", ()) if is_whole]
     wishes += [("stdin", job.get("stdin", os.devnull))] * is_whole
-    program = job["argv"][0]
+    program, image = job["argv"][0], job.get("image", "")
+    if image and is_whole and transfer.get("image", True) and may_travel(outline(image)):
+        wishes.append(("image", image))
+    if image and transfer.get("by_command") and os.path.isabs(outline(program)):
+        return wishes  # It is in the image.
     is_carried = not isinstance(program, str) or _travels("program", program, transfer)
     return wishes + [("program", program)] * (transfer.get("program", True) and is_carried)
 
@@ -183,6 +190,8 @@ def _varies(path: Text, cwd: Text) -> bool:
 def _travels(role: str, written: str, transfer: Json) -> bool:
     if role == "stdin":
         return written != os.devnull
+    if role == "image":
+        return may_travel(written)
     if not transfer.get("by_command"):
         return True
     # Installed software is of no use without what is installed around it.

@@ -8,6 +8,7 @@ from qyard.client.connection import Json
 from qyard.client.parts import count_jobs, each_job
 from qyard.formats.program import why_cannot_start
 from qyard.model.errors import InputError
+from qyard.model.images import may_travel
 from qyard.model.text import DEFAULT_PATH, Text, fill
 
 MAX_JOBS_CHECKED = 1_000
@@ -15,16 +16,25 @@ MAX_JOBS_CHECKED = 1_000
 
 def check(submission: Json) -> None:
     seen = set()
-    for program, cwd, stdin, path in islice(_starts(submission), MAX_JOBS_CHECKED):
-        if (program, cwd, stdin, path) in seen or "\0" in program + cwd + stdin + path:
+    for start in islice(_starts(submission), MAX_JOBS_CHECKED):
+        if start in seen or "\0" in "".join(start):
             continue  # The pool names a NUL byte for what it is.
-        seen.add((program, cwd, stdin, path))
+        seen.add(start)
+        program, cwd, stdin, path, image = start
         if not os.path.isdir(cwd):
             raise InputError(f"the working directory {cwd} does not exist")
-        if problem := why_cannot_start(program, cwd, path):
+        if image:
+            _check_image(image, cwd)  # The program may be in it.
+        elif problem := why_cannot_start(program, cwd, path):
             raise problem
         if not os.path.exists(os.path.join(cwd, stdin)):
             raise InputError(f"the input file {os.path.join(cwd, stdin)} does not exist")
+
+
+def _check_image(image: str, cwd: str) -> None:
+    if may_travel(image) and not os.path.exists(path := os.path.join(cwd, image)):
+        fix = "for one in a registry write docker://NAME; for one that only nodes have, file://PATH"
+        raise InputError(f"the image {path} does not exist", fix=fix)
 
 
 def _starts(submission: Json) -> Iterator[tuple[str, ...]]:
@@ -35,6 +45,7 @@ def _starts(submission: Json) -> Iterator[tuple[str, ...]]:
         inherited = submission["environment"] if job["inherit_env"] else {}
         path = job["env"].get("PATH", inherited.get("PATH", DEFAULT_PATH))
         texts: list[Text] = [job["argv"][0], job["cwd"], job.get("stdin", os.devnull), path]
+        texts.append(job.get("image", ""))
         used = {name for text in texts if isinstance(text, tuple) for name in text[1::2]}
         # Freezing finds what a sandbox lacks, and the rest depends on the node.
         is_sandboxed = (job.get("transfer") or {}).get("sandbox") == "always"

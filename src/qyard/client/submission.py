@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 from qyard.client import sandboxing
 from qyard.client.connection import Json
 from qyard.model.errors import InputError, suggestion
+from qyard.model.images import is_reference
 from qyard.model.limits import MAX_JOBS
 from qyard.model.resources import GPU_REQUESTS, gpu_request
 from qyard.model.text import Text
@@ -44,6 +45,7 @@ class Options(Needs, total=False):
     attrs: Mapping[str, str] | None
     on: str | None
     cwd: Word | None
+    image: Word | None
     stdout: Word | None
     stderr: Word | None
     env: Mapping[str, str] | None
@@ -257,6 +259,11 @@ def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> Non
     sandboxing.apply(job, options, template)
     if (cwd := options.get("cwd")) is not None:
         job["cwd"] = template(os.path.join(_cwd(), cwd))
+    if (image := options.get("image")) is not None:
+        if not (image := os.fsdecode(image)):
+            raise InputError("the name of the image is empty")
+        is_whole = is_reference(image) or image.startswith("{")  # An item can be either kind.
+        job["image"] = template(image if is_whole else os.path.join(_cwd(), image))
     job["env"] = job.get("env", {}) | {
         k: template(v) for k, v in (options.get("env") or {}).items()
     }

@@ -16,6 +16,7 @@ from qyard.model.transfer import Entry, Transfer
 
 CHECKSUM_PREFIX = "executable_chksum_"
 CHECKSUMS = ("size", "timestamp", "md5", "sha256")
+NEEDS_APPTAINER = "TARGET.HasApptainer"  # Joins the Requirements of a job with an image.
 
 _JOB_STATUS = {
     State.IDLE: 1,
@@ -35,7 +36,7 @@ RESERVED = frozenset(
     | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
     | {"holdreason", "remotehost", "lastremotehost", "jobcurrentstartdate", "completiondate"}
     | {"remotewallclocktime", "remoteusercpu", "remotesyscpu", "residentsetsize", "memoryusage"}
-    | {"retryrequestmemory", "currentmemoryusage"}
+    | {"containerimage", "retryrequestmemory", "currentmemoryusage"}
 )
 
 
@@ -56,6 +57,7 @@ def submitted_attributes(
         "Foreground": True if record.submission.callback else None,
         "Boosted": True if changes and changes.boosted else None,
         "Exclusive": job.exclusive or None,
+        "ContainerImage": fill(job.image, values) or None,
         "RetryRequestMemory": list(job.retry_memory) or None,
     }
     return {
@@ -72,7 +74,7 @@ def submitted_attributes(
         "Environment": _quote_words(f"{k}={fill(v, values)}" for k, v in job.env.items()),
         "GetEnv": job.inherit_env,
         **{f"Request{name}": amount for name, amount in as_attributes(job.requests).items()},
-        "Requirements": _expression(job.requirements, values),
+        "Requirements": _requirements(job, values),
         "Rank": _expression(job.rank, values),
         "JobPrio": job.priority,
         "Preemptible": job.preemptible,
@@ -116,6 +118,7 @@ def varying_attributes(part: Part, job: JobSpec) -> set[str]:
         "arguments": job.argv[1:],
         "argv": job.argv,
         "iwd": [job.cwd],
+        "containerimage": [job.image],
         "in": [job.stdin],
         "out": [job.stdout],
         "err": [job.stderr],
@@ -208,6 +211,14 @@ def _ending(result: Result) -> dict[str, object]:
     if not result.succeeded:
         ending |= {"FailureCause": FAILURE_CAUSES[result.outcome], "FailureMessage": message}
     return ending
+
+
+def _requirements(job: JobSpec, values: Mapping[str, str]) -> object:
+    own = _expression(job.requirements, values)
+    if not job.image or own is ERROR:
+        return own
+    text = NEEDS_APPTAINER if job.requirements == "true" else f"({own}) && {NEEDS_APPTAINER}"
+    return _expression(text, values)
 
 
 def _expression(text: Text, values: Mapping[str, str]) -> object:

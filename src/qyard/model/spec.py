@@ -33,6 +33,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     exclusive: bool = False  # It takes all of its node's CPUs.
     transfer: Transfer | None = None
     retry_memory: tuple[int, ...] = ()  # Rising requests in MiB, for after it has run out.
+    image: Text = ""  # A path, which may be relative to `cwd`, or a reference such as docker://...
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

@@ -22,7 +22,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     mtime: Annotated[int, Meta(ge=0, le=1 << 40)] = 0
     target: str = ""  # Of a link, or the URL.
     total: Size = 0  # Of the files in a tree.
-    role: Literal["", "program", "stdin", "stdout", "stderr", "checkpoint"] = ""
+    role: Literal["", "program", "stdin", "stdout", "stderr", "checkpoint", "image"] = ""
     checksums: dict[str, str | int] = {}  # Of a program, for its job's ad.
 
 
@@ -44,6 +44,7 @@ class Transfer(Struct, frozen=True, omit_defaults=True):
     checkpoint_files: tuple[Text, ...] | None = None
     workdir: str = ""  # Where in the sandbox the job starts.
     frozen: tuple[Entry, ...] = ()  # What all of the part's jobs get.
+    image: bool = True  # Whether the container's image travels, if it is a file.
 
     @property
     def may_run_anywhere(self) -> bool:

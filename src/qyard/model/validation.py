@@ -139,7 +139,7 @@ def _check_files(part: Part, values: Mapping[str, str]) -> None:
         check_entries(entries, ("file", "tree", "url"))
         for entry in entries:
             is_known = not entry.role or (
-                entry.role in ("program", "stdin") and entry.kind == "file"
+                entry.role in ("program", "stdin", "image") and entry.kind == "file"
             )
             _require(is_known, f"an input cannot have the role {entry.role}")
     _within(len(transfer.outputs or ()), 0, limits.MAX_INPUTS, "the number of a job's outputs")
@@ -181,7 +181,7 @@ def _check_environment(environment: Mapping[str, object]) -> None:
 
 
 def _texts(job: JobSpec) -> Iterator[Text]:
-    yield from (*job.argv, job.cwd, job.stdin, job.stdout or "", job.stderr or "")
+    yield from (*job.argv, job.cwd, job.stdin, job.stdout or "", job.stderr or "", job.image)
     yield from (*job.env, *job.env.values(), job.requirements, job.rank, *job.attrs.values())
     if transfer := job.transfer:
         yield from (*transfer.inputs, *(transfer.outputs or ()), *(transfer.checkpoint_files or ()))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from qyard.classad import Ad, Expr, Trace, clauses, is_true, parse_expr, unparse
-from qyard.model.job_ad import varying_attributes
+from qyard.model.job_ad import NEEDS_APPTAINER, varying_attributes
 from qyard.model.matching import RUN_TIME, SUSPEND_TIME, overlap
 from qyard.model.ranges import RangeSet
 from qyard.model.resources import (
@@ -51,6 +51,8 @@ class Refusal(NamedTuple):
             return "another FileSystemDomain, so it may not see the submit directory"
         if self.side == NODE:
             return "the node's policy refuses it" if self.clause else "reserved for another user"
+        if self.text == NEEDS_APPTAINER:
+            return "no Apptainer for its image"
         return "its Requirements " + ("are too slow" if self.hit_limit else "are not met")
 
 
@@ -154,7 +156,7 @@ def unlike_groups(cluster: Cluster, procs: RangeSet) -> list[RangeSet]:
             break
         alike = cluster.like_first(procs)
         job = cluster.spec(alike.bounds[0])
-        key = repr((job.requests, job.requirements, job.exclusive))
+        key = repr((job.requests, job.requirements, job.exclusive, bool(job.image)))
         groups[key], procs = groups.get(key, RangeSet()) | alike, procs - alike
     return list(groups.values())[:MAX_GROUPS]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from qyard.classad import ERROR, UNDEFINED, Expr, clauses, comparison, unparse
 from qyard.model.errors import suggestion
+from qyard.model.job_ad import NEEDS_APPTAINER
 from qyard.model.resources import GPU_REQUESTS, as_attributes
 from qyard.model.units import KIB, MIB, format_size
 from qyard.scheduling.diagnosis import JOB, NODE, POOL, Diagnosis, Refusal
@@ -61,7 +62,7 @@ class Remedy:
         edits = dict(step.attribute for step in self._steps if step.attribute)
         if mended := dict(step.clause for step in self._steps if step.clause):
             texts = (mended.get(text, text) for text in map(str, clauses(self._diagnosis.job)))
-            kept = [text for text in texts if text not in ("", "true")]
+            kept = [text for text in texts if text not in ("", "true", NEEDS_APPTAINER)]
             joined = " && ".join(f"({text})" if kept[1:] else text for text in kept)
             edits["Requirements"] = joined or "true"
         return edits
@@ -79,6 +80,8 @@ class Remedy:
             )
         if refusal.side == NODE:
             return self._satisfy_policy(node, refusal)
+        if refusal.text == NEEDS_APPTAINER and self._diagnosis.spec.image:
+            return _Step("its image needs Apptainer, which would have to be installed on the node")
         return self._relax(node, refusal)
 
     def _ask_for_less(self, node: NodeView, name: str) -> _Step:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from qyard.formats.condor.macros import Macros
-from qyard.formats.condor.settings import Command, boolean
+from qyard.formats.condor.settings import WITH_IMAGE, Command, boolean
 from qyard.formats.condor.statements import Assignment
 from qyard.model.errors import InputError, suggestion
 
@@ -23,6 +23,7 @@ _SPELLINGS = {
     "rank": "my.rank rank preferences",
     "priority": "my.jobprio priority prio",
     "retries": "max_retries jobmaxretries",
+    "image": "container_image containerimage docker_image dockerimage my.singularityimage",
     "hold": "hold",
     "name": "my.jobbatchname batch_name jobbatchname",
 }
@@ -34,6 +35,7 @@ _TRANSFER_SPELLINGS = {
     "remaps": "transfer_output_remaps transferoutputremaps",
     "keep_paths": "preserve_relative_paths preserverelativepaths",
     "program": "transfer_executable transferexecutable",
+    "image": "transfer_container transfercontainer",
     "pin_program": "copy_to_spool copytospool",
     "checkpoint_exit_code": "checkpoint_exit_code checkpointexitcode",
     "checkpoint_files": "transfer_checkpoint_files transfercheckpointfiles",
@@ -71,11 +73,11 @@ _BOOKKEEPING = """log log_xml user_log ulog_execute_attrs dagman_log notificatio
     remove_kill_sig hold_kill_sig kill_sig_timeout job_max_vacate_time max_job_retirement_time
     want_graceful_removal next_job_start_delay run_as_owner load_profile batch_id
     on_exit_hold_reason on_exit_hold_subcode periodic_hold_reason periodic_hold_subcode
-    delegate_job_gsi_credentials_lifetime"""
+    docker_override_entrypoint delegate_job_gsi_credentials_lifetime"""
 _REFUSALS = {
-    "remove it, and start the container from the job's own script": """container_image docker_image
+    "remove it; a container has the node's network, and the job's directories": """
         container_service_names container_target_dir docker_network_type docker_pull_policy
-        docker_override_entrypoint transfer_container mount_under_scratch my.singularityimage""",
+        mount_under_scratch""",
     "remove it, and use transfer_output_remaps": """output_destination output_directory
         transfer_plugins checkpoint_destination""",
     "remove it; max_retries repeats a failed job, and qs submit --time limits one": """periodic_hold
@@ -96,6 +98,8 @@ _REFUSALS = {
 }
 # The policies with these values are what happens anyway.
 _DEFAULTS = {"onexitremove": "true", "successexitcode": "0", "machinecount": "1"}
+_DEFAULTS |= {"dockernetworktype": "host"}
+_ENTRY_POINT = "/.singularity.d/runscript"  # Where Apptainer keeps an image's own command.
 
 
 def _squeezed(key: str) -> str:
@@ -140,6 +144,7 @@ def in_force(
         if lesser in chosen and (listed := chosen.get(("growth", "list"))):
             message = f"{chosen[lesser].name} is ignored, because {listed.name} is set"
             warnings.setdefault(message, chosen[lesser].where)
+    _settle_container(chosen)
     if ("executable", "") not in chosen:
         unused = [one.name for key, one in definitions.items() if not _is_command(key)]
         close = [name for name in unused[:200] if suggestion(name, ["executable"])]
@@ -148,6 +153,20 @@ def in_force(
     if _runs_in_place(definitions, macros):
         chosen["executable", "in place"] = chosen.pop(("executable", ""))
     return [Command(*meaning, one.name, one.text, one.where) for meaning, one in chosen.items()]
+
+
+def _settle_container(chosen: dict[tuple[str, str], Assignment]) -> None:
+    """A program that is not named, or is named by an absolute path, is the image's."""
+    if (image := chosen.get(("image", ""))) is None:
+        if (universe := chosen.get(("universe", ""))) and universe.text.lower() in WITH_IMAGE:
+            cause = f"the universe {universe.text} needs an image"
+            raise InputError(cause, fix="add container_image = IMAGE", where=universe.where)
+        return
+    default = Assignment("executable", "executable", _ENTRY_POINT, image.where)
+    program = chosen.setdefault(("executable", ""), default)
+    if program.text.startswith("/"):
+        stays = Assignment("transfer_executable", "transfer_executable", "false", program.where)
+        chosen.setdefault(("transfer", "program"), stays)
 
 
 def _meaning(definition: Assignment) -> tuple[str, str] | None:

@@ -22,6 +22,7 @@ from qyard.formats.condor.words import split_arguments, split_environment
 from qyard.formats.decoding import shown
 from qyard.model import limits
 from qyard.model.errors import InputError
+from qyard.model.images import is_reference
 from qyard.model.job_ad import RESERVED
 from qyard.model.resources import GPUS, gpu_request
 from qyard.model.spec import JobSpec
@@ -30,6 +31,7 @@ from qyard.model.units import KIB, MIB, parse_size
 from qyard.model.validation import check_attribute_name
 
 SMALL_MEMORY_MIB = 32
+WITH_IMAGE = ("container", "docker")  # Universes.
 
 _BOOLEANS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
 _LITERAL = re.compile(r'"[^"\\\n]{0,9999}"|[1-9][0-9]{0,17}')
@@ -197,10 +199,17 @@ def _batch_name(command: Command, text: str, context: Context) -> Setting:
 
 
 def _universe(command: Command, text: str, context: Context) -> Setting:
-    if without_holes(text).lower() not in ("vanilla", "5"):
+    if without_holes(text).lower() not in ("vanilla", "5", *WITH_IMAGE):
         fix = _comment_fix(text) or "write universe = vanilla, if it can run as a plain process"
         raise InputError(f"the universe {shown(text)} is not supported", fix=fix)
     return UNSET
+
+
+def _image(command: Command, text: str, context: Context) -> Setting:
+    if not (image := text.strip('"')):
+        return UNSET
+    is_bare = command.name.lower().startswith("docker") and not is_reference(image)
+    return None, [f"docker://{image}" if is_bare else image]
 
 
 def _path(command: Command, text: str, context: Context) -> Setting:
@@ -243,6 +252,7 @@ READERS: dict[str, _Reader] = {
     "executable": _executable,
     "arguments": lambda _, text, context: (None, split_arguments(text)),
     "cwd": lambda _, text, context: (None, [_absolute(text, context.cwd)]),
+    "image": _image,
     "stdin": _path,
     "stdout": _path,
     "stderr": _path,

@@ -30,7 +30,13 @@ def describe_software(library_patterns: Sequence[str]) -> dict[str, object]:
         "Modules": list(_modules()),
         "CondaEnvs": list(_conda_environments()),
     }
-    return {name: _listed(name, items) for name, items in found.items() if items}
+    return {name: _listed(name, items) for name, items in found.items() if items} | _apptainer()
+
+
+def _apptainer() -> dict[str, object]:
+    """It is not tried out, since it refuses a qd whose user has no account."""
+    names = ("HasApptainer", "HasSingularity", "HasContainer")  # The last two are HTCondor's.
+    return dict.fromkeys(names, True) if shutil.which("apptainer") else {}
 
 
 def _listed(attribute: str, names: Iterable[str]) -> str:
