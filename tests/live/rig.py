@@ -70,6 +70,7 @@ class User:
         self.cwd.mkdir(parents=True, exist_ok=True)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("QYARD_")}
         self.env |= {"QYARD_HOME": str(self.home), "PATH": f"{BIN}:{os.environ['PATH']}", **env}
+        self.env.setdefault("QYARD_CONFIG_DIR", str(root / "etc"))  # Not the machine's own pool.
         self._started = []
 
     def start(self, *command, prefix=None, env=None, **options):

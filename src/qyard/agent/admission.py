@@ -13,7 +13,7 @@ def admit(owner: str, charter: Charter) -> accounts.Account:
         raise RefusedError(
             "the node runs no jobs as root, unless its qd.toml has allow_root = true"
         )
-    if account.uid == charter.qd_uid or owner in (name for name, _ in accounts.SERVICES.values()):
+    if account.uid == charter.qd_uid or accounts.is_service(owner):
         raise RefusedError(f"the node runs no jobs as {owner}, which is qyard's own account")
     if reason := pam.check_account(owner):
         raise RefusedError(f"the node refuses the account {owner}: {reason}")

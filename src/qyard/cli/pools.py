@@ -1,4 +1,4 @@
-"""qs pool, login and logout."""
+"""qs pool."""
 
 import json
 import os
@@ -7,56 +7,32 @@ from functools import partial
 
 from qyard.cli import program
 from qyard.cli.program import Parser, checked, say, whole_number
-from qyard.client.connection import Connection
+from qyard.client.connection import Connection, Json
 from qyard.client.endpoints import (
     LocalEndpoint,
-    RemoteEndpoint,
     default_pool,
-    forget_login,
-    remember_login,
 )
 from qyard.client.personal import PersonalPool, home_directory
 from qyard.client.queue import Queue
 from qyard.host import layout
 from qyard.host.files import read_if_present
-from qyard.model.errors import InputError
+from qyard.model.errors import InputError, RefusedError
 from qyard.wire.addresses import format_address, parse_address
-from qyard.wire.tokens import read_token
 
 _SUMMARIES = {
     "start": "Start whichever of the personal pool's daemons is down.",
     "stop": "Wait for running jobs, then stop. Queued jobs stay for the next start.",
     "status": "Say whether the personal pool is running.",
+    "enable": "Have systemd run the personal pool, also after logout and reboot.",
+    "disable": "Wait for running jobs, stop, and undo enable.",
 }
 
 
 def pool(words: list[str]) -> int:
     name = program.choose("qs pool", _SUMMARIES, words, "Look after the personal pool.")
     parser = Parser(f"qs pool {name}", _SUMMARIES[name], example=f"qs pool {name}")
-    command = {"start": _start, "stop": _stop, "status": _status}[name]
+    command = dict(zip(_SUMMARIES, (_start, _stop, _status, _enable, _disable), strict=True))[name]
     command(PersonalPool(home_directory()), parser, words[1:])
-    return 0
-
-
-def login(words: list[str]) -> int:
-    summary = "Use a pool on another host from now on. Its admin makes the token with qm token."
-    parser = Parser("qs login", summary, example="qs login head.example.org --token ada.token")
-    parser.add_argument("address", nargs="?", help="HOST[:PORT]; by default the token's own")
-    parser.add_argument("--token", metavar="FILE", required=True, help="- reads stdin")
-    arguments = parser.read(words)
-    token = read_token(arguments.token, "user")
-    if arguments.address:
-        token.addresses = [parse_address(arguments.address, token.addresses[0][1])]
-    Queue(Connection(RemoteEndpoint(token))).nodes()
-    remember_login(token)
-    say(f"qs: now using the pool at {format_address(token.addresses[0])}; qs logout undoes that")
-    return 0
-
-
-def logout(words: list[str]) -> int:
-    Parser("qs logout", "Forget the last login, and go back to the personal pool.").read(words)
-    name = forget_login()
-    say(f"qs: forgot {name}" if name else "qs: you were not logged in")
     return 0
 
 
@@ -76,16 +52,42 @@ def _start(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
 def _stop(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
     parser.add_argument("--now", action="store_true", help="kill running jobs; they stay queued")
     arguments = parser.read(words)
-    if not arguments.now and personal.pids()["qm"] and personal.qm.is_ready():
+    was_running = _wind_down(personal, now=arguments.now)
+    say("qs: stopped the personal pool" if was_running else "qs: the personal pool is not running")
+
+
+def _enable(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
+    from qyard.host.units import ask_systemd
+
+    parser.read(words)
+    personal.enable(before_handover=partial(_wind_down, personal, now=False))
+    say(f"qs: systemd runs the personal pool in {personal.home}")
+    try:
+        ask_systemd("loginctl", "--no-ask-password", "enable-linger")
+    except RefusedError as error:
+        cause = f"it will stop at your last logout, because {error.cause}"
+        raise RefusedError(
+            cause, fix=f"ask root for: loginctl enable-linger {os.getuid()}"
+        ) from None
+
+
+def _disable(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
+    parser.read(words)
+    if personal.disable(before=partial(_wind_down, personal, now=False)):
+        say("qs: stopped the personal pool, and systemd no longer starts it")
+    else:
+        say("qs: the personal pool was not enabled")
+
+
+def _wind_down(personal: PersonalPool, *, now: bool) -> bool:
+    if not now and personal.pids()["qm"] and personal.qm.is_ready():
         nodes = Queue(Connection(LocalEndpoint(personal.home))).nodes()
         name = read_if_present(os.path.join(personal.qd.directory, layout.NODE_NAME)) or b""
         if running := sum(node["RunningJobs"] for node in nodes if node["Name"] == name.decode()):
             say(f"qs: waiting for running jobs ({running}); qs pool stop --now kills them")
-    was_running = personal.stop(
-        now=arguments.now, before_qm=partial(_last_deliveries, personal, arguments.now)
-    )
+    was_running = personal.stop(now=now, before_qm=partial(_last_deliveries, personal, now))
     Connection(LocalEndpoint(personal.home)).courier.dismiss()
-    say("qs: stopped the personal pool" if was_running else "qs: the personal pool is not running")
+    return was_running
 
 
 def _last_deliveries(personal: PersonalPool, now: bool) -> None:
@@ -105,7 +107,8 @@ def _status(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
     state = "running" if all(pids.values()) else "partly down" if any(pids.values()) else "stopped"
     state = "elsewhere" if elsewhere else state
     if arguments.json:
-        place = {"directory": personal.home, "host": personal.qm.host(), "listen": listen}
+        place: Json = {"directory": personal.home, "host": personal.qm.host(), "listen": listen}
+        place["enabled"] = personal.units() is not None
         print(json.dumps({"state": state, "running": state == "running", **place, "pids": pids}))
         return
     print(

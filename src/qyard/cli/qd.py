@@ -42,6 +42,7 @@ def _run(words: list[str]) -> int:
         help="started as root, stay root and run every job as root, not as its owner",
     )
     add("--wait-for-qe", action="store_true", help="somebody else starts qe serve DIR")
+    add("--enable", action="store_true", help="have systemd run it so, now and at every boot")
     add("--version", action="version", version=f"qyard {__version__}")
     add("--personal", metavar="POOL_DIR", help=SUPPRESS)
     arguments = parser.read(words)
@@ -59,8 +60,22 @@ def _run(words: list[str]) -> int:
         account=_account(arguments),
         waits_for_qe=arguments.wait_for_qe,
     )
-    serve(options)
+    if arguments.enable:
+        from qyard.node.enabling import enable
+
+        enable(options, _words_to_keep(arguments))
+        program.say(f"qd: systemd runs the node in {directory}")
+    else:
+        serve(options)
     return 0
+
+
+def _words_to_keep(arguments: Namespace) -> list[str]:
+    given = vars(arguments) | {"cgroups": arguments.cgroups and os.path.abspath(arguments.cgroups)}
+    keys = ("name", "cpus", "memory", "config", "cgroups", "vntype", "user")
+    words = [f"--{key}={given[key]}" for key in keys if given[key] is not None]
+    words += [f"--attr={name}={value}" for name, value in arguments.attr or ()]
+    return words + ["--single-user"] * bool(arguments.single_user)
 
 
 def _absolute_if_file(text: str) -> str:

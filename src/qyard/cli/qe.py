@@ -5,6 +5,7 @@ from qyard.cli import program
 _SUMMARIES = {
     "serve": "Run the jobs of the node in DIR. qd starts this when none is running.",
     "check-config": "Print a cgroup configuration as one host would see it.",
+    "check-passwords": "Check passwords for qs login. A qm that root starts runs this itself.",
 }
 
 
@@ -15,6 +16,12 @@ def _dispatch(words: list[str]) -> int:
 
         return check_config(words[1:], _SUMMARIES[name])
     parser = program.Parser(f"qe {name}", _SUMMARIES[name])
+    if name == "check-passwords":
+        parser.read(words[1:])
+        from qyard.agent import passwords
+
+        passwords.serve()
+        return 0
     parser.add_argument("directory", metavar="DIR")
     arguments = parser.read(words[1:])
     from qyard.agent.server import serve

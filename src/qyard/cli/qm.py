@@ -13,18 +13,23 @@ from msgspec.structs import replace
 
 from qyard.cli import program
 from qyard.cli.program import Parser, checked, counted, say
+from qyard.host import layout
+from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
 from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.settings import ALL_INTERFACES
-from qyard.model.errors import InputError, RefusedError, suggestion
+from qyard.model.errors import InputError, QyardError, RefusedError, suggestion
 from qyard.model.units import parse_seconds
 from qyard.wire.addresses import parse_address
 from qyard.wire.packets import NAME_PATTERN
+from qyard.wire.pins import format_pin
 
 _SUMMARIES = {
     "init": "Make a pool: its settings, its keys and an empty store.",
     "serve": "Run the manager. It reloads on SIGHUP and stops on SIGTERM.",
+    "enable": "Have systemd run the manager, and make its pool the default for this host's users.",
+    "address": "Print where the pool is and its certificate's fingerprint, for qs login.",
     "token": "Print a token for nodes or for a user; or list or revoke tokens.",
     "drain": "Give nodes no more jobs.",
     "undrain": "Give jobs again to nodes that were drained or set aside.",
@@ -56,6 +61,26 @@ def _serve(parser: Parser, words: list[str]) -> None:
     serve(os.path.abspath(arguments.directory), personal=arguments.personal, user=arguments.user)
 
 
+def _enable(parser: Parser, words: list[str]) -> None:
+    from qyard.host.units import Units, require_root, write_public
+
+    directory = PoolDirectory(parser.read(words).directory)
+    require_root("a manager")
+    directory.require_made()
+    stepping_down.keeper_of(directory.path)
+    units = Units()
+    units.enable(directory.path, {"qm": ["serve", directory.path]})
+    write_public(layout.system_pool_path(), f"{directory.path}\n")
+    units.control("start", "qm")
+    units.await_ready(Post(_enter(directory.path).path, "qm"))
+    say(f"qm: systemd runs the manager, and {layout.system_pool_path()} names its pool")
+
+
+def _address(parser: Parser, words: list[str]) -> None:
+    directory = _enter(parser.read(words).directory)
+    print(format_pin(directory.addresses(), directory.fingerprint()))
+
+
 def _token(parser: Parser, words: list[str]) -> None:
     parser.usage = "qm token DIR (--node NAME | --user NAME | list | revoke NAME) [OPTIONS]"
     parser.add_argument("verb", nargs="*", metavar="list | revoke NAME")
@@ -66,24 +91,25 @@ def _token(parser: Parser, words: list[str]) -> None:
     kind.add_argument("--revoke", metavar="NAME", help=SUPPRESS)
     parser.add_argument("--expires", type=checked(parse_seconds), metavar="TIME", help="such as 7d")
     parser.add_argument("--owner", metavar="USER", help="its nodes get only this user's jobs")
+    parser.add_argument("--admin", action="store_true", help="its user sees and controls all jobs")
     parser.add_argument("--json", action="store_true", help="for list")
     arguments = parser.read(words)
-    from qyard.cli import tables  # noqa: F401 (while it can still be read)
-
+    if (arguments.admin and not arguments.user) or (arguments.owner and not arguments.node):
+        parser.error("--admin goes with --user, and --owner with --node")
     if name := arguments.node or arguments.user:
         _keep_stdout_private()
-    credentials = Credentials(_enter(arguments.directory))
+    credentials = Credentials(directory := _enter(arguments.directory))
     if arguments.list or arguments.verb == ["list"]:
         _list_tokens(credentials, as_json=arguments.json)
     elif arguments.revoke or (len(arguments.verb) == 2 and arguments.verb[0] == "revoke"):
-        _revoke(credentials, arguments.revoke or arguments.verb[1])
+        _revoke(credentials, directory.path, arguments.revoke or arguments.verb[1])
     elif arguments.verb or not name:
         parser.error("give --node NAME, --user NAME, list, or revoke NAME")
     elif not re.fullmatch(NAME_PATTERN, name):
         raise InputError(f"{name!r} cannot name a token", fix="use letters, digits and _ . @ : + -")
     else:
         expires_at = arguments.expires and math.ceil(time.time() + parse_seconds(arguments.expires))
-        grant = Grant("node" if arguments.node else "user", name, expires_at)
+        grant = Grant("node" if arguments.node else "user", name, expires_at, admin=arguments.admin)
         print(credentials.issue(replace(grant, only_owner=arguments.owner or "")))
 
 
@@ -100,7 +126,7 @@ def _list_tokens(credentials: Credentials, *, as_json: bool) -> None:
     listed = [
         {
             "id": token_id.hex(),
-            "kind": grant.kind,
+            "kind": "admin" if grant.admin else "login" if grant.from_login else grant.kind,
             "name": grant.name,
             "state": "revoked" if grant.revoked else "expired" if grant.refusal() else "valid",
             "expires": grant.expires_at
@@ -117,7 +143,7 @@ def _list_tokens(credentials: Credentials, *, as_json: bool) -> None:
         tables.print_table(header, ([*map(tables.cell, row.values())] for row in listed))
 
 
-def _revoke(credentials: Credentials, name: str) -> None:
+def _revoke(credentials: Credentials, path: str, name: str) -> None:
     issued = {i: grant for i, grant in credentials.issued().items() if not grant.personal}
     chosen = {i: grant for i, grant in issued.items() if name in (grant.name, i.hex())}
     if not chosen:
@@ -125,6 +151,11 @@ def _revoke(credentials: Credentials, name: str) -> None:
         raise RefusedError(f"no token has the name or id {name}", fix=fix)
     for token_id, grant in chosen.items():
         credentials.record(token_id, replace(grant, revoked=True))
+    if Post(path, "qm").host():  # Otherwise the next qm sees to it as it starts.
+        try:
+            _call(path, "review", {})
+        except QyardError as error:
+            say(f"qm: warning: what is open may go on until a SIGHUP, since {error.cause}")
     say(f"qm: revoked {counted(len(chosen), 'token')}")
 
 
@@ -172,8 +203,10 @@ def _enter(path: str) -> PoolDirectory:
 
 def _call(directory: str, route: str, request: dict[str, Any]) -> dict[str, Any]:
     from qyard.client.connection import Connection
-    from qyard.client.endpoints import LocalEndpoint
+    from qyard.client.endpoints import LocalEndpoint, find_endpoint
 
+    if os.path.isfile(directory) or (":" in directory and not os.path.isdir(directory)):
+        return Connection(find_endpoint(directory)).call(route, request)  # An admin elsewhere.
     return Connection(LocalEndpoint(_enter(directory).path)).call(route, request)
 
 
@@ -181,7 +214,7 @@ def _dispatch(words: list[str]) -> int:
     name = program.choose("qm", _SUMMARIES, words, "The manager of a qyard pool.")
     parser = Parser(f"qm {name}", _SUMMARIES[name])
     parser.add_argument("directory", metavar="DIR", help="the pool's directory")
-    commands = (_init, _serve, _token, _drain, _undrain, _boost, _forget)
+    commands = (_init, _serve, _enable, _address, _token, _drain, _undrain, _boost, _forget)
     dict(zip(_SUMMARIES, commands, strict=True))[name](parser, words[1:])
     return 0
 

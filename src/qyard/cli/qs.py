@@ -25,8 +25,9 @@ _COMMANDS = {
     "nodes": ("listing", "list the pool's nodes"),
     "eval": ("evaluating", "evaluate a ClassAd expression"),
     "pool": ("pools", "start, stop or inspect the personal pool"),
-    "login": ("pools", "use a pool on another host from now on"),
-    "logout": ("pools", "go back to the personal pool"),
+    "login": ("logging_in", "use a pool on another host from now on"),
+    "logout": ("logging_in", "end the last login"),
+    "whoami": ("logging_in", "say which pool is used, and who you are to it"),
 }
 
 

@@ -8,12 +8,14 @@ from qyard.client.personal import PersonalPool, home_directory
 from qyard.host import layout
 from qyard.host.files import read_if_present, remove_if_present, write_durably
 from qyard.host.state_dir import Post
-from qyard.model.errors import InputError
+from qyard.model.errors import InputError, RefusedError
 from qyard.wire.addresses import Address, format_address, is_loopback, parse_address
+from qyard.wire.pins import parse_pin
 from qyard.wire.tokens import Token, read_token
 
 CONNECT_TIMEOUT_S = 10
 _DEFAULT_POOL = "default-pool"
+_BOM = b"\xef\xbb\xbf"
 
 
 class LocalEndpoint:
@@ -91,9 +93,14 @@ Endpoint = LocalEndpoint | RemoteEndpoint
 
 
 def default_pool() -> str:
-    name = os.environ.get("QYARD_POOL")
-    name = name or (read_if_present(os.path.join(home_directory(), _DEFAULT_POOL)) or b"").decode()
-    return name or "personal"
+    return os.environ.get("QYARD_POOL") or _last_login_name() or system_pool() or "personal"
+
+
+def system_pool() -> str:
+    """The first line that is neither empty nor a comment."""
+    raw = (read_if_present(layout.system_pool_path(), limit=1 << 16) or b"").removeprefix(_BOM)
+    lines = (line.strip() for line in os.fsdecode(raw).splitlines())
+    return next((line for line in lines if line and not line.startswith("#")), "")
 
 
 def find_endpoint(name: str | None) -> Endpoint:
@@ -106,10 +113,25 @@ def find_endpoint(name: str | None) -> Endpoint:
         return RemoteEndpoint(read_token(name, "user"))
     if "/" in name:
         raise InputError(f"{name} is neither a pool's directory that you can read, nor a token")
-    if not os.path.exists(path := _login_path(parse_address(name))):
-        cause = f"{name} is no pool's directory, no token's file, and no address you logged in to"
-        raise InputError(cause, fix=f"for an address: qs login {name} --token FILE")
-    return RemoteEndpoint(read_token(path, "user"))
+    addresses, _ = parse_pin(name)
+    if token := next(filter(None, map(login_at, addresses)), None):
+        return RemoteEndpoint(token)
+    if name == system_pool():
+        cause = f"this host uses the pool at {format_address(addresses[0])}, and you have no login"
+        raise RefusedError(cause, fix="qs login; or, to work by yourself: --pool personal")
+    cause = f"{name} is no pool's directory, no token's file, and no address you logged in to"
+    raise InputError(cause, fix=f"for an address: qs login {name}")
+
+
+def login_at(address: Address) -> Token | None:
+    return read_token(path, "user") if os.path.exists(path := _login_path(address)) else None
+
+
+def last_login() -> Token | None:
+    try:
+        return login_at(parse_address(name)) if (name := _last_login_name()) else None
+    except InputError:  # A damaged one must not stand in the way of a new one.
+        return None
 
 
 def remember_login(token: Token) -> None:
@@ -122,11 +144,14 @@ def remember_login(token: Token) -> None:
 
 
 def forget_login() -> str | None:
-    default = os.path.join(home_directory(), _DEFAULT_POOL)
-    if name := (read_if_present(default) or b"").decode():
-        remove_if_present(default)
+    if name := _last_login_name():
+        remove_if_present(os.path.join(home_directory(), _DEFAULT_POOL))
         remove_if_present(_login_path(parse_address(name)))
     return name or None
+
+
+def _last_login_name() -> str:
+    return (read_if_present(os.path.join(home_directory(), _DEFAULT_POOL)) or b"").decode()
 
 
 def _login_path(address: Address) -> str:

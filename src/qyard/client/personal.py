@@ -6,13 +6,18 @@ import os
 import signal
 import sys
 import time
+import zlib
 from collections.abc import Callable
 from io import BufferedWriter
+from typing import TYPE_CHECKING
 
 from qyard.host import layout
-from qyard.host.files import read_if_present, write_durably
+from qyard.host.files import read_if_present, remove_if_present, write_durably
 from qyard.host.state_dir import Post
 from qyard.model.errors import InputError, RefusedError
+
+if TYPE_CHECKING:
+    from qyard.host.units import Units
 
 START_WITHIN_S = 120
 POLL_S = 0.01
@@ -82,10 +87,48 @@ class PersonalPool:
                 with contextlib.suppress(RefusedError):
                     self._start()  # The jobs' results need both of the others.
             self._end(self.qd, leave)
+            if units := self.units():  # Or systemd would start the next.
+                units.control("stop", "qe")
             self._end(self.qe, signal.SIGTERM)
             before_qm()
             self._end(self.qm, signal.SIGTERM)
         return True
+
+    def units(self) -> "Units | None":
+        """Those through which it is started, if it is enabled on this host."""
+        stem, _, host = self._setting_file(layout.UNITS).partition(" ")
+        return _units(stem) if stem and host == os.uname().nodename else None
+
+    def enable(self, before_handover: Callable[[], object]) -> None:
+        self.qm.refuse_other_host()
+        stem = "qyard"
+        if os.environ.get("QYARD_HOME"):  # One user can have several.
+            stem += f"-{zlib.crc32(os.fsencode(self.home)):08x}"
+        commands = self._commands()
+        commands["qd"].append("--wait-for-qe")
+        (self.units() or _units(stem)).enable(self.home, commands)
+        if not self.units():
+            before_handover()  # A running qe cannot be moved into a unit.
+            with self._lock():
+                mark = f"{stem} {os.uname().nodename}"
+                write_durably(os.path.join(self.home, layout.UNITS), os.fsencode(mark))
+        self.start()
+
+    def disable(self, before: Callable[[], object]) -> bool:
+        if units := self.units():
+            before()
+            units.control("stop", *self._commands())
+            units.disable(*self._commands())
+            remove_if_present(os.path.join(self.home, layout.UNITS))
+        return units is not None
+
+    def _commands(self) -> dict[str, list[str]]:
+        token, node = os.path.join(self.home, layout.NODE_TOKEN), self.qd.directory
+        return {
+            "qm": ["serve", self.home, "--personal"],
+            "qe": ["serve", node],
+            "qd": ["--join", token, "--dir", node, "--personal", self.home],
+        }
 
     def _lock(self) -> BufferedWriter:
         try:
@@ -100,14 +143,13 @@ class PersonalPool:
     def _start(self) -> list[str]:
         self.qm.refuse_other_host()
         started = []
-        if not self.qm.pid():
-            self._launch(self.qm, ["serve", self.home, "--personal"])
-            started.append("qm")
-        if not self.qd.pid():
-            token = os.path.join(self.home, layout.NODE_TOKEN)
-            options = ["--join", token, "--dir", self.qd.directory, "--personal", self.home]
-            self._launch(self.qd, options)
-            started.append("qd")
+        for post in (self.qm, self.qd):
+            if not post.pid():
+                if units := self.units():
+                    units.start(post)
+                else:
+                    self._launch(post, self._commands()[post.program])
+                started.append(post.program)
         return started
 
     def _launch(self, post: Post, arguments: list[str]) -> None:
@@ -150,3 +192,9 @@ class PersonalPool:
         lines[place : place + len(places)] = [f"{key} = {value}"]
         write_durably(os.path.join(self.home, name), os.fsencode("\n".join(lines) + "\n"))
         return True
+
+
+def _units(stem: str) -> "Units":
+    from qyard.host.units import Units
+
+    return Units(stem, of_user=True)

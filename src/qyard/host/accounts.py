@@ -45,6 +45,10 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
+def is_service(name: str) -> bool:
+    return any(name == usual for usual, _ in SERVICES.values())
+
+
 def service_account(program: str, chosen: str | None) -> Account:
     """Whom a daemon becomes that root has started."""
     usual, spare_id = SERVICES[program]

@@ -1,5 +1,7 @@
 """The names in a pool's directory that more than one program must know."""
 
+import os
+
 MANAGER_CONFIG, NODE_CONFIG = "qm.toml", "qd.toml"
 ENDPOINT = "endpoint.json"  # Where qm last listened, and under which addresses it is known.
 OUTPUT = "output"
@@ -12,5 +14,11 @@ UNPRIVILEGED = "qd"  # All that the qd of a shared node can write there.
 
 # A personal pool has these as well.
 NODE_DIR = "node"
-NODE_TOKEN = "node.token"
+NODE_TOKEN = "node.token"  # So has a node that systemd starts.
+UNITS = "units"  # How the names of its systemd units begin, if it has any.
 OWNER_TOKEN = "owner.token"  # For the owner's commands on other hosts that share the directory.
+
+
+def system_pool_path() -> str:
+    """The file that names the pool for all of this host's users."""
+    return os.path.join(os.environ.get("QYARD_CONFIG_DIR") or "/etc/qyard", "pool")

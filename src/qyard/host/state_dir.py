@@ -116,7 +116,7 @@ def _open_unix(path: str, *, bind: bool) -> socket.socket:
     sock, folder = socket.socket(socket.AF_UNIX), None
     try:
         if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
-            folder = os.open(os.path.dirname(path), os.O_RDONLY)
+            folder = os.open(os.path.dirname(path), getattr(os, "O_PATH", os.O_RDONLY))
             path = f"/proc/self/fd/{folder}/{os.path.basename(path)}"
         (sock.bind if bind else sock.connect)(path)
     except OSError:

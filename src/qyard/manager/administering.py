@@ -14,7 +14,6 @@ class Administering:
         self._engine, self._core = engine, engine.core
 
     async def forget(self, request: NodeName, caller: Caller) -> Json:
-        caller.require_admin("forget a node")
         node = self._node(request.name)
         if node.attempts or (node.session and not is_silent(node, self._engine)):
             fix = "stop it, or wait until its lease has run out"
@@ -24,7 +23,6 @@ class Administering:
         return {}
 
     async def drain(self, request: Drain, caller: Caller) -> Json:
-        caller.require_admin("drain a node")
         nodes = [self._node(name) for name in dict.fromkeys(request.names)]
         for node in nodes:
             self._engine.step(Drained(node.name, request.drained, request.now))

@@ -31,6 +31,8 @@ class Caller:
     name: str
     is_admin: bool
     courier: str = ""
+    token: bytes = b""  # Its id. None is needed on the Unix socket.
+    is_keeper: bool = False  # Root, or the user that qm runs as.
 
     def may_see(self, cluster: Cluster) -> bool:
         return self.is_admin or cluster.record.owner == self.name

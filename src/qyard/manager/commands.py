@@ -6,6 +6,8 @@ import time
 from functools import partial
 
 from qyard.classad import Expr
+from qyard.manager.access import Access
+from qyard.manager.allowances import Allowances
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.forewarning import warnings
@@ -36,6 +38,7 @@ class Commands:
     def __init__(self, engine: Engine, catalog: Catalog, intake: Intake, last_cluster: int) -> None:
         self._engine, self._catalog, self._last_cluster = engine, catalog, last_cluster
         self._intake, self._spool = intake, intake.spool
+        self.allowances = Allowances(catalog)
         self._submitting, self._retrying = asyncio.Lock(), asyncio.Lock()
         self._uncommitted_keys: dict[tuple[str, str], int] = {}
 
@@ -44,8 +47,10 @@ class Commands:
         if any(part.job.transfer for part in submission.parts):
             draft = Draft(self._spool, caller.name, submission)
             is_new = not await self._with_key(submission, caller)
-            if is_new and (lacking := await self._intake.gather(draft)):
-                return lacking
+            if is_new:
+                self.allowances.require(caller.name, _size(submission))  # Before any upload.
+                if lacking := await self._intake.gather(draft):
+                    return lacking
         # A caller who hangs up must not leave a hold on its way to a number that another gets.
         cluster, earlier = await asyncio.shield(self._accept(submission, draft, caller))
         await self._engine.journal.durable()
@@ -78,6 +83,15 @@ class Commands:
         await self._engine.journal.durable()
         return {"count": count, "started": started}
 
+    async def end_revoked_streams(self, access: Access) -> None:
+        """A foreground job's streams need not pass through qm, so only its end ends them."""
+        async with self._submitting:
+            attended = [c for c in self._catalog.live.values() if c.record.submission.callback]
+        for cluster in attended:
+            if await access.is_revoked(cluster.record.owner, cluster.record.token):
+                everything = RangeSet.span(0, cluster.size)
+                self._engine.step(Commanded(cluster, Action.CANCEL, everything))
+
     async def _with_key(self, submission: Submission, caller: Caller) -> int | None:
         key = (caller.name, submission.key)
         if not submission.key or key in self._uncommitted_keys:
@@ -91,13 +105,16 @@ class Commands:
         async with self._submitting:
             if earlier := await self._with_key(submission, caller):
                 return await self._catalog.cluster(earlier, caller), True
+            self.allowances.require(caller.name, _size(submission))
             if draft:
                 await self._spool.run(partial(draft.commit, self._last_cluster + 1))
             return self._enqueue(draft.submission if draft else submission, caller), False
 
     def _enqueue(self, submission: Submission, caller: Caller) -> Cluster:
         number = self._last_cluster + 1
-        cluster = Cluster(SubmissionRecord(number, caller.name, int(time.time()), submission))
+        record = SubmissionRecord(number, caller.name, int(time.time()), submission, caller.token)
+        cluster = Cluster(record)
+        self.allowances.note(caller.name, cluster.size)
         self._last_cluster = number
         self._engine.step(Submitted(self._catalog.note(cluster)))
         if submission.key:
@@ -130,8 +147,10 @@ class Commands:
             if cluster.has_files and not os.path.exists(self._spool.hold_of(cluster)):
                 cause = f"the pool no longer keeps the files of {cluster.id}"
                 raise RefusedError(cause, fix="submit it again")
-            retry = Commanded(cluster, Action.RETRY, procs, tuple(failed), changes)
-            self._engine.step(retry)
+            async with self._submitting:  # One that has passed the limit may be yet to count.
+                self.allowances.require(cluster.record.owner, len(procs))
+                self.allowances.note(cluster.record.owner, len(procs))
+                self._engine.step(Commanded(cluster, Action.RETRY, procs, tuple(failed), changes))
         return len(procs)
 
     def _have_obeyed(self, awaited: dict[int, list[int]]) -> bool:
@@ -145,6 +164,10 @@ class Commands:
     def _is_awaited(self, placement: Placement) -> bool:
         node = self._engine.core.roster.nodes[placement.node]
         return placement.stopping or placement.serial in node.turning
+
+
+def _size(submission: Submission) -> int:
+    return sum(part.count for part in submission.parts)
 
 
 def _changes(command: Command, caller: Caller) -> Changes | None:

@@ -9,7 +9,7 @@ import time
 
 import msgspec
 
-from qyard.host.files import read_if_present, write_durably
+from qyard.host.files import read_if_present, remove_if_present, write_durably
 from qyard.manager.directory import PoolDirectory
 from qyard.model.errors import InputError
 from qyard.wire.noise import public_key
@@ -26,6 +26,8 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     revoked: bool = False
     only_owner: str = ""
     personal: bool = False  # The pool's own: its node needs no lease, and its user is the admin.
+    admin: bool = False
+    from_login: bool = False
 
     def refusal(self) -> str:
         if self.revoked:
@@ -59,6 +61,9 @@ class Credentials:
     def record(self, token_id: bytes, grant: Grant) -> None:
         write_durably(self._path(token_id), msgspec.json.encode(grant))
 
+    def discard(self, token_id: bytes) -> None:
+        remove_if_present(self._path(token_id))
+
     def find(self, token_id: bytes) -> Grant | None:
         try:
             return msgspec.json.decode(read_if_present(self._path(token_id)) or b"", type=Grant)
@@ -70,13 +75,13 @@ class Credentials:
         ids = (bytes.fromhex(name.removesuffix(".json")) for name in names)
         return {token_id: grant for token_id in ids if (grant := self.find(token_id))}
 
-    def check_bearer(self, bearer: str) -> Grant | None:
+    def check_bearer(self, bearer: str) -> tuple[bytes, Grant] | None:
         try:
             token = parse_token(bearer)
         except InputError:
             return None
         grant = self.find(token.id) if hmac.compare_digest(token.key, self.key(token.id)) else None
-        return grant if grant and grant.kind == "user" else None
+        return (token.id, grant) if grant and grant.kind == "user" else None
 
     def _path(self, token_id: bytes) -> str:
         return os.path.join(self._folder, f"{token_id.hex()}.json")

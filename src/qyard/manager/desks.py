@@ -1,23 +1,25 @@
 """The parts of qm that answer requests, and the path by which each is reached."""
 
 import asyncio
+from functools import partial
 
 from aiohttp import web
 
 from qyard.host import layout
 from qyard.manager import requests
+from qyard.manager.access import Access
 from qyard.manager.administering import Administering
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.collector import Collector
 from qyard.manager.commands import Commands
-from qyard.manager.credentials import Credentials
 from qyard.manager.deliveries import Deliveries
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.engine import Engine
 from qyard.manager.explaining import Explaining
 from qyard.manager.gateway import Gateway
 from qyard.manager.intake import Intake
-from qyard.manager.listings import Listings
+from qyard.manager.listings import Json, Listings
+from qyard.manager.logins import Logins
 from qyard.manager.node_files import NodeFiles
 from qyard.manager.outputs import Outputs
 from qyard.manager.relay import Relay
@@ -38,27 +40,37 @@ class Desks:
     def __init__(
         self,
         directory: PoolDirectory,
-        credentials: Credentials,
+        access: Access,
+        logins: Logins,
         engine: Engine,
         reader: Store,
         gateway: Gateway,
         relay: Relay,
     ) -> None:
         settings, catalog = directory.settings(), Catalog(engine, reader)
-        self._spool = spool = Spool(directory.file(layout.SPOOL), settings.spool)
+        self._spool = spool = Spool(directory.file(layout.SPOOL), settings)
         self._undelivered = undelivered = Undelivered(engine, reader.undelivered())
         self._intake = intake = Intake(engine, spool)
         self._commands = Commands(engine, catalog, intake, reader.last_cluster())
         self._outputs = Outputs(directory.file(layout.OUTPUT), engine, catalog, gateway)
         self.collector = Collector(catalog, spool)
-        self.routes = routes = Routes(credentials, gateway, undelivered)
+        self._access = access
+        access.on_review += [
+            gateway.expel_revoked,
+            partial(self._commands.end_revoked_streams, access),
+        ]
+        self.routes = routes = Routes(access, gateway, undelivered)
         self.configure(settings)
         engine.on_record = self._hear
 
         listings, waiting = Listings(engine, catalog), Waiting(engine, catalog, relay, undelivered)
         explaining, admin = Explaining(engine, catalog, spool, undelivered), Administering(engine)
         deliveries, files = Deliveries(engine, catalog, spool, undelivered), NodeFiles(spool)
+        routes.for_anyone = {"/v1/login": logins.login}
         routes.for_users = {
+            "/v1/whoami": taking_json(requests.Nothing, _whoami),
+            "/v1/logout": taking_json(requests.Nothing, logins.logout),
+            "/v1/routes": taking_json(requests.Nothing, routes.describe),
             "/v1/terms": taking_json(requests.Terms, intake.terms),
             "/v1/submit": self._submit,
             "/v1/upload": routes.taking_pack(requests.Upload, intake.upload),
@@ -75,6 +87,9 @@ class Desks:
             "/v1/nodes": taking_json(requests.NodeQuery, listings.nodes),
             "/v1/why": taking_json(requests.JobIds, explaining.why),
             "/v1/shares": taking_json(requests.Nothing, admin.shares),
+        }
+        routes.for_admins = {
+            "/v1/review": taking_json(requests.Nothing, self._review),
             "/v1/drain": taking_json(requests.Drain, admin.drain),
             "/v1/forget": taking_json(requests.NodeName, admin.forget),
         }
@@ -86,7 +101,14 @@ class Desks:
         }
 
     def configure(self, settings: ManagerSettings) -> None:
-        self._spool.settings, self._intake.sandbox_by_default = settings.spool, settings.sandbox
+        self._intake.sandbox_by_default = settings.sandbox
+        self._spool.configure(settings)
+        self._access.configure(settings)
+        self._commands.allowances.configure(settings.limits_of)
+
+    async def _review(self, request: requests.Nothing, caller: Caller) -> Json:
+        await asyncio.shield(self._access.review(sparing=caller))
+        return {}
 
     def _hear(self, record: DeliveryRecord | StatesRecord) -> None:
         self._undelivered.hear(record)
@@ -110,3 +132,7 @@ class Desks:
         return web.Response(
             body=piece.data, headers=headers, content_type="application/octet-stream"
         )
+
+
+async def _whoami(request: requests.Nothing, caller: Caller) -> Json:
+    return {"user": caller.name, "admin": caller.is_admin}

@@ -19,6 +19,7 @@ from qyard.model.errors import InputError, RefusedError
 from qyard.wire.addresses import DEFAULT_PORT, Address, format_address, is_loopback, parse_address
 
 RECEIVE_BUFFER_BYTES = 4 << 20
+_SECRETS = ("pool.key", "tls.pem", "store.sqlite", "tokens", layout.OUTPUT, layout.SPOOL)
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,18 @@ class PoolDirectory:
     def settings(self) -> ManagerSettings:
         self.require_made()
         return read_config(self.config_path, ManagerSettings)
+
+    def open_to_local_users(self, is_open: bool) -> None:
+        """They can then reach the socket and learn where qm is. All else stays closed to them."""
+        mode = os.stat(self.path).st_mode
+        if is_open:
+            for name in os.listdir(self.path):  # As restored from a backup, they may be open.
+                if name.startswith(_SECRETS):
+                    os.chmod(self.file(name), os.stat(self.file(name)).st_mode & 0o700)
+            os.chmod(self.path, mode | 0o011)
+        for name, bits in (("qm.sock", 0o066), ("qm.host", 0o044), (layout.ENDPOINT, 0o044)):
+            if os.path.exists(path := self.file(name)):
+                os.chmod(path, 0o600 | bits * is_open)
 
     def site_file(self, settings: ManagerSettings) -> str:
         """The text of the cgroup file that the settings name, once it is known to be good."""

@@ -9,8 +9,10 @@ import contextlib
 import logging
 import socket
 import ssl
+from collections import Counter
 from collections.abc import Callable
 
+from qyard.manager.access import Access, peer_uid
 from qyard.manager.relay import Relay
 from qyard.wire import tls
 from qyard.wire.framed_protocol import Framed
@@ -29,7 +31,6 @@ class _Switch(asyncio.Protocol):
     def __init__(self, choose: Callable[[asyncio.BaseTransport], asyncio.Protocol]) -> None:
         self._choose = choose
         self.chosen = asyncio.Protocol()
-        self.has_spoken = False
         self.closed = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -41,7 +42,6 @@ class _Switch(asyncio.Protocol):
         self.chosen.connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self.has_spoken = True
         self.chosen.data_received(data)
 
     def pause_writing(self) -> None:
@@ -53,9 +53,14 @@ class _Switch(asyncio.Protocol):
 
 class Doorway:
     def __init__(
-        self, http: Callable[[], asyncio.Protocol], tunnel: Callable[[], Framed], relay: Relay
+        self,
+        http: Callable[[], asyncio.Protocol],
+        tunnel: Callable[[], Framed],
+        relay: Relay,
+        access: Access,
     ) -> None:
         self._http, self._tunnel, self._relay = http, tunnel, relay
+        self._access, self._by_uid = access, Counter[int]()
         self._loop = asyncio.get_running_loop()
         self._visits: set[asyncio.Task[None]] = set()
 
@@ -74,9 +79,22 @@ class Doorway:
                 room.release()
                 await asyncio.sleep(0.1)
                 continue
-            self._visits.add(visit := asyncio.create_task(self._receive(sock, context)))
+            self._visits.add(visit := asyncio.create_task(self._admit(sock, context, cap)))
             visit.add_done_callback(self._visits.discard)
             visit.add_done_callback(lambda _: room.release())
+
+    async def _admit(self, sock: socket.socket, context: ssl.SSLContext | None, cap: int) -> None:
+        """No local user can take all the places, even with connections that never ask anything."""
+        if (uid := peer_uid(sock)) is None or self._access.is_keeper(uid):
+            await self._receive(sock, context)
+        elif self._by_uid[uid] >= cap // 2:
+            sock.close()
+        else:
+            self._by_uid[uid] += 1
+            try:
+                await self._receive(sock, context)
+            finally:
+                self._by_uid[uid] -= 1
 
     async def _receive(self, sock: socket.socket, context: ssl.SSLContext | None) -> None:
         with sock, contextlib.suppress(OSError):
@@ -107,11 +125,17 @@ class Doorway:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(switch.closed.wait(), GREETING_TIMEOUT_S)
         tunnel = switch.chosen if isinstance(switch.chosen, Framed) else None
-        if not switch.has_spoken or (tunnel and tunnel.reader.limit != MAX_FRAME_BYTES):
+        is_known = (
+            tunnel.reader.limit == MAX_FRAME_BYTES
+            if tunnel
+            else self._access.may_stay(switch.chosen)
+        )
+        if not is_known:
             transport.abort()
         elif tunnel:
             await tunnel.close_when_idle(TUNNEL_IDLE_S)
         await switch.closed.wait()
+        self._access.forget(switch.chosen)
 
     def _choose(self, transport: asyncio.BaseTransport) -> asyncio.Protocol:
         secured = transport.get_extra_info("ssl_object")

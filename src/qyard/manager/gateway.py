@@ -92,6 +92,10 @@ class Gateway:
         for link in self._links.values():
             self._bring_up_to_date(link)
 
+    async def expel_revoked(self) -> None:
+        for link in [link for link in self._links.values() if self._is_revoked(link)]:
+            self._expel(link)
+
     def redeem(self, ticket: str) -> NodeView | None:
         """The node whose session sealed it. Like any packet, it is good once."""
         try:
@@ -195,7 +199,7 @@ class Gateway:
     def _hear_heartbeat(self, link: _Link, heartbeat: messages.Heartbeat) -> None:
         session = link.session.id
         if self._is_revoked(link):
-            self._engine.step(Expelled(session))
+            self._expel(link)
             return
         if heartbeat.profile and heartbeat.version > link.version:
             link.site_file, link.version = heartbeat.profile.site_file, heartbeat.version
@@ -208,6 +212,13 @@ class Gateway:
         if is_behind := link.site_file not in (None, self._site_digest):
             self.send(link.session.id, self._site_file)
         return is_behind
+
+    def _expel(self, link: _Link) -> None:
+        """Told that its session is unknown, the node registers again and hears why it may not."""
+        self._links.pop(session := link.session.id, None)
+        self._engine.step(Expelled(session))
+        if route := link.address or link.tunnel:
+            self._transmit(packets.unknown(session), route)
 
     def _is_revoked(self, link: _Link) -> bool:
         grant = self._credentials.find(link.token_id)

@@ -73,6 +73,11 @@ class Nothing(Struct, frozen=True):
     pass
 
 
+class Login(Struct, frozen=True):
+    user: Annotated[str, Meta(min_length=1, max_length=256)]
+    password: Annotated[str, Meta(max_length=1_024)]
+
+
 class Terms(Struct, frozen=True):
     host: str = ""
 

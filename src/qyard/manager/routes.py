@@ -1,21 +1,17 @@
 """HTTP: who is calling, which route they want, and how errors look."""
 
 import asyncio
-import os
-import socket
-import struct
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 import msgspec
 from aiohttp import web
 
-from qyard.host.accounts import user_name
+from qyard.manager.access import COURIER_HEADER, Access, DeniedError, TooManyError, bearer_of
 from qyard.manager.catalog import Caller
-from qyard.manager.credentials import Credentials
 from qyard.manager.gateway import Gateway
 from qyard.manager.listings import Json
+from qyard.manager.requests import Nothing
 from qyard.manager.undelivered import Undelivered
 from qyard.model.bodies import decode_body
 from qyard.model.errors import InputError, QyardError
@@ -26,50 +22,62 @@ MAX_QUERY_BYTES = 16 << 20
 MAX_PACK_HEADER_BYTES = 64 << 10
 PACKS_AT_ONCE = 8  # In memory. More wait in their sockets.
 PACK_WITHIN_S = 30
-COURIER_HEADER = "Qyard-Courier"  # The caller's; and in an answer, that it has work to do.
+_STATUSES = {InputError: 400, DeniedError: 401, TooManyError: 429}
 
 _Body = TypeVar("_Body", bound=msgspec.Struct)
 _Who = TypeVar("_Who")
 Handler = Callable[[web.BaseRequest, _Who], Awaitable[web.StreamResponse]]
 
 
-class _DeniedError(QyardError):
-    pass
-
-
 class Routes:
-    def __init__(
-        self, credentials: Credentials, gateway: Gateway, undelivered: Undelivered
-    ) -> None:
+    """The table that a route is in says who may call it. A user's handler gets at jobs only
+    through the `Catalog`, to which another's job does not exist."""
+
+    def __init__(self, access: Access, gateway: Gateway, undelivered: Undelivered) -> None:
+        self.for_anyone: dict[str, Handler[None]] = {}
         self.for_users: dict[str, Handler[Caller]] = {}
+        self.for_admins: dict[str, Handler[Caller]] = {}
         self.for_nodes: dict[str, Handler[NodeView]] = {}
-        self._credentials, self._gateway, self._undelivered = credentials, gateway, undelivered
-        self._admins = {uid: Caller(user_name(uid), is_admin=True) for uid in (0, os.getuid())}
+        self._access, self._gateway, self._undelivered = access, gateway, undelivered
         self._pack_slots = asyncio.Semaphore(PACKS_AT_ONCE)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            if for_node := self.for_nodes.get(request.path):
-                return await for_node(request, self._identify_node(request))
-            caller = self._identify(request)
-            if courier := request.headers.get(COURIER_HEADER):
-                caller = replace(caller, courier=courier)
-            if (handler := self.for_users.get(request.path)) is None:
-                return reply({"cause": f"there is no route {request.path}"}, 404)
             if request.method != "POST":
                 return reply({"cause": "every route takes POST"}, 405)
-            response = await handler(request, caller)
-            if courier and not response.prepared and self._undelivered.of_caller(caller):
-                response.headers[COURIER_HEADER] = "wanted"
-            return response
+            if for_node := self.for_nodes.get(request.path):
+                return await for_node(request, self._identify_node(request))
+            if for_anyone := self.for_anyone.get(request.path):
+                response = await for_anyone(request, None)
+                response.force_close()
+                return response
+            async with self._access.admitting(request) as caller:
+                return await self._serve_user(request, caller)
         except QyardError as error:
-            status = {InputError: 400, _DeniedError: 401}.get(type(error), 409)
+            if request.writer.output_size:  # Broken off in the middle of a pack.
+                return _hang_up(request)
+            status = _STATUSES.get(type(error), 409)
             answer: Json = {"cause": error.cause, "fix": error.fix}
             digest = getattr(error, "digest", None)
             response = reply(answer if digest is None else answer | {"damaged": digest}, status)
-            if status == 401:
+            if status in (401, 429) or request.path in self.for_anyone:
                 response.force_close()
             return response
+
+    async def describe(self, request: Nothing, caller: Caller) -> Json:
+        tables: dict[str, Iterable[str]] = {"anyone": self.for_anyone, "user": self.for_users}
+        tables |= {"admin": self.for_admins, "node": self.for_nodes}
+        return {"routes": {path: who for who, table in tables.items() for path in table}}
+
+    async def _serve_user(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
+        if handler := self.for_admins.get(request.path):
+            caller.require_admin(f"use {request.path.rpartition('/')[2]}")
+        elif (handler := self.for_users.get(request.path)) is None:
+            return reply({"cause": f"there is no route {request.path}"}, 404)
+        response = await handler(request, caller)
+        if caller.courier and not response.prepared and self._undelivered.of_caller(caller):
+            response.headers[COURIER_HEADER] = "wanted"
+        return response
 
     def taking_pack(
         self, kind: type[_Body], answer: Callable[[_Body, memoryview, _Who], Awaitable[Json]]
@@ -108,24 +116,10 @@ class Routes:
 
         return handle
 
-    def _identify(self, request: web.BaseRequest) -> Caller:
-        sock = request.transport.get_extra_info("socket") if request.transport else None
-        if sock and sock.family == socket.AF_UNIX:
-            peer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-            # Jobs run as the node's user, so other local users need a token as anyone does.
-            if admin := self._admins.get(struct.unpack("iII", peer)[1]):
-                return admin
-        grant = self._credentials.check_bearer(_bearer(request))
-        if grant is None or grant.refusal():
-            reason = grant.refusal() if grant else "it has no token of this pool"
-            raise _DeniedError(
-                f"the request is refused: {reason}", fix="qs login, with a new token"
-            )
-        return Caller(grant.name, is_admin=grant.personal)
-
     def _identify_node(self, request: web.BaseRequest) -> NodeView:
-        if (node := self._gateway.redeem(_bearer(request))) is None:
-            raise _DeniedError("the request is refused: it comes from no node's session")
+        if (node := self._gateway.redeem(bearer_of(request))) is None:
+            raise DeniedError("the request is refused: it comes from no node's session")
+        self._access.let_stay(request)
         return node
 
 
@@ -155,10 +149,6 @@ async def read(request: web.BaseRequest, limit: int) -> bytes:
 def reply(answer: Json, status: int = 200) -> web.Response:
     body = msgspec.json.encode(answer)
     return web.Response(body=body, status=status, content_type="application/json")
-
-
-def _bearer(request: web.BaseRequest) -> str:
-    return request.headers.get("Authorization", "").removeprefix("Bearer ")
 
 
 def _hang_up(request: web.BaseRequest) -> web.Response:

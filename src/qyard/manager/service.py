@@ -19,13 +19,17 @@ from qyard.host.files import write_durably
 from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
+from qyard.manager.access import Access
 from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.desks import Desks
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.doorway import Doorway
 from qyard.manager.engine import Engine
 from qyard.manager.gateway import Gateway
+from qyard.manager.logins import Logins
+from qyard.manager.passwords import PasswordChecker
 from qyard.manager.relay import Relay
+from qyard.manager.settings import ManagerSettings
 from qyard.manager.store import Store
 from qyard.model.errors import QyardError, RefusedError
 from qyard.wire import tls
@@ -41,7 +45,9 @@ log = logging.getLogger(__name__)
 
 def serve(path: str, *, personal: bool = False, user: str | None = None) -> None:
     daemon.begin("qm")
-    stepping_down.step_down(None if personal else stepping_down.keeper_of(path, user))
+    keeper = None if personal else stepping_down.keeper_of(path, user)
+    checker = PasswordChecker() if keeper else None
+    stepping_down.step_down(keeper)
     os.umask(0o077)
     directory, post = PoolDirectory(path), Post(path, "qm")
     if not personal:
@@ -54,9 +60,11 @@ def serve(path: str, *, personal: bool = False, user: str | None = None) -> None
             directory.make(PERSONAL_LISTEN)
         credentials = Credentials(directory)
         listener, datagrams = directory.bind()
+        if keeper:  # Already, so that users' commands wait for the recovery and do not fail.
+            directory.open_to_local_users(True)
         if personal:
             _write_own_tokens(directory, credentials)
-        uvloop.run(_run(directory, credentials, post, listener, datagrams))
+        uvloop.run(_run(directory, credentials, checker, post, listener, datagrams))
     finally:
         post.vacate()
     log.info("stopped")
@@ -71,6 +79,7 @@ def _write_own_tokens(directory: PoolDirectory, credentials: Credentials) -> Non
 async def _run(
     directory: PoolDirectory,
     credentials: Credentials,
+    checker: PasswordChecker | None,
     post: Post,
     listener: socket.socket,
     datagrams: socket.socket,
@@ -88,26 +97,47 @@ async def _run(
         ) from None
     relay, gateway = Relay(engine), Gateway(datagrams, credentials, engine)
     gateway.publish(directory.site_file(settings))
-    desks = Desks(directory, credentials, engine, reader, gateway, relay)
+    access = Access(credentials, has_left_root=checker is not None)
+    logins = Logins(credentials, access, checker)
+    desks = Desks(directory, access, logins, engine, reader, gateway, relay)
     http = web.Server(
         desks.routes.handle,
         handler_cancellation=True,
         access_log=None,
         read_bufsize=READ_BUFFER_BYTES,
     )
-    doorway, cap = Doorway(http, gateway.new_tunnel, relay), _connection_cap()
+    doorway, cap = Doorway(http, gateway.new_tunnel, relay, access), _connection_cap()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    parts = (directory, engine, desks, gateway)
-    loop.add_signal_handler(signal.SIGHUP, _reload, *parts, settings.listen)
+    loop.add_signal_handler(signal.SIGHUP, (hangup := asyncio.Event()).set)
+    local_listener = post.listen()
+
+    async def apply_access() -> None:
+        try:
+            directory.open_to_local_users(access.admits_local_users or checker is not None)
+        except OSError as error:
+            log.error("cannot set who reaches %s: %s", error.filename, error.strerror)
+        await access.review()
+
+    async def reload_when_asked() -> None:
+        while await hangup.wait():
+            hangup.clear()
+            if new := _reload(directory, engine, desks, gateway):
+                await apply_access()
+                later = "; listen changes at the next start" * (new.listen != settings.listen)
+                log.info("reloaded the settings%s", later)
+
+    await apply_access()  # Tokens may have been revoked while qm was down.
     gc.freeze()
     async with asyncio.TaskGroup() as group:
         doors = [
             group.create_task(doorway.serve(listener, tls.server_context(directory.tls_path), cap)),
-            group.create_task(doorway.serve(post.listen(), None, cap)),
+            group.create_task(doorway.serve(local_listener, None, cap)),
             group.create_task(desks.collector.run()),
+            group.create_task(reload_when_asked()),
         ]
+        doors += [group.create_task(checker.listen())] if checker else []
         doors.append(abolished := group.create_task(until_abolished(post)))
         abolished.add_done_callback(lambda _: stop.set())
         gateway.announce_restart()
@@ -121,18 +151,17 @@ async def _run(
 
 
 def _reload(
-    directory: PoolDirectory, engine: Engine, desks: Desks, gateway: Gateway, listening: str
-) -> None:
+    directory: PoolDirectory, engine: Engine, desks: Desks, gateway: Gateway
+) -> ManagerSettings | None:
     try:
         settings = directory.settings()
         gateway.publish(directory.site_file(settings))
     except QyardError as error:
         log.error("kept the old settings: %s", error)
-        return
+        return None
     engine.step(settings.rules)
     desks.configure(settings)
-    later = "; listen changes at the next start" * (settings.listen != listening)
-    log.info("reloaded the settings%s", later)
+    return settings
 
 
 def _connection_cap() -> int:

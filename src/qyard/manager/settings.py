@@ -3,6 +3,7 @@
 import math
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from qyard.host.config_file import seconds, size
 from qyard.model.errors import InputError, suggestion
@@ -44,9 +45,15 @@ listen = "{listen}"
 # How long a node that fails every job gets none. 0 turns that off.
 # set_aside = "10m"
 
+# Beside root: who sees and controls all jobs, and who may not come in. "@NAME" is a Unix group.
+# [access]
+# admins = ["USER", "@GROUP"]
+# banned = []
+
 # Weights and limits. "*" gives the defaults for every user.
 # [users."*"]
 # max_running = 1000
+# max_queued = 1000000
 # [groups.physics]
 # weight = 2
 # members = ["USER"]
@@ -60,15 +67,27 @@ listen = "{listen}"
 """
 
 
-class UserSettings(Struct, frozen=True):
+def _quota_bytes(quota: str | int | None) -> int | None:
+    return None if quota is None else size(quota, unit=MIB) * MIB
+
+
+class Limits(Struct, frozen=True):
+    """What one user may take of the manager itself."""
+
+    max_queued: int | None = None
+    max_connections: int = 512
+    quota_bytes: int | None = None
+
+
+class _ShareSettings(Struct, frozen=True):
     weight: float | None = None
     max_running: int | None = None
     max_cpus: int | None = None
     max_gpus: float | None = None
 
-    def terms(self, name: str, defaults: "UserSettings | None" = None) -> Terms:
+    def terms(self, name: str, defaults: "_ShareSettings | None" = None) -> Terms:
         values = {}
-        for key in UserSettings.__struct_fields__:
+        for key in _ShareSettings.__struct_fields__:
             value = getattr(self, key)
             if (value := getattr(defaults, key, None) if value is None else value) is not None:
                 low, high = (LEAST_WEIGHT, MOST_WEIGHT) if key == "weight" else (0, MAX_REQUEST)
@@ -77,8 +96,44 @@ class UserSettings(Struct, frozen=True):
         return Terms(**values)
 
 
-class GroupSettings(UserSettings, frozen=True):
+class UserSettings(_ShareSettings, frozen=True):
+    max_queued: int | None = None
+    max_connections: int | None = None
+    quota: str | int | None = None
+
+    def __post_init__(self) -> None:
+        _check_within(self.max_queued or 0, 0, MAX_REQUEST, "it")
+        if self.max_connections is not None:
+            _check_within(self.max_connections, 1, MAX_REQUEST, "it")
+        _ = self.limits
+
+    @property
+    def limits(self) -> dict[str, int]:
+        given = {"max_queued": self.max_queued, "max_connections": self.max_connections}
+        given["quota_bytes"] = _quota_bytes(self.quota)
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class GroupSettings(_ShareSettings, frozen=True):
     members: tuple[str, ...] = ()
+
+
+class AccessSettings(Struct, frozen=True):
+    admins: tuple[str, ...] = ()
+    banned: tuple[str, ...] = ()
+    local_users: bool | None = None  # By default, if root started qm and it has dropped root.
+    passwords: bool = True
+    login_lasts: str | float = "30d"
+
+    def __post_init__(self) -> None:
+        for entry in (*self.admins, *self.banned):
+            if entry.removeprefix("@") in ("", EVERYONE) or entry != entry.strip() or "," in entry:
+                raise InputError(f"{entry!r} names nobody", fix='write ["USER", "@GROUP"]')
+        _ = self.login_lasts_s
+
+    @property
+    def login_lasts_s(self) -> float:
+        return seconds(self.login_lasts, at_least=1)
 
 
 class SpoolSettings(Struct, frozen=True):
@@ -107,7 +162,7 @@ class SpoolSettings(Struct, frozen=True):
 
     @property
     def quota_bytes(self) -> int | None:
-        return None if self.quota is None else size(self.quota, unit=MIB) * MIB
+        return _quota_bytes(self.quota)
 
     @property
     def keep_unused_s(self) -> float:
@@ -136,6 +191,7 @@ class ManagerSettings(Struct, frozen=True):
     groups: dict[str, GroupSettings] = {}
     resources: dict[str, int] = {}
     spool: SpoolSettings = SpoolSettings()
+    access: AccessSettings = AccessSettings()
 
     def __post_init__(self) -> None:
         _ = self.rules, [parse_address(text) for text in (self.listen, *self.advertise)]
@@ -155,6 +211,12 @@ class ManagerSettings(Struct, frozen=True):
             group_of=self._group_of(),
             resources=self._resources(),
         )
+
+    def limits_of(self, user: str) -> Limits:
+        limits = Limits(quota_bytes=self.spool.quota_bytes)
+        for name in (EVERYONE, user):
+            limits = replace(limits, **self.users[name].limits) if name in self.users else limits
+        return limits
 
     def _group_of(self) -> dict[str, str]:
         found: dict[str, str] = {}

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
-from qyard.manager.settings import SpoolSettings
+from qyard.manager.settings import ManagerSettings
 from qyard.model.errors import InputError, RefusedError
 from qyard.model.limits import MAX_MANIFEST_BYTES
 from qyard.model.manifests import decode_manifest
@@ -34,8 +34,9 @@ class Want(NamedTuple):
 
 
 class Spool:
-    def __init__(self, directory: str, settings: SpoolSettings) -> None:
-        self.directory, self.settings = directory, settings
+    def __init__(self, directory: str, settings: ManagerSettings) -> None:
+        self.directory = directory
+        self.configure(settings)
         self.troubles: dict[int, str] = {}  # By serial: why its outputs are still on its node.
         self.on_use: Callable[[], None] = lambda: None
         self.make_room: Callable[[Shelf | None], Awaitable[None]]
@@ -44,6 +45,9 @@ class Spool:
         names = (name for name, _ in entries(directory) if name.startswith(PREFIX))
         owners = (unquote(name.removeprefix(PREFIX)) for name in names)
         self.shelves = {owner: Shelf(directory, owner) for owner in owners}
+
+    def configure(self, settings: ManagerSettings) -> None:
+        self.settings, self._limits_of = settings.spool, settings.limits_of
 
     def shelf(self, owner: str) -> Shelf:
         if owner not in self.shelves:
@@ -134,7 +138,7 @@ class Spool:
         return await self.run(lambda: b"".join(shelf.read(holds, *place) for place in places))
 
     def _lack_of_room(self, shelf: Shelf, size: int, quota: bool) -> RefusedError | None:
-        limit = self.settings.quota_bytes if quota else None
+        limit = self._limits_of(shelf.owner).quota_bytes if quota else None
         if limit is not None and size and shelf.used_bytes + size > limit:
             figures = f"{format_size(shelf.used_bytes)} of {format_size(limit)} is in use"
             cause = f"{format_size(size)} more would pass your quota in the pool: {figures}"

@@ -11,12 +11,7 @@ from qyard.host import accounts, layout
 from qyard.host.accounts import Account
 from qyard.model.errors import InputError, RefusedError
 
-_IMPORTED_LATE = (
-    *("concurrent.futures.thread", "encodings.idna", "encodings.utf_8_sig", "encodings.utf_16"),
-    *("encodings.cp1252", "difflib", "fnmatch", "psutil", "regex", "_strptime"),
-    *("cryptography.x509", "cryptography.hazmat.backends.openssl"),
-    *("qyard.cgroups.reading", "qyard.formats.site_file", "qyard.client.connection"),
-)
+_IMPORTED_LATE = ("cryptography.hazmat.backends.openssl",)
 _MAY_BE_THERE = {layout.MANAGER_CONFIG, "lost+found"}
 _OR_NOT = "or, to keep the pool root's: --user root"
 

@@ -14,6 +14,7 @@ class SubmissionRecord(Struct, frozen=True, array_like=True):
     owner: str
     submitted_at: int
     submission: Submission
+    token: bytes = b""  # The id of the one that it came with.
 
 
 class StatesRecord(Struct, frozen=True, array_like=True):

@@ -28,5 +28,5 @@ def server_context(pem_path: str) -> ssl.SSLContext:
 
 def check_pin(peer: ssl.SSLSocket | ssl.SSLObject, fingerprint: bytes, where: str) -> None:
     if hashlib.sha256(peer.getpeercert(binary_form=True) or b"").digest() != fingerprint:
-        cause = f"the server at {where} is not the pool that issued this token"
-        raise RefusedError(cause, fix="check the address, or ask for a new token")
+        cause = f"the server at {where} is not the pool whose certificate was pinned"
+        raise RefusedError(cause, fix="check the address, or ask for a new token or fingerprint")
