@@ -9,7 +9,7 @@ from tests.live.rig import Lab
 class Campus(Lab):
     def __init__(self, accounts, **settings):
         self.accounts, self._members = accounts, {}
-        super().__init__(accounts.directory(), prefix=accounts.as_root, **settings)
+        super().__init__(accounts.directory(), prefix=accounts.as_root, drops_root=True, **settings)
 
     def share(self, name, *words, **options):
         return self.join(name, *words, shared=True, **options)
