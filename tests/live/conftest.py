@@ -4,6 +4,7 @@ import pytest
 
 from tests.live.accounts import Accounts, need_accounts
 from tests.live.campus import Campus
+from tests.live.keyboard import Keyboard
 from tests.live.network import Network, need_namespaces
 from tests.live.rig import Gate, Lab, User
 
@@ -91,3 +92,9 @@ def campus(_shared_campus):
     """A pool that many tests share, with one node that runs jobs as their owners."""
     yield _shared_campus
     _shared_campus.tidy()
+
+
+@pytest.fixture
+def at_terminal():
+    with contextlib.ExitStack() as stack:
+        yield lambda *words: stack.enter_context(contextlib.closing(Keyboard(*words)))

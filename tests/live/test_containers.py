@@ -169,3 +169,19 @@ def test_on_a_shared_node_it_is_its_owner_in_its_cgroups(accounts):
         uid, *groups = inside(ada, image, script, "--memory", "200M").out.split()
         assert uid == "61001" and (accounts.home("ada") / "made").stat().st_uid == 61001
         assert any(f"{ada.job('last')['ClusterId']}.0-" in group for group in groups)
+
+
+def test_a_terminal_and_exec_reach_into_the_container(lab, sif, at_terminal):
+    script = "cat /etc/whose > /dev/tty; echo pid=$$; read line; exit $line"
+    keys = at_terminal(
+        lab, "qs", "run", "--pty", "--image", sif, "--env", "B=b", "sh", "-c", script
+    )
+    pid = int(keys.expect(r"the image's\r\npid=(\d+)\s")[1])
+    until(lambda: lab.states("last") == ["running"])
+    done = lab.qs("exec", "last", "sh", "-c", f"only-here $A $B $PWD; kill -0 {pid}")
+    assert done.out == f"only here image b {lab.cwd}\n"
+    assert "in the image" in lab.qs("exec", "last", "python3", status=127).err
+    keys.type("\x1a")
+    keys.expect(r"\^Z")
+    keys.type("5\r")
+    assert keys.finish() == 5

@@ -130,3 +130,17 @@ def test_behind_a_firewall_qm_relays_and_may_be_killed_meanwhile(remote):
     assert received + run.stdout.read() == NOISE and run.wait() == 9
     assert not os.path.exists(f"/proc/{pid_in(ada.cwd / 'pid')}")
     assert ada.job("last")["NumJobStarts"] == 1
+
+
+def test_exec_is_relayed_too_and_outlasts_qm(remote):
+    lab, ada, worker, desk = remote
+    desk.drop(f"ip saddr {worker.address}")
+    job = ada.sh("sleep 300")
+    until(lambda: ada.states(job) == ["running"])
+    script = "echo once; cat; exit 9"
+    visit = ada.start("qs", "exec", job, "sh", "-c", script, stdin=subprocess.PIPE, bufsize=0)
+    assert visit.stdout.readline() == b"once\n"
+    kill_and_wait(lab.qm.pid)
+    lab.serve()
+    assert visit.communicate(b"after", 60)[0] == b"after" and visit.returncode == 9
+    ada.qs("cancel", job)

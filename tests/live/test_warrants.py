@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import select
+import socket
 
 import msgspec
 import pytest
@@ -12,9 +14,11 @@ from qyard.host.state_dir import Post
 from qyard.model import messages, orders
 from qyard.model.attempts import Attempt, Template
 from qyard.model.charter import Charter
-from qyard.model.spec import JobSpec
+from qyard.model.spec import Callback, JobSpec
 from qyard.model.states import Outcome
+from qyard.wire import duplex
 from qyard.wire.frames import FrameReader, frame
+from qyard.wire.line import Line
 from qyard.wire.warrants import Signer
 from tests.live.rig import User, until
 
@@ -128,3 +132,50 @@ def test_the_terms_cannot_move_a_jobs_directories(qd, accounts):
     result = qd.run(attempt, template, qd.sign(attempt, template))
     assert b"/job-1-" in result.kept[0]
     assert bytes(elsewhere) not in result.kept[0]
+
+
+class Caller:
+    """Where a `qs exec` of ada's would listen. It counts who calls."""
+
+    def __init__(self, qd):
+        self._qd, self._listener = qd, socket.create_server(("127.0.0.1", 0))
+        self._listener.settimeout(60)
+
+    def visit(self, secret, serial=1):
+        callback = Callback(secret, "", addresses=(self._listener.getsockname(),))
+        return messages.Visit(serial, ("id", "-un"), "", callback, 0)
+
+    def sign(self, visit, by=MANAGER):
+        return orders.Warrant(by.sign(visit, NODE_KEY, self._qd.incarnation, 1))
+
+    def output(self, secret):
+        """Of the next call, which must be the one for this secret."""
+        line = Line(self._listener.accept()[0])
+        line.prove(secret, calling=False, private=False)
+        line.receive()
+        streams = duplex.Duplex(lambda *_: None, lambda: None)
+        streams.attach(line)
+        with contextlib.closing(streams):
+            return next(streams.chunks())[1]
+
+    def is_uncalled(self):
+        return not select.select([self._listener], [], [], 0)[0]
+
+    def close(self):
+        self._listener.close()
+
+
+def test_a_visit_needs_the_managers_signature_and_serves_once(qd, accounts):
+    started = accounts.directory("ada") / "started"
+    attempt, template = job(script=f"touch {started}; sleep 300")
+    qd.send(qd.sign(attempt, template), orders.Start((attempt,), (template,)))
+    until(started.exists)
+    with contextlib.closing(Caller(qd)) as caller:
+        qd.send(genuine := caller.sign(caller.visit("first")))
+        assert caller.output("first") == b"ada\n"
+        for number in range(2):
+            qd.send(genuine, caller.visit("unsigned"), caller.sign(caller.visit("forged"), FORGER))
+            qd.send(caller.sign(caller.visit("for another attempt", serial=2)))
+            qd.send(caller.sign(caller.visit(f"next {number}")))
+            assert caller.output(f"next {number}") == b"ada\n" and caller.is_uncalled()
+            qd.attach()

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from qyard.cgroups.kernel.gauge import Gauge
 from qyard.model.attempts import Attempt, Result, Template, Use
+from qyard.model.messages import Visit
 from qyard.model.orders import Terms
 
 
@@ -65,5 +66,5 @@ class Stuck(_Frame, frozen=True, tag=19):
     """Some of the job's processes will not die, so the runner can take no other job."""
 
 
-ToRunner = Prepare | Run | End | Freeze
+ToRunner = Prepare | Run | End | Freeze | Visit
 FromRunner = Admitted | Rejected | Using | Stuck | Packing | Ended

@@ -17,6 +17,7 @@ from qyard.agent.fences import Fences
 from qyard.agent.peer import Peer
 from qyard.host.clock import boot_ms
 from qyard.model.attempts import Attempt, Result, Template, Use
+from qyard.model.messages import Visit
 from qyard.model.orders import FOREVER_MS, Terms, claim_of
 from qyard.model.states import Outcome
 
@@ -83,6 +84,10 @@ class Crew:
         if hand := self._busy.get(serial):
             hand.is_frozen = frozen
             hand.peer.send(control.Freeze(frozen))
+
+    def visit(self, visit: Visit) -> None:
+        if (hand := self._busy.get(visit.serial)) and not hand.waiting:
+            hand.peer.send(visit)
 
     def kill(self, serial: int) -> None:
         """Its processes fall to qe, which ends them when it sees the runner gone."""

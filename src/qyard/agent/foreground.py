@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import signal
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
 
 from qyard.agent.launch import CannotStartError
+from qyard.agent.pty import Pty
 from qyard.host.state_dir import connect_unix
 from qyard.model.spec import Callback
 from qyard.wire import duplex
@@ -36,21 +38,33 @@ class Foreground:
         self._started = threading.Event()
         self._unread: set[int] = set()
         self._pumps: list[threading.Thread] = []
+        self._pty: Pty | None = None
+        self._window, self._sizing = callback.window, threading.Lock()
         if not (self._call_directly() or self._call_through_manager()):
             raise CannotStartError("the qs run that submitted it is gone")
 
+    @property
+    def terminal(self) -> int | None:
+        """The job's end of it, once the streams are open."""
+        return self._pty.theirs if self._pty else None
+
     def open_streams(self, numbers: Iterable[int]) -> dict[int, int]:
-        """The job's ends of new pipes, by their number in the job."""
+        """The job's ends of new pipes or a new terminal, by their number in the job."""
+        with self._sizing:
+            pty = self._pty = Pty(*self._window) if self._window else None
+        if pty:
+            self._start_feed(os.dup(pty.ours))
+            self._start_pump(duplex.STDOUT, os.dup(pty.ours))
+            return {number: os.dup(pty.theirs) for number in numbers}
         ends = {}
         for number in numbers:
             reading, writing = os.pipe()
             if number == duplex.STDIN:
                 ends[number] = reading
-                threading.Thread(target=self._feed, args=(writing,), daemon=True).start()
+                self._start_feed(writing)
             else:
                 ends[number] = writing
-                self._pumps.append(threading.Thread(target=self._pump, args=(number, reading)))
-                self._pumps[-1].start()
+                self._start_pump(number, reading)
         return ends
 
     def follow(self, send_signal: Callable[[int], None] | None) -> None:
@@ -58,35 +72,57 @@ class Foreground:
         self._signal = send_signal
         self._started.set()
 
-    def finish(self) -> bool:
+    def finish(self, last_word: bytes = b"") -> bool:
         """Call when the job's processes are gone. Says whether qs has all of their output."""
         self.follow(None)
+        with self._sizing:
+            pty, self._pty = self._pty, None
+        for descriptor in (pty.theirs, pty.ours) if pty else ():
+            os.close(descriptor)
         for pump in self._pumps:
             pump.join()
-        delivered = self._duplex.send(duplex.END, b"") and self._duplex.flush()
+        delivered = self._duplex.send(duplex.END, last_word) and self._duplex.flush()
         self._finished = True
         self._duplex.close()
         return delivered
 
+    def _start_feed(self, pipe: int) -> None:
+        threading.Thread(target=self._feed, args=(pipe,), daemon=True).start()
+
+    def _start_pump(self, stream: int, pipe: int) -> None:
+        self._pumps.append(threading.Thread(target=self._pump, args=(stream, pipe)))
+        self._pumps[-1].start()
+
     def _pump(self, stream: int, pipe: int) -> None:
-        while (data := os.read(pipe, duplex.CHUNK_BYTES)) and stream not in self._unread:
-            if not self._duplex.send(stream, data):
-                break
+        with contextlib.suppress(OSError):  # That is how a terminal ends.
+            while (data := os.read(pipe, duplex.CHUNK_BYTES)) and stream not in self._unread:
+                if not self._duplex.send(stream, data):
+                    break
         os.close(pipe)  # A job that writes on gets SIGPIPE, as it would in a shell.
 
     def _feed(self, pipe: int) -> None:
-        with contextlib.suppress(BrokenPipeError):
+        last = b"\n"
+        with contextlib.suppress(OSError):
             for _, data in self._duplex.chunks():
                 if not data:
                     break
-                duplex.write_all(pipe, data)
+                duplex.write_all(pipe, last := data)
+            if pty := self._pty:  # After half a line, the first only passes that on.
+                duplex.write_all(pipe, pty.end_of_file * (1 if last.endswith(b"\n") else 2))
         os.close(pipe)
 
     def _obey(self, kind: int, value: int) -> None:
-        if kind == duplex.UNREAD:
+        if kind == duplex.UNREAD and self._window:
+            self._obey(duplex.SIGNAL, signal.SIGHUP)
+        elif kind == duplex.UNREAD:
             self._unread.add(value)
         elif kind == duplex.SIGNAL and self._started.wait() and (send_signal := self._signal):
             send_signal(value)
+        elif kind == duplex.RESIZE and self._window:
+            with self._sizing:
+                self._window = value >> 16 & 0xFFFF, value & 0xFFFF
+                if self._pty:
+                    self._pty.resize(*self._window)
 
     def _recover(self) -> None:
         # A direct line breaks because qs has ended; a relayed one, perhaps because qm has.
@@ -94,6 +130,8 @@ class Foreground:
             self.is_gone = True
             self._duplex.close()
             self._on_gone()
+            if self._window:  # A shell ignores SIGTERM.
+                self._obey(duplex.SIGNAL, signal.SIGHUP)
 
     def _call_directly(self) -> bool:
         callback = self._callback
@@ -129,7 +167,8 @@ class Foreground:
 
     def _introduce(self, sock: socket.socket, *, private: bool = False) -> bool:
         line = Line(sock)
-        line.prove(self._callback.secret, calling=True, private=private)
+        key = bytes.fromhex(self._callback.key or "")
+        line.prove(self._callback.secret, calling=True, private=private, key=key)
         line.send(self._serial.to_bytes(8))
         self._duplex.attach(line)
         return True

@@ -1,8 +1,10 @@
 """From a command, in a job's surroundings, to a process."""
 
 import errno
+import fcntl
 import os
 import resource
+import termios
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -33,6 +35,7 @@ class Entrance(NamedTuple):
 
     doors: Sequence[int] = ()  # To write 0 to each is to enter the job's cgroups.
     lifts_rlimit_as: bool = False
+    terminal: int | None = None  # It becomes the controlling one, in a new session.
 
 
 class CannotStartError(Exception):
@@ -70,7 +73,7 @@ def _start(
     try:
         if b"/" not in argv[0] and not (program := find_program(*where) or ""):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-        if entrance.doors:
+        if entrance.doors or entrance.terminal is not None:
             return _fork_into(entrance, program, argv, environment, streams)
         return os.posix_spawn(program, argv, environment, file_actions=actions, setpgroup=0)
     except (OSError, ValueError) as error:
@@ -87,14 +90,18 @@ def _fork_into(
     environment: dict[bytes, bytes],
     streams: dict[int, int],
 ) -> int:
-    """Slower than posix_spawn, which cannot enter a cgroup before the job's first instruction."""
+    """Slower than posix_spawn, which can neither enter a cgroup nor take a terminal."""
     reading, writing = os.pipe()
     with open(reading, "rb", buffering=0) as complaints:
         try:
             if (pid := fork_to_exec()) == 0:
                 sign = -1
                 try:
-                    os.setpgid(0, 0)
+                    if entrance.terminal is None:
+                        os.setpgid(0, 0)
+                    else:
+                        os.setsid()
+                        fcntl.ioctl(entrance.terminal, termios.TIOCSCTTY, 0)
                     for number, opened in streams.items():
                         os.dup2(opened, number)
                     if entrance.lifts_rlimit_as:

@@ -1,6 +1,7 @@
 """What a running job uses, from its cgroup or else from /proc, and whether it ran out of memory."""
 
 import time
+from collections.abc import Container
 
 from msgspec.structs import replace
 
@@ -22,6 +23,7 @@ class Meter:
         self._huge_limit = self._gauge.hugetlb_limit_bytes if self._gauge else None
         is_gauged = bool(self._gauge and self._gauge.watches_memory) or self._huge_limit is not None
         self.can_judge = bool(self._polled_limit) or is_gauged
+        self.spared: Container[int] = ()  # Processes below the runner that are not the job's.
         self.excess = ""  # How it ran out of memory, once it has.
         self._began = self._reported_at = self._exact_after = time.monotonic()
         self.due_at = self._began + (SOONEST_POLL_S if self._polled_limit else LATEST_LOOK_S)
@@ -93,7 +95,7 @@ class Meter:
             self.excess = f"its node ran out of memory (the job's peak was {peak})"
 
     def _poll(self) -> None:
-        pids = processes.descendant_pids()
+        pids = [pid for pid in processes.descendant_pids() if pid not in self.spared]
         used = processes.memory_bytes(pids)
         if len(pids) > 1 and used > self._peak_bytes:  # Forks share pages, which count once.
             began = time.monotonic()

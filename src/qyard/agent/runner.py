@@ -26,6 +26,7 @@ from qyard.host.removal import remove_tree
 from qyard.model.attempts import Result
 from qyard.model.charter import Charter
 from qyard.model.errors import RefusedError
+from qyard.model.messages import Visit
 from qyard.model.orders import Terms, claim_of
 from qyard.model.states import Outcome
 from qyard.model.text import portable
@@ -33,6 +34,7 @@ from qyard.model.units import format_seconds, format_size
 
 if TYPE_CHECKING:
     from qyard.agent.carriage import Carriage
+    from qyard.agent.visits import Visits
 
 THAW_INTERVAL_S = 0.1
 _IN_PLACE = Place()
@@ -77,6 +79,7 @@ class Runner:
         self._tether, self._account = tether, account
         self._terms = Terms({})
         self._is_frozen = False  # By an order that came before the job had started.
+        self._visits: Visits | None = None
         adopt_orphans()
         # Jobs must not inherit what was ignored by whoever started the daemons.
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
@@ -183,7 +186,7 @@ class Runner:
             while self._is_frozen:
                 self._wait(THAW_INTERVAL_S, None)
             streams.open(self._terms.relay, self._wake, go_on=carriage is not None)
-            entrance = Entrance(doors, bounds.lifts_rlimit_as)
+            entrance = Entrance(doors, bounds.lifts_rlimit_as, streams.terminal)
             launch = spawner.prepare(run.attempt, streams.descriptors, scratch, place)
             return Job(serial, launch, streams.descriptors, entrance, freezer)
         except _EndedError:
@@ -220,7 +223,7 @@ class Runner:
             streams.foreground.follow(job.signal_group)
         while True:
             for order in self._tether.orders():
-                self._obey(job, order)
+                self._obey(job, meter, order)
             due_at = job.kill_at if job.verdict else min(job.deadline(limit_s), job.stop_at)
             wait_s = min(due_at, meter.due_at) - time.monotonic()
             for descriptor, _ in self._poller.poll(1000 * max(0, wait_s)):
@@ -229,8 +232,10 @@ class Runner:
                 else:
                     self._tether.receive()
             if not job.reap():
+                self._end_visits(job)
                 return
             if job.status is not None or self._tether.is_cut or time.monotonic() >= job.kill_at:
+                self._end_visits(job)
                 if not job.kill_all():
                     self._tether.send(control.Stuck())
                 return
@@ -254,7 +259,7 @@ class Runner:
         elif any(kept_output.size_of(path) > most_bytes for path in streams.kept.values()):
             job.terminate(*_too_much_output(most_bytes), 0)
 
-    def _obey(self, job: Job, order: control.ToRunner) -> None:
+    def _obey(self, job: Job, meter: Meter, order: control.ToRunner) -> None:
         match order:
             case control.End():
                 job.terminate(
@@ -264,6 +269,18 @@ class Runner:
                 job.freeze()
             case control.Freeze():
                 job.thaw()
+            case Visit():
+                from qyard.agent.visits import Visits
+
+                self._visits = self._visits or Visits(job, self._terms)
+                self._visits.receive(order)
+                meter.spared = self._visits.visitors
+
+    def _end_visits(self, job: Job) -> None:
+        if self._visits:
+            job.signal_group(signal.SIGKILL)
+            self._visits.end()
+            self._visits = None
 
     def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -20,6 +20,7 @@ from qyard.host.files import read_if_present, remove_if_present, write_durably
 from qyard.host.state_dir import Post
 from qyard.model import orders
 from qyard.model.attempts import Result
+from qyard.model.messages import Visit
 from qyard.volunteering import ledger
 
 if TYPE_CHECKING:
@@ -154,8 +155,11 @@ class Agent:
                 if unwarranted:
                     self._step(ledger.Unwarranted(unwarranted))
             case orders.Warrant(signed):
-                if self._warrants:
-                    self._warrants.open(signed)
+                if self._warrants and isinstance(visit := self._warrants.open(signed), Visit):
+                    self._crew.visit(visit)
+            case Visit():
+                if not self._warrants:  # On a shared node only the signed one counts.
+                    self._crew.visit(order)
             case orders.Fencing():
                 qd_pid = self._qd.pid() if self._qd and self._qd.is_open else os.getpid()
                 self._fences.configure(order, qd_pid, always=bool(self._warrants))

@@ -52,6 +52,10 @@ class Streams:
     def files(self) -> dict[Stream, str]:
         return self.kept | self.carried
 
+    @property
+    def terminal(self) -> int | None:
+        return self.foreground.terminal if self.foreground else None
+
     def open(
         self, relay: Sequence[tuple[str, int]], on_gone: Callable[[], None], *, go_on: bool
     ) -> None:

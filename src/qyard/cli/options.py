@@ -39,6 +39,10 @@ def add_needs(made: Parser) -> None:
     add("--time", type=checked(parse_seconds), help="end it after, say, 90s, 2h or 1:30:00")
 
 
+def add_pty(made: Parser) -> None:
+    made.add_argument("--pty", action="store_true", help="give it a terminal, as for a shell")
+
+
 def add_job_options(made: Parser) -> None:
     add = made.add_argument_group("one job for each item, which {} stands for").add_argument
     add("--array", metavar="RANGES", help="such as 1-1000, 0-99:5 or 1,3,7-9")

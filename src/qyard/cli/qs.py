@@ -7,6 +7,7 @@ from qyard.cli import program
 # By command: the module that has its function, which is loaded only when it is wanted.
 _COMMANDS = {
     "run": ("running", "run a command on the pool, in the foreground"),
+    "exec": ("executing", "run a command inside a running job"),
     "submit": ("submitting", "queue a command or an HTCondor submit file"),
     "wait": ("waiting", "wait until jobs end"),
     "jobs": ("listing", "list jobs"),

@@ -19,7 +19,7 @@ _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _STATUS_BY_CAUSE = {"time": 124, "start": 127}  # As timeout(1) and shells have it.
 
 
-class _Interrupted(BaseException):
+class Interrupted(BaseException):
     def __init__(self, number: int) -> None:
         self.number = number
 
@@ -32,8 +32,9 @@ def run(words: list[str]) -> int:
         "[OPTIONS] -- COMMAND...",
         "sort data.txt | qs run --memory 8G -- ./fit > fit.txt",
     )
+    options.add_pty(parser)
     options.add_job_options(parser)
-    arguments, command = _split(parser, words)
+    arguments, command = split_command(parser, words)
     chosen = options.command_options(arguments)
     chosen["rerun"] = False  # Its input has been read, and its output shown.
     body = submission.for_command(command, chosen, options.warn)
@@ -46,16 +47,27 @@ def run(words: list[str]) -> int:
             "--key and --json are for qs submit: a foreground job has no record to share"
         )
 
+    is_single, has_pty = body["parts"][0].keys() == {"job"}, arguments.pty
+    may_repeat = (
+        arguments.retries or arguments.retry_memory or arguments.checkpoint_exit_code is not None
+    )
+    if has_pty and (may_repeat or not is_single):
+        raise InputError(
+            "--pty is for one run of one job", fix="leave out items, retries and checkpoints"
+        )
+
     queue = options.open_queue(arguments)
-    is_single = body["parts"][0].keys() == {"job"}
-    terminal = Terminal(queue.connection.endpoint, lend_stdin=is_single)
+    endpoint = queue.connection.endpoint
+    terminal = Terminal(endpoint, lend_stdin=is_single, has_pty=has_pty, is_keyed=has_pty)
+    # With more jobs to come, a signal would not be the end. On a terminal it cannot be a key.
+    forward = is_single and not (arguments.retries or has_pty)
     try:
-        return _attend(queue, terminal, body, arguments, is_single and not arguments.retries)
+        return _attend(queue, terminal, body, arguments, forward)
     finally:
         terminal.close(LINGER_S)
 
 
-def _split(parser: Parser, words: list[str]) -> tuple[Namespace, list[str]]:
+def split_command(parser: Parser, words: list[str]) -> tuple[Namespace, list[str]]:
     """The command begins after --, or else at the first word that is not an option."""
     place = 0
     while place < len(words) and words[place].startswith("-") and words[place] != "--":
@@ -63,35 +75,40 @@ def _split(parser: Parser, words: list[str]) -> tuple[Namespace, list[str]]:
     return parser.read(words[:place]), words[place + (words[place : place + 1] == ["--"]) :]
 
 
+def catch_signals(terminal: Terminal, *, forward: bool) -> None:
+    """With `forward` the first is the job's to handle. The others raise `Interrupted`."""
+    seen: list[int] = []
+
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        seen.append(number)
+        if not (forward and len(seen) == 1 and terminal.forward_signal(number)):
+            terminal.take_back()
+            raise Interrupted(number)
+
+    for number in _FORWARDED:
+        if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:
+            signal.signal(number, on_signal)
+
+
 def _attend(
     queue: Queue, terminal: Terminal, body: Json, arguments: Namespace, forward: bool
 ) -> int:
     body["callback"] = terminal.listen()
-    signals_seen: list[int] = []
     cluster = None
-
-    def on_signal(number: int, frame: FrameType | None) -> None:
-        signals_seen.append(number)
-        # The first is the job's to handle. With more jobs to come, that would not be the end.
-        if not (forward and len(signals_seen) == 1 and terminal.forward_signal(number)):
-            raise _Interrupted(number)
-
     try:
-        for number in _FORWARDED:
-            if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:
-                signal.signal(number, on_signal)
-        signal.signal(
-            signal.SIGTTIN, signal.SIG_IGN
-        )  # In the background, stdin is simply at its end.
+        catch_signals(terminal, forward=forward)
+        if not arguments.pty:  # In the background, stdin is simply at its end.
+            signal.signal(signal.SIGTTIN, signal.SIG_IGN)
         cluster = queue.submit(body, options.warn, check=arguments.check)["cluster"]
         progress = _follow(queue, terminal, cluster)
+        terminal.take_back()
         status = _exit_status(queue, cluster, progress["counts"], terminal)
         if "outputs" in progress:
             from qyard.cli.waiting import tell_of_outputs
 
             tell_of_outputs(progress)
         return status or int(not has_succeeded(progress))
-    except _Interrupted as interrupted:
+    except Interrupted as interrupted:
         for number in _FORWARDED:
             signal.signal(number, signal.SIG_DFL)
         if cluster is not None:
@@ -109,7 +126,12 @@ def _follow(queue: Queue, terminal: Terminal, cluster: int) -> Json:
         for _ in range(progress["relays"]):
             terminal.meet_at_manager(cluster)
         state = next((s for s in ("idle", "held") if counts[s] == sum(counts.values())), None)
-        if state and state != said and not progress["relays"] and sys.stderr.isatty():
+        if (
+            state
+            and state != said
+            and not (progress["relays"] or terminal.has_begun)
+            and sys.stderr.isatty()
+        ):
             say(f"qs: job {cluster} is {state}; Ctrl-C cancels it")
             said = state
     return progress

@@ -20,7 +20,10 @@ MAX_ENDED_KEPT = 64  # One whose last confirmation was lost calls again to get i
 class Terminal:
     """This process's stdin, stdout and stderr, lent to the attempts that call back."""
 
-    def __init__(self, endpoint: Endpoint, *, lend_stdin: bool) -> None:
+    def __init__(
+        self, endpoint: Endpoint, *, lend_stdin: bool, has_pty: bool = False, is_keyed: bool = False
+    ) -> None:
+        """A key takes time to make, and lets nobody who learns the secret pose as us."""
         self._endpoint, self._has_stdin = endpoint, lend_stdin
         self._secret = os.urandom(16).hex()
         self._lock = threading.RLock()
@@ -28,6 +31,14 @@ class Terminal:
         self._ended: OrderedDict[int, duplex.Duplex] = OrderedDict()
         self._socket_path = ""
         self.write_error: OSError | None = None
+        self.has_begun, self.has_ended = False, threading.Event()  # Of any attempt.
+        self.last_word = b""
+        self._key = os.urandom(32) if is_keyed else b""
+        self._screen = None
+        if has_pty:
+            from qyard.client.screen import Screen
+
+            self._screen = Screen()
 
     def listen(self) -> Json:
         """Returns the submission's `callback`. Any way that fails here leaves the relay."""
@@ -49,7 +60,17 @@ class Terminal:
             except OSError:
                 pass
         place = {"host": socket.gethostname(), "socket_path": self._socket_path}
-        return {"secret": self._secret, **place, "addresses": addresses}
+        callback: Json = {"secret": self._secret, **place, "addresses": addresses}
+        if self._key:
+            from qyard.wire.noise import public_key
+
+            callback["key"] = public_key(self._key).hex()
+        return callback | ({"window": self._screen.size()} if self._screen else {})
+
+    def take_back(self) -> None:
+        """Makes the user's terminal fit for our own messages again."""
+        if self._screen:
+            self._screen.take_back()
 
     def meet_at_manager(self, cluster: int) -> None:
         """Answers one runner that waits there because it could not reach us."""
@@ -71,9 +92,11 @@ class Terminal:
 
     def close(self, linger_s: float) -> None:
         """A job that was stopped may still be writing its last words."""
+        self.take_back()
         deadline = time.monotonic() + linger_s
         for _, thread in list(self._attempts.values()):
-            thread.join(max(0, deadline - time.monotonic()))
+            if thread.is_alive():
+                thread.join(max(0, deadline - time.monotonic()))
         if self._socket_path:
             remove_if_present(self._socket_path)
             os.rmdir(os.path.dirname(self._socket_path))
@@ -85,13 +108,15 @@ class Terminal:
     def _greet(self, sock: socket.socket, private: bool) -> None:
         try:
             line = Line(sock)
-            line.prove(self._secret, calling=False, private=private)
+            line.prove(self._secret, calling=False, private=private, key=self._key)
             serial = int.from_bytes(line.receive())
             with self._lock:
                 if serial not in self._attempts and serial not in self._ended:
                     self._begin(serial)
                 streams = self._ended.get(serial) or self._attempts[serial][0]
             streams.attach(line)
+            if self._screen:
+                self._screen.tell_size()
         except OSError:
             sock.close()
 
@@ -99,6 +124,9 @@ class Terminal:
         streams = duplex.Duplex(lambda kind, value: None, on_break=lambda: None)
         thread = threading.Thread(target=self._write_out, args=(serial, streams), daemon=True)
         self._attempts[serial] = streams, thread
+        self.has_begun = True
+        if self._screen:
+            self._screen.lend(streams)
         thread.start()
         if self._has_stdin:
             _in_background(_read_in, streams)
@@ -110,7 +138,9 @@ class Terminal:
         unread = set()
         for stream, data in streams.chunks():
             if stream == duplex.END:
+                self.last_word = data
                 streams.confirm()
+                self.has_ended.set()
                 break
             try:
                 if stream not in unread:

@@ -28,6 +28,7 @@ from qyard.manager.settings import ManagerSettings
 from qyard.manager.spool import Spool
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
+from qyard.manager.visiting import Exec, Visiting
 from qyard.manager.waiting import Waiting
 from qyard.model.limits import MAX_BODY_BYTES
 from qyard.model.records import DeliveryRecord, StatesRecord
@@ -79,6 +80,7 @@ class Desks:
             "/v1/submissions": taking_json(requests.Query, listings.submissions),
             "/v1/wait": taking_json(requests.Wait, waiting.wait),
             "/v1/harvest": taking_json(requests.Harvest, waiting.harvest),
+            "/v1/exec": taking_json(Exec, Visiting(engine, catalog, gateway, relay).exec),
             "/v1/output": self._output,
             "/v1/deliveries": taking_json(requests.Poll, deliveries.poll),
             "/v1/outputs": taking_json(requests.Query, deliveries.outputs),

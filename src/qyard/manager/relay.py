@@ -4,12 +4,17 @@ import asyncio
 import contextlib
 import hmac
 import socket
+import time
 
 from qyard.manager.engine import Engine
+from qyard.model.errors import RefusedError
 from qyard.wire import line
 
 REQUEST_TIMEOUT_S = 10
 CHUNK_BYTES = 256 << 10
+FIRST_VISIT = 1 << 62  # Meetings below it are known by their cluster, and the rest are qs exec's.
+EXPECT_FOR_S = 30
+MAX_EXPECTED = 1_000  # For one user.
 
 _Meeting = asyncio.Future[tuple[socket.socket, asyncio.Event]]
 
@@ -18,6 +23,17 @@ class Relay:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._loop = engine, asyncio.get_running_loop()
         self._runners: dict[int, list[_Meeting]] = {}
+        self._expected: dict[int, tuple[str, str, float]] = {}  # Secret, user and until when.
+        self._began = time.monotonic()
+
+    def expect(self, meeting: int, secret: str, user: str) -> None:
+        now = time.monotonic()
+        if meeting not in self._expected:
+            self._expected = {n: one for n, one in self._expected.items() if one[2] > now}
+            if sum(one[1] == user for one in self._expected.values()) >= MAX_EXPECTED:
+                cause = f"you have used qs exec {MAX_EXPECTED:,} times in {EXPECT_FOR_S} s"
+                raise RefusedError(cause, fix="wait a little")
+        self._expected[meeting] = secret, user, now + EXPECT_FOR_S
 
     def waiting(self, cluster: int) -> int:
         return len(self._runners.get(cluster, ()))
@@ -32,7 +48,11 @@ class Relay:
         side, number = request[1:2], int.from_bytes(request[2:10])
         cluster = self._engine.core.jobs.clusters.get(number)
         callback = cluster.record.submission.callback if cluster else None
-        proof = line.relay_request(side, number, callback.secret) if callback else b""
+        secret = callback.secret if callback else self._expected.get(number, (None,))[0]
+        is_early = time.monotonic() - self._began < line.RELAY_PATIENCE_S
+        if secret is None and number >= FIRST_VISIT and is_early:
+            return  # It will call again, and by then its qs may have found us restarted.
+        proof = b"" if secret is None else line.relay_request(side, number, secret)
         host = self._host_runner if side == line.RUNNER else self._host_client
         if not (hmac.compare_digest(request, proof) and await host(sock, number)):
             await self._loop.sock_sendall(sock, line.RELAY_ALONE)

@@ -7,6 +7,7 @@ ignores tags and trailing fields that it does not know, so add both at the end o
 from msgspec import Struct
 
 from qyard.model.attempts import Attempt, Result, Template, Use
+from qyard.model.spec import Callback
 
 NAME_TAKEN = "that name belongs to another node"  # A refusal that a node can act on.
 
@@ -184,11 +185,21 @@ class Usage(_Message, frozen=True, tag=23):
     uses: tuple[Use, ...]
 
 
+class Visit(_Message, frozen=True, tag=30):
+    """A command to run inside an attempt, once for each callback's secret."""
+
+    serial: int
+    argv: tuple[str, ...]
+    term: str
+    callback: Callback
+    meeting: int  # What it is known by at the relay.
+
+
 ToManager = Heartbeat | Volunteer | Decline | Report | Goodbye | Usage
 ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Suspend | Farewell
 # These concern the daemons' shells alone.
 Upstream = ToManager | OutputChunk | Tail | Attach
-Downstream = ToNode | OutputStored | TailRequest | Dial | Signed | SiteFile
+Downstream = ToNode | OutputStored | TailRequest | Dial | Signed | SiteFile | Visit
 
 MAX_TEMPLATES = 128  # That a node remembers.
 # Sizes at which a message of everyday entries still fits a datagram.

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from qyard.model.attempts import Attempt, Result, Template, Use
-from qyard.model.messages import Signed
+from qyard.model.messages import Signed, Visit
 
 
 class _Frame(Struct, frozen=True, array_like=True): ...
@@ -130,7 +130,7 @@ class Progress(_Frame, frozen=True, tag=9):
 Order = Terms | Lease | Start | Recall | Forget | Vacate | Exit | Turns | Restrain | Evict
 Notice = Inventory | Progress
 # These concern the shells alone.
-ToAgent = Order | Warrant | Fencing
+ToAgent = Order | Warrant | Fencing | Visit
 FromAgent = Notice | Capacity | Uses
 
 FOREVER_MS = 1 << 62

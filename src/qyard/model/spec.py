@@ -1,11 +1,15 @@
 """What a user submits. This is also the body of `POST /v1/submissions` and the stored form."""
 
-from msgspec import Struct, field
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
 
 from qyard.model.text import Text
-from qyard.model.transfer import Entry, Transfer
+from qyard.model.transfer import Digest, Entry, Transfer
 
 DISCARD = "/dev/null"
+
+_Cells = Annotated[int, Meta(ge=0, le=0xFFFF)]
 
 
 class JobSpec(Struct, frozen=True, omit_defaults=True):
@@ -75,6 +79,11 @@ class Callback(Struct, frozen=True, omit_defaults=True):
     host: str
     socket_path: str = ""
     addresses: tuple[tuple[str, int], ...] = ()
+    window: tuple[_Cells, _Cells] | None = (
+        None  # The rows and columns, if it is to have a terminal.
+    )
+    # qd sees the secret. Only qs has the private half of this, so nobody else can type to the job.
+    key: Digest | None = None
 
 
 class Submission(Struct, frozen=True, omit_defaults=True):

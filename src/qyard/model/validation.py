@@ -1,7 +1,7 @@
 """The checks that every submission passes, whoever wrote it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from qyard.classad import Expr, ParseError, parse_expr
@@ -14,7 +14,7 @@ from qyard.model.manifests import check_entries
 from qyard.model.outputs import Outputs
 from qyard.model.paths import is_inside
 from qyard.model.resources import GPU_SHARE, GPUS, WHOLE_GPU, attribute_name
-from qyard.model.spec import JobSpec, Part, Submission
+from qyard.model.spec import Callback, JobSpec, Part, Submission
 from qyard.model.text import NAMED_VARIABLES, Text, fill, outline, variables
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]{0,199}"
@@ -32,8 +32,8 @@ def decode_submission(body: bytes) -> Submission:
     _within(own, 0, limits.MAX_JOBS_WITH_OWN_INPUTS, "the number of jobs with inputs of their own")
     if submission.max_running is not None:
         _within(submission.max_running, 1, limits.MAX_JOBS, "max_running")
-    for _, port in submission.callback.addresses if submission.callback else ():
-        _within(port, 1, 65_535, "a callback's port")
+    if submission.callback:
+        _check_callback(submission.callback)
     _check_environment(submission.environment)
     _require("\0" not in "".join(submission.environment.values()), "a variable holds a NUL byte")
     inherited_bytes = sum(len(k) + len(v) for k, v in submission.environment.items())
@@ -42,6 +42,13 @@ def decode_submission(body: bytes) -> Submission:
     count = sum(part.count for part in submission.parts)
     _within(count, 1, limits.MAX_JOBS, "the number of jobs in one submission")
     return submission
+
+
+def check_visit(argv: Sequence[str], term: str, callback: Callback) -> None:
+    _require(bool(argv and argv[0]), "the command is empty")
+    size = sum(_longest_length(word, {}) + 1 for word in (*argv, term))
+    _within(size, 0, limits.MAX_JOB_BYTES, "the size of the command")
+    _check_callback(callback)
 
 
 def check_changes(job: JobSpec, changes: Changes) -> None:
@@ -86,6 +93,16 @@ def check_requests(requests: Mapping[str, int], time_limit_s: float | None) -> N
         _require(not requests.get(GPUS), "a job takes whole GPUs or a share of one, not both")
     if time_limit_s is not None:
         _within(time_limit_s, 0.001, limits.MAX_TIME_S, "the time limit in seconds")
+
+
+def _check_callback(callback: Callback) -> None:
+    _within(
+        len(callback.addresses), 0, limits.MAX_NAME_CHARS, "the number of a callback's addresses"
+    )
+    for _, port in callback.addresses:
+        _within(port, 1, 65_535, "a callback's port")
+    for text in (callback.secret, callback.host, *(host for host, _ in callback.addresses)):
+        _within(len(text), 0, limits.MAX_NAME_CHARS, "the length of a callback's secret or host")
 
 
 def _check_part(part: Part, inherited_bytes: int) -> None:

@@ -200,6 +200,8 @@ class _Service:
             case messages.SiteFile():
                 if self._site.take(arrival):
                     self._refresh()
+            case messages.Visit():
+                self._agent.send(arrival)
             case messages.Dial():
                 pass
             case _:

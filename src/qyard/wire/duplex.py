@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from qyard.wire.line import Line
 
 STDIN, STDOUT, STDERR, END = range(4)  # Data, delivered once and in order. Empty ends a stream.
-_CONSUMED, SIGNAL, UNREAD = range(4, 7)  # Control. UNREAD: that stream's reader has gone.
+# Control. UNREAD: that stream's reader has gone. RESIZE: rows << 16 | columns.
+_CONSUMED, SIGNAL, UNREAD, RESIZE = range(4, 8)
 CHUNK_BYTES = 128 << 10
 WINDOW_CHUNKS = 32
 

@@ -54,25 +54,26 @@ class Line:
     def __del__(self) -> None:
         self._sock.close()
 
-    def prove(self, secret: str, *, calling: bool, private: bool) -> None:
-        if not private:
-            self._shake_hands(secret, calling)
+    def prove(self, secret: str, *, calling: bool, private: bool, key: bytes = b"") -> None:
+        """With a `key`, whose public half the caller has, the secret alone cannot pose as qs."""
+        if key or not private:
+            self._shake_hands(secret, calling, key)
         elif calling:
             self.send(secret.encode())
         elif self.receive() != secret.encode():
             raise ConnectionRefusedError("the caller does not know the secret")
 
-    def _shake_hands(self, secret: str, calling: bool) -> None:
+    def _shake_hands(self, secret: str, calling: bool, key: bytes) -> None:
         from qyard.wire import noise
 
         psk, static = _derive(secret, "psk"), _derive(secret, "static")
         try:
             if calling:
-                initiator = noise.Initiator(noise.public_key(static), psk, _PROLOGUE)
+                initiator = noise.Initiator(key or noise.public_key(static), psk, _PROLOGUE)
                 self.send(initiator.write(b""))
                 _, sending, receiving = initiator.read(self.receive())
             else:
-                responder = noise.Responder(static, psk, _PROLOGUE, self.receive())
+                responder = noise.Responder(key or static, psk, _PROLOGUE, self.receive())
                 answer, sending, receiving = responder.write(b"")
                 self.send(answer)
         except noise.ForgeryError:

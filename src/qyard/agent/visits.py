@@ -1,0 +1,137 @@
+"""The commands that `qs exec` runs inside a job. Each has a fork of the runner to itself."""
+
+import contextlib
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from typing import NoReturn
+
+from qyard.agent import processes
+from qyard.agent.foreground import Foreground
+from qyard.agent.job import Job
+from qyard.agent.launch import CannotStartError
+from qyard.host.daemon import adopt_orphans
+from qyard.model.messages import Visit
+from qyard.model.orders import Terms
+from qyard.model.text import native
+from qyard.wire import duplex
+
+MAX_AT_ONCE = 32
+MAX_PER_ATTEMPT = 100_000
+# A command that makes the job end, as `kill` does, is about to end by itself.
+LAST_CHANCE_S = 0.2
+REPORT_WITHIN_S = 1.0
+CANNOT_START = 127
+
+
+class Visits:
+    """Those of one attempt. Since qe runs an attempt once, no order is ever obeyed twice."""
+
+    def __init__(self, job: Job, terms: Terms) -> None:
+        self._job, self._terms = job, terms
+        self._obeyed: set[int] = set()
+        self.visitors: dict[int, socket.socket] = {}  # By pid. Either end sees the other close.
+
+    def receive(self, visit: Visit) -> None:
+        """qs asks until it is called back, so an order that must wait can be dropped."""
+        self._forget_ended(0)
+        name = hash(visit.callback.secret)
+        is_full = len(self.visitors) >= MAX_AT_ONCE or len(self._obeyed) >= MAX_PER_ATTEMPT
+        if visit.serial != self._job.serial or name in self._obeyed or is_full:
+            return
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_forked:
+            ours, theirs = socket.socketpair()
+            unless_forked.enter_context(ours)
+            with theirs:
+                if (pid := os.fork()) == 0:
+                    _begin(visit, self._job, self._terms, theirs.fileno())
+            unless_forked.pop_all()
+            self._obeyed.add(name)
+            self.visitors[pid] = ours
+
+    def end(self) -> None:
+        """Gives them a moment to tell qs. The caller then kills whatever is left."""
+        for link in self.visitors.values():
+            link.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + REPORT_WITHIN_S
+        while self.visitors and (left_s := deadline - time.monotonic()) > 0:
+            self._forget_ended(left_s)
+        while self.visitors:
+            self.visitors.popitem()[1].close()
+
+    def _forget_ended(self, timeout_s: float) -> None:
+        ended = select.select(list(self.visitors.values()), [], [], timeout_s)[0]
+        for pid in [pid for pid, link in self.visitors.items() if link in ended]:
+            self.visitors.pop(pid).close()
+
+
+def _begin(visit: Visit, host: Job, terms: Terms, link: int) -> NoReturn:
+    try:
+        signal.set_wakeup_fd(-1)
+        gc.freeze()  # What the runner has left must not close descriptors that are ours by then.
+        low = 3
+        for kept in sorted({link, sys.stderr.fileno(), *host.entrance.doors}):
+            os.closerange(low, kept)
+            low = kept + 1
+        os.closerange(low, os.sysconf("SC_OPEN_MAX"))
+        adopt_orphans()
+        with contextlib.suppress(CannotStartError):  # qs has gone.
+            _Visitor(visit, terms, link).serve(host)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+class _Visitor:
+    def __init__(self, visit: Visit, terms: Terms, link: int) -> None:
+        self._visit, self._link = visit, link
+        # The warning before a job's end is for the command, whose end is still to be reported.
+        warnings = {signal.SIGTERM, terms.warning_signal} - {signal.SIGKILL, signal.SIGSTOP}
+        self._woken, waker = processes.wake_on_signals(signal.SIGCHLD, signal.SIGPIPE, *warnings)
+        meeting = (visit.callback, visit.meeting, visit.serial, terms.relay)
+        self._foreground = Foreground(*meeting, on_gone=lambda: duplex.write_all(waker, b"\0"))
+
+    def serve(self, host: Job) -> None:
+        visit, foreground = self._visit, self._foreground
+        own = {b"TERM": native(visit.term)} if visit.term else {}
+        launch = host.launch._replace(
+            argv=[*map(native, visit.argv)], environment=host.launch.environment | own
+        )
+        streams = foreground.open_streams(range(3))
+        try:
+            entrance = host.entrance._replace(terminal=foreground.terminal)
+            command: Job | str = Job(visit.serial, launch, streams, entrance)
+        except CannotStartError as error:
+            command = str(error)
+        for descriptor in streams.values():
+            os.close(descriptor)
+        status, message = (
+            self._watch(command) if isinstance(command, Job) else (CANNOT_START, command)
+        )
+        foreground.finish(f"{status} {message}".encode())
+
+    def _watch(self, command: Job) -> tuple[int, str]:
+        """Its exit status as a shell would give it, and anything that needs saying."""
+        self._foreground.follow(command.signal_group)
+        sources, deadline = [self._woken, self._link], None
+        while command.reap() and command.status is None and not self._foreground.is_gone:
+            left_s = None if deadline is None else max(0, deadline - time.monotonic())
+            if not (ready := select.select(sources, [], [], left_s)[0]):
+                break
+            if self._woken in ready:
+                os.read(self._woken, 4096)
+            if self._link in ready:
+                sources, deadline = [self._woken], time.monotonic() + LAST_CHANCE_S
+        was_cut_short = command.status is None
+        command.kill_all()
+        command.close()
+        if command.verdict:
+            return CANNOT_START, command.verdict[1]
+        code = os.waitstatus_to_exitcode(command.status or signal.SIGKILL * was_cut_short)
+        return (128 - code if code < 0 else code), "the job has ended" * was_cut_short

@@ -1,0 +1,71 @@
+"""`qs exec`. qs repeats its request while the command lasts, so qm need not remember it."""
+
+import hashlib
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from qyard.manager.catalog import Caller, Catalog
+from qyard.manager.engine import Engine
+from qyard.manager.gateway import Gateway
+from qyard.manager.listings import Json
+from qyard.manager.relay import FIRST_VISIT, Relay
+from qyard.manager.waiting import until
+from qyard.model.errors import InputError, RefusedError
+from qyard.model.messages import Visit
+from qyard.model.spec import Callback
+from qyard.model.states import State
+from qyard.model.validation import check_visit
+
+ORDER_AGAIN_AFTER_S = 0.5
+LONGEST_WAIT_S = 10
+
+
+class Exec(Struct, frozen=True):
+    id: str
+    argv: tuple[str, ...]
+    callback: Callback
+    term: str = ""
+    attempt: Annotated[int, Meta(ge=0)] = 0  # As the first answer gave it.
+    has_begun: bool = False  # The node has called back, and needs no further order.
+
+
+class Visiting:
+    def __init__(self, engine: Engine, catalog: Catalog, gateway: Gateway, relay: Relay) -> None:
+        self._engine, self._catalog, self._gateway, self._relay = engine, catalog, gateway, relay
+
+    async def exec(self, request: Exec, caller: Caller) -> Json:
+        check_visit(request.argv, request.term, request.callback)
+        ((cluster, procs),) = (await self._catalog.select([request.id], caller)).items()
+        if cluster.record.owner != caller.name:
+            raise RefusedError(f"only its owner can run a command in job {cluster.id}")
+        if len(procs) > 1:
+            raise InputError(
+                f"{request.id} is {len(procs):,} jobs", fix=f"name one: {cluster.id}.0"
+            )
+        proc = procs.bounds[0]
+        name, state, job = f"{cluster.id}.{proc}", cluster.state_of(proc), cluster.jobs.get(proc)
+        placement = job.placement if job else None
+        if request.attempt and not (placement and placement.serial == request.attempt):
+            raise RefusedError(f"job {name} has ended")
+        if placement is None or not (request.has_begun or state is State.RUNNING):
+            raise RefusedError(
+                f"job {name} is {state}, not running", fix=f"qs why {name} says more"
+            )
+
+        node, serial = self._engine.core.roster.nodes[placement.node], placement.serial
+        seed = f"{serial} {request.callback.secret}".encode()
+        meeting = FIRST_VISIT + int.from_bytes(hashlib.sha256(seed).digest()[:7])
+        self._relay.expect(meeting, request.callback.secret, caller.name)
+        if request.attempt and not request.has_begun:  # So no repeat can reach a later attempt.
+            visit = Visit(serial, request.argv, request.term, request.callback, meeting)
+            self._gateway.send_signed(node, visit)
+        if request.attempt:
+            await until(
+                self._engine,
+                [cluster.id, meeting],
+                LONGEST_WAIT_S if request.has_begun else ORDER_AGAIN_AFTER_S,
+                lambda _: serial not in node.attempts or self._relay.waiting(meeting) > 0,
+            )
+        where = {"id": name, "attempt": serial, "node": node.name, "meeting": meeting}
+        return where | {"relays": self._relay.waiting(meeting)}
