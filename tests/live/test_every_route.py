@@ -45,6 +45,10 @@ ABOUT_A_JOB = {
     "/v1/delivered": lambda n, serial: [
         {"receipts": [{"cluster": n, "proc": 0, "serial": serial}]}
     ],
+    "/v1/exec": lambda n, serial: [
+        {"id": f"{n}.0", "argv": ["true"], "callback": {"secret": "s", "host": ""}, **more}
+        for more in ({}, {"attempt": serial}, {"attempt": serial, "has_begun": True})
+    ],
     "/v1/act": lambda n, serial: [
         *by_id(n, action="edit", attributes={"Touched": "true"}),
         *({"action": action, "ids": [f"{n}"]} for action in ACTIONS),
