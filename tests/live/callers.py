@@ -55,6 +55,9 @@ def local(lab, who):
         os.seteuid(UIDS.get(who, who))
         try:
             sock.connect(str(lab.pool / "qm.sock"))
+        except OSError:
+            sock.close()
+            raise
         finally:
             os.seteuid(0)
         sock.settimeout(90)

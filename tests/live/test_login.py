@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from qyard.manager.logins import FAILURES_PER_ACCOUNT, FAILURES_PER_SOURCE
+from qyard.manager.logins import FAILURES_PER_ACCOUNT, FAILURES_PER_SOURCE, MAX_TOKENS_PER_USER
 from tests.live import callers
 from tests.live.accounts import password
 from tests.live.rig import until
@@ -47,6 +47,21 @@ def test_a_password_buys_a_token_that_logout_takes_back(campus, ada):
     assert "revoked" in copy("whoami")[1]["cause"] and not token.exists()
     secret = password("ada").encode()
     assert not [p for p in campus.root.rglob("*") if p.is_file() and secret in p.read_bytes()]
+
+
+def test_only_the_newest_logins_are_kept(campus):
+    caller, body = callers.remote(campus), {"user": "bob", "password": password("bob")}
+    oldest = caller.ok("login", body)
+    grant = {"kind": "user", "name": "bob", "from_login": True}
+    for number in range(MAX_TOKENS_PER_USER - 1):
+        path = campus.pool / f"tokens/{number:016x}.json"
+        path.write_text(json.dumps(grant | {"expires_at": oldest["expires_at"] + 1}))
+        os.chown(path, campus.pool.stat().st_uid, -1)
+    assert callers.remote(campus, oldest["token"])("whoami")[0] == 200
+    assert callers.remote(campus, caller.ok("login", body)["token"])("whoami")[0] == 200
+    assert callers.remote(campus, oldest["token"])("whoami")[0] == 401
+    for path in campus.pool.glob(f"tokens/{'0' * 14}*"):
+        path.unlink()
 
 
 def test_logout_leaves_a_token_that_the_admin_made(campus, ada):

@@ -166,6 +166,9 @@ def test_an_enabled_personal_pool_is_systemds_and_comes_back_with_it(accounts, s
     ada.qs("wait", job)
     assert ada.job(job)["NumJobStarts"] == 1
 
+    ada.run("systemctl", "--user", "restart", "qyard*-qd.service")  # Its qe leaves with it.
+    assert until(parents) == {manager.pid}
+
     manager.terminate()
     assert manager.wait(60) == 0 and not any(ada.pids().values())
     manager = boot()

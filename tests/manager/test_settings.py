@@ -1,7 +1,7 @@
 import pytest
 
 from qyard.host.config_file import read_config
-from qyard.manager.settings import TEMPLATE, ManagerSettings
+from qyard.manager.settings import TEMPLATE, Limits, ManagerSettings
 from qyard.model.errors import InputError
 from qyard.scheduling.rules import Rules, Terms
 
@@ -52,4 +52,31 @@ def test_a_users_own_terms_lie_over_everyones(tmp_path):
 )
 def test_a_mistake_is_named(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
+        rules(tmp_path, text)
+
+
+def test_a_users_limits_lie_over_everyones_and_the_spools(tmp_path):
+    text = '[spool]\nquota = "2M"\n[users."*"]\nmax_queued = 5\n'
+    text += '[users.ann]\nmax_queued = 0\nquota = "1M"'
+    (path := tmp_path / "qm.toml").write_text(text)
+    settings = read_config(str(path), ManagerSettings)
+    assert settings.limits_of("ann") == Limits(max_queued=0, quota_bytes=1 << 20)
+    assert settings.limits_of("bob") == Limits(max_queued=5, quota_bytes=2 << 20)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[access]\nadmins = "ann"',
+        '[access]\nadmins = ["*"]',
+        '[access]\nbanned = ["ann, bob"]',
+        '[access]\nlogin_lasts = "soon"',
+        "[users.ann]\nmax_connections = 0",
+        "[users.ann]\nmax_queued = -1",
+        '[users.ann]\nquota = "lots"',
+        "[groups.physics]\nmax_queued = 1",
+    ],
+)
+def test_a_mistake_about_access_is_refused_at_its_line(tmp_path, text):
+    with pytest.raises(InputError, match=r"qm\.toml:2: "):
         rules(tmp_path, text)

@@ -67,13 +67,15 @@ def _enable(parser: Parser, words: list[str]) -> None:
     directory = PoolDirectory(parser.read(words).directory)
     require_root("a manager")
     directory.require_made()
-    stepping_down.keeper_of(directory.path)
+    is_for_all = stepping_down.keeper_of(directory.path) is not None
     units = Units()
     units.enable(directory.path, {"qm": ["serve", directory.path]})
-    write_public(layout.system_pool_path(), f"{directory.path}\n")
+    if is_for_all:
+        write_public(layout.system_pool_path(), f"{directory.path}\n")
     units.control("start", "qm")
     units.await_ready(Post(_enter(directory.path).path, "qm"))
-    say(f"qm: systemd runs the manager, and {layout.system_pool_path()} names its pool")
+    default = f", and {layout.system_pool_path()} names its pool" * is_for_all
+    say(f"qm: systemd runs the manager{default}")
 
 
 def _address(parser: Parser, words: list[str]) -> None:
