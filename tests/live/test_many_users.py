@@ -7,9 +7,11 @@ import signal
 
 import pytest
 
+from qyard.wire.tokens import read_token
 from tests.live import callers
 from tests.live.rig import PIPE, Lab, is_alive, kill_and_wait, until
 
+TELL_PID = ("sh", "-c", "echo $$; exec cat")
 HELD = {"parts": [{"job": {"argv": ["true"], "cwd": "/", "hold": True}}]}
 
 
@@ -33,8 +35,12 @@ def waiting(caller):
         yield lambda: b"".join(iter(lambda: sock.recv(4096), b"")).decode()
 
 
+def revoke(lab, token):
+    lab.run("qm", "token", lab.pool, "revoke", read_token(str(token), "user").id.hex())
+
+
 def attach(user, *options):
-    run = user.start("qs", "run", *options, "--", "sh", "-c", "echo $$; exec cat", stdin=PIPE)
+    run = user.start("qs", "run", *options, "--", *TELL_PID, stdin=PIPE)
     return run, int(run.stdout.readline())
 
 
@@ -76,12 +82,7 @@ def test_admins_are_named_by_user_by_group_or_by_their_token(campus):
 
 def test_a_revoked_token_loses_its_waits_connections_and_streams_and_no_other_does(campus):
     ada, spare = campus.member("ada"), campus.token("--user", "ada")
-    before = {
-        o["id"] for o in json.loads(campus.run("qm", "token", campus.pool, "list", "--json").out)
-    }
     token = campus.token("--user", "ada")
-    listed = json.loads(campus.run("qm", "token", campus.pool, "list", "--json").out)
-    (token_id,) = {one["id"] for one in listed} - before
     token.chmod(0o644)
     doomed, job = attach(ada, "--pool", token)
     doomed.send_signal(signal.SIGSTOP)  # Or it would end the job by leaving.
@@ -89,12 +90,26 @@ def test_a_revoked_token_loses_its_waits_connections_and_streams_and_no_other_do
     caller = callers.holding(campus, token)
     with waiting(caller) as answer, caller.connect() as idle:
         assert caller.ask(idle, "whoami")[0] == 200
-        campus.run("qm", "token", campus.pool, "revoke", token_id)
+        revoke(campus, token)
         assert "its token was revoked" in answer()
         assert idle.recv(1) == b""
     until(lambda: not is_alive(job))
     assert callers.holding(campus, spare)("whoami")[0] == 200
     assert spared.communicate(b"still here", 60)[0] == b"still here"
+
+
+def test_a_revoked_token_loses_its_command_inside_a_job_that_runs_on(campus):
+    ada, token = campus.member("ada"), campus.token("--user", "ada")
+    token.chmod(0o644)
+    run, _ = attach(ada)
+    until(lambda: ada.states("last") == ["running"])
+    shell = ada.start("qs", "exec", "--pool", token, "last", "--", *TELL_PID, stdin=PIPE)
+    command = int(shell.stdout.readline())
+    shell.send_signal(signal.SIGSTOP)
+    revoke(campus, token)
+    until(lambda: not is_alive(command))
+    assert ada.qs("exec", "last", "--", "sh", "-c", "sleep 1.5; echo in").out == "in\n"
+    assert run.communicate(b"still here", 60)[0] == b"still here"
 
 
 def test_a_ban_or_a_lost_role_ends_what_is_open(campus):

@@ -41,6 +41,10 @@ class Visits:
         """qs asks until it is called back, so an order that must wait can be dropped."""
         self._forget_ended(0)
         name = hash(visit.callback.secret)
+        if not visit.argv and visit.serial == self._job.serial and name not in self._obeyed:
+            self._obeyed.add(name)
+            for link in self.visitors.values():
+                link.shutdown(socket.SHUT_WR)
         is_full = len(self.visitors) >= MAX_AT_ONCE or len(self._obeyed) >= MAX_PER_ATTEMPT
         if visit.serial != self._job.serial or name in self._obeyed or is_full:
             return
@@ -134,4 +138,6 @@ class _Visitor:
         if command.verdict:
             return CANNOT_START, command.verdict[1]
         code = os.waitstatus_to_exitcode(command.status or signal.SIGKILL * was_cut_short)
-        return (128 - code if code < 0 else code), "the job has ended" * was_cut_short
+        return (
+            128 - code if code < 0 else code
+        ), "the job has ended, or access to it" * was_cut_short

@@ -32,7 +32,7 @@ class TooManyError(QyardError):
 
 
 @dataclass
-class _Visit:
+class _Guest:
     """A connection, as of its latest request."""
 
     caller: Caller
@@ -48,7 +48,7 @@ class Access:
         self._keepers = {uid: user_name(uid) for uid in (0, os.getuid())}
         self._people = People()
         self._known: set[object] = set()  # Connections, by their protocols.
-        self._visits: dict[object, _Visit] = {}
+        self._guests: dict[object, _Guest] = {}
         self._connections: Counter[str] = Counter()
         self.configure(ManagerSettings())
 
@@ -63,24 +63,24 @@ class Access:
     async def admitting(self, request: web.BaseRequest) -> AsyncIterator[Caller]:
         """What is done inside is broken off when the caller's credential stops being valid."""
         caller, expires_at = await self._identify(request)
-        visit = self._count(request, caller)
+        guest = self._count(request, caller)
         try:
             async with asyncio.timeout(expires_at and expires_at - time.time()) as deadline:
-                visit.deadline = deadline
+                guest.deadline = deadline
                 yield caller
         except TimeoutError:
             if not deadline.expired():
                 raise
-            raise visit.denial or _denial(EXPIRED) from None
+            raise guest.denial or _denial(EXPIRED) from None
         finally:
-            visit.deadline = None
+            guest.deadline = None
 
     async def review(self, sparing: Caller | None = None) -> None:
         """Ends all that rests on a credential which is no longer good, or on a lost role."""
-        names = {visit.caller.name for visit in self._visits.values()}
+        names = {guest.caller.name for guest in self._guests.values()}
         people = {name: await self._people.find(name) for name in names}
-        for visit in list(self._visits.values()):
-            caller = visit.caller
+        for guest in list(self._guests.values()):
+            caller = guest.caller
             if caller is sparing or caller.is_keeper or caller.name not in people:
                 continue
             try:
@@ -89,11 +89,11 @@ class Access:
                 if caller.is_admin and not is_admin:
                     raise _denial(f"{caller.name} is no longer an admin", "try again")
             except DeniedError as error:
-                visit.denial = error
-                if visit.deadline and not visit.deadline.expired():
-                    visit.deadline.reschedule(0)
-                elif visit.transport and not visit.deadline:
-                    visit.transport.close()
+                guest.denial = error
+                if guest.deadline and not guest.deadline.expired():
+                    guest.deadline.reschedule(0)
+                elif guest.transport and not guest.deadline:
+                    guest.transport.close()
         for follow_up in self.on_review:
             await follow_up()
 
@@ -118,8 +118,8 @@ class Access:
 
     def forget(self, protocol: object) -> None:
         self._known.discard(protocol)
-        if visit := self._visits.pop(protocol, None):
-            self._connections[name := visit.caller.name] -= 1
+        if guest := self._guests.pop(protocol, None):
+            self._connections[name := guest.caller.name] -= 1
             if not self._connections[name]:
                 del self._connections[name]
 
@@ -142,7 +142,7 @@ class Access:
             person = await self._people.find(grant.name)
         else:
             raise _denial(_NO_TOKEN)
-        # Nothing is awaited from here until the visit is on record, so no review can miss it.
+        # Nothing is awaited from here until the guest is on record, so no review can miss it.
         is_admin, expires_at = self._judge(person, token)
         return Caller(person.name, is_admin, courier, token), expires_at
 
@@ -158,19 +158,19 @@ class Access:
         is_admin = person.is_among(self.settings.admins)
         return (is_admin or grant.admin, grant.expires_at) if grant else (is_admin, None)
 
-    def _count(self, request: web.BaseRequest, caller: Caller) -> _Visit:
+    def _count(self, request: web.BaseRequest, caller: Caller) -> _Guest:
         self.forget(request.protocol)
         if not caller.is_admin:
             limit = self._limits(caller.name).max_connections
             if self._connections[caller.name] >= limit:
                 cause = f"{caller.name} has reached max_connections, which is {limit:,}"
                 raise TooManyError(cause, fix="let one qs wait for many jobs, or end some commands")
-        visit = _Visit(caller, request.transport)
+        guest = _Guest(caller, request.transport)
         if request.transport:
             self.let_stay(request)
-            self._visits[request.protocol] = visit
+            self._guests[request.protocol] = guest
             self._connections[caller.name] += 1
-        return visit
+        return guest
 
 
 def peer_uid(sock: socket.socket) -> int | None:

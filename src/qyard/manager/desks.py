@@ -67,6 +67,8 @@ class Desks:
         listings, waiting = Listings(engine, catalog), Waiting(engine, catalog, relay, undelivered)
         explaining, admin = Explaining(engine, catalog, spool, undelivered), Administering(engine)
         deliveries, files = Deliveries(engine, catalog, spool, undelivered), NodeFiles(spool)
+        visiting = Visiting(engine, catalog, gateway, relay)
+        access.on_review.append(partial(visiting.end_revoked, access))
         routes.for_anyone = {"/v1/login": logins.login}
         routes.for_users = {
             "/v1/whoami": taking_json(requests.Nothing, _whoami),
@@ -80,7 +82,7 @@ class Desks:
             "/v1/submissions": taking_json(requests.Query, listings.submissions),
             "/v1/wait": taking_json(requests.Wait, waiting.wait),
             "/v1/harvest": taking_json(requests.Harvest, waiting.harvest),
-            "/v1/exec": taking_json(Exec, Visiting(engine, catalog, gateway, relay).exec),
+            "/v1/exec": taking_json(Exec, visiting.exec),
             "/v1/output": self._output,
             "/v1/deliveries": taking_json(requests.Poll, deliveries.poll),
             "/v1/outputs": taking_json(requests.Query, deliveries.outputs),

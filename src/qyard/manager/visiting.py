@@ -1,10 +1,13 @@
-"""`qs exec`. qs repeats its request while the command lasts, so qm need not remember it."""
+"""`qs exec`. qs repeats its request while the command lasts, so qm need not store it."""
 
+import asyncio
 import hashlib
+import secrets
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from qyard.manager.access import Access
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.gateway import Gateway
@@ -16,9 +19,11 @@ from qyard.model.messages import Visit
 from qyard.model.spec import Callback
 from qyard.model.states import State
 from qyard.model.validation import check_visit
+from qyard.scheduling.node_view import NodeView
 
 ORDER_AGAIN_AFTER_S = 0.5
 LONGEST_WAIT_S = 10
+DISMISS_AFTER_S = (0, 0.25, 1, 4, 15, 60)  # No answer comes, and a datagram may be lost.
 
 
 class Exec(Struct, frozen=True):
@@ -33,6 +38,16 @@ class Exec(Struct, frozen=True):
 class Visiting:
     def __init__(self, engine: Engine, catalog: Catalog, gateway: Gateway, relay: Relay) -> None:
         self._engine, self._catalog, self._gateway, self._relay = engine, catalog, gateway, relay
+        # By attempt: its node, its owner, and the tokens with which it was entered.
+        self._entered: dict[int, tuple[str, str, set[bytes]]] = {}
+
+    async def end_revoked(self, access: Access) -> None:
+        for serial, (node, owner, tokens) in list(self._entered.items()):
+            if any([await access.is_revoked(owner, token) for token in list(tokens)]):
+                self._entered.pop(serial, None)
+                dismissal = Visit(serial, (), "", Callback(secrets.token_hex(16), ""), 0)
+                for delay_s in DISMISS_AFTER_S:
+                    asyncio.get_running_loop().call_later(delay_s, self._send, node, dismissal)
 
     async def exec(self, request: Exec, caller: Caller) -> Json:
         check_visit(request.argv, request.term, request.callback)
@@ -57,6 +72,7 @@ class Visiting:
         seed = f"{serial} {request.callback.secret}".encode()
         meeting = FIRST_VISIT + int.from_bytes(hashlib.sha256(seed).digest()[:7])
         self._relay.expect(meeting, request.callback.secret, caller.name)
+        self._note_entry(serial, node.name, caller)
         if request.attempt and not request.has_begun:  # So no repeat can reach a later attempt.
             visit = Visit(serial, request.argv, request.term, request.callback, meeting)
             self._gateway.send_signed(node, visit)
@@ -69,3 +85,18 @@ class Visiting:
             )
         where = {"id": name, "attempt": serial, "node": node.name, "meeting": meeting}
         return where | {"relays": self._relay.waiting(meeting)}
+
+    def _note_entry(self, serial: int, node: str, caller: Caller) -> None:
+        if serial not in self._entered:
+            self._entered = {n: one for n, one in self._entered.items() if self._host(one[0], n)}
+            self._entered[serial] = node, caller.name, set()
+        self._entered[serial][2].add(caller.token)
+
+    def _send(self, node: str, visit: Visit) -> None:
+        if host := self._host(node, visit.serial):
+            self._gateway.send_signed(host, visit)
+
+    def _host(self, name: str, serial: int) -> NodeView | None:
+        """The node, while it has that attempt."""
+        node = self._engine.core.roster.nodes.get(name)
+        return node if node and serial in node.attempts else None

@@ -189,7 +189,7 @@ class Visit(_Message, frozen=True, tag=30):
     """A command to run inside an attempt, once for each callback's secret."""
 
     serial: int
-    argv: tuple[str, ...]
+    argv: tuple[str, ...]  # Empty: end those that are running.
     term: str
     callback: Callback
     meeting: int  # What it is known by at the relay.
