@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import qyard
-from benchmarks import classads, dispatch, files, shared_pool
+from benchmarks import classads, dispatch, fences, files, shared_pool
 from benchmarks.rig import Pool
 
 BENCHMARKS = {
@@ -23,6 +23,7 @@ BENCHMARKS = {
 }
 WITHOUT_POOL = {
     "fenced": shared_pool.fenced_array,
+    "fence": fences.making_and_releasing,
     "ads": classads.loading,
     "match": classads.matching,
     "costly": classads.costly_expressions,

@@ -63,6 +63,7 @@ def stand_in_gpus(directory, count):
     paths = [directory / f"nvidia{minor}" for minor in range(count)]
     for minor, path in enumerate(paths):
         os.mknod(path, stat.S_IFCHR | 0o666, os.makedev(195, minor))
+        path.chmod(0o666)
     return paths
 
 

@@ -1,4 +1,4 @@
-"""Real pools whose jobs are in real cgroups. tests/vm runs these on v2."""
+"""A shared node whose jobs are in real cgroups. tests/vm runs these on v2."""
 
 import contextlib
 import json
@@ -22,23 +22,23 @@ from tests.cgroups.host import (
     stand_in_gpus,
     version,
 )
+from tests.live.campus import Campus
 from tests.live.nodes import ad_when
-from tests.live.rig import Lab, is_alive, kill_and_wait, lines, pid_in, until
+from tests.live.rig import Gate, is_alive, kill_and_wait, lines, pid_in, until
 
-OWN_MOUNTS = ("unshare", "-m", "--propagation", "private")
 WITHOUT_A_FILE = ["cpu", "cpuacct", "devices", "freezer", "memory"]
 
 
 def join(lab):
     (lab.root / "n").mkdir(exist_ok=True)
     (lab.root / "n/qd.toml").write_text("gpus = 2\n")
-    lab.join("n", "--vntype", "gpu", prefix=OWN_MOUNTS, cpus=None)
+    lab.share("n", "--vntype", "gpu", cpus=None)
 
 
 @pytest.fixture(scope="module")
-def _lab(tmp_path_factory):
+def _lab(accounts):
     need_cgroups()
-    with contextlib.closing(Lab(tmp_path_factory.mktemp("fenced"))) as lab:
+    with contextlib.closing(Campus(accounts)) as lab:
         join(lab)
         yield lab
         parents = lines(lab.root / "n/cgroups")
@@ -46,14 +46,27 @@ def _lab(tmp_path_factory):
 
 
 @pytest.fixture
-def lab(_lab, tmp_path):
+def lab(_lab):
     """One node with two GPUs, and no cgroup file."""
-    _lab.cwd = tmp_path
     yield _lab
     if (file := _lab.pool / "site.json").exists():
         file.unlink()
         _lab.reload()
         ad_when(_lab, "n", lambda ad: ad.get("CgroupControllers") == WITHOUT_A_FILE)
+
+
+@pytest.fixture
+def ada(lab):
+    user = lab.member("ada")
+    user.cwd = lab.accounts.directory("ada")
+    return user
+
+
+@pytest.fixture
+def gate(accounts):
+    made = Gate(accounts.directory())
+    yield made
+    made.open()
 
 
 def hand_out(lab, sections, **top):
@@ -67,67 +80,80 @@ def groups_of(pid):
     return groups_in(Path(f"/proc/{pid}/cgroup").read_text())
 
 
-def test_page_cache_is_not_use(lab):
+def test_page_cache_is_not_use(ada):
     with tempfile.NamedTemporaryFile(dir="/var/tmp") as file:  # /tmp may be memory.
-        file.truncate(400 * MIB)
+        file.truncate(200 * MIB)
+        os.chmod(file.name, 0o644)
         script = f"dd if={file.name} of=/dev/null bs=1M; "
         peak = "memory.max_usage_in_bytes" if version() == 1 else "memory.peak"
         script += f"cat {hierarchy('memory').home}/*/$QYARD_JOB_ID-*/{peak} > peak"
-        job = lab.submit("--wait", "--memory", "40M", "--", "sh", "-c", script)
-    assert int((lab.cwd / "peak").read_text()) > 38 * MIB
-    ad = lab.job(job)
+        job = ada.submit("--wait", "--memory", "40M", "--", "sh", "-c", script)
+    assert int((ada.cwd / "peak").read_text()) > 38 * MIB
+    ad = ada.job(job)
     assert ad["JobState"] == "done" and ad["MemoryUsage"] < 38
 
 
 @pytest.mark.parametrize("then", [None, "exit 0", "sleep 600"])
-def test_a_job_over_its_limit_is_out_of_memory_whichever_process_is_killed(lab, then):
+def test_a_job_over_its_limit_is_out_of_memory_whichever_process_is_killed(ada, then):
     command = ("sh", "-c", f"{' '.join(allocate(400))}; {then}") if then else allocate(400)
-    job = lab.submit("--wait", "--memory", "100M", "--stderr", "err", "--", *command, status=1)
-    ad = lab.job(job)
+    job = ada.submit("--wait", "--memory", "100M", "--stderr", "err", "--", *command, status=1)
+    ad = ada.job(job)
     assert (ad["FailureCause"], ad["MemoryUsage"]) == ("memory", 100)
     notice = "qyard: Cgroup limit exceeded: it ran out of memory (limit 100M, peak 100M)"
-    assert lines(lab.cwd / "err")[-1] == notice
+    assert lines(ada.cwd / "err")[-1] == notice
 
 
-def test_an_exit_code_is_not_evidence_of_memory(lab):
+def test_a_job_can_neither_leave_its_group_nor_raise_its_limit(ada):
+    limits = "memory.max memory.memsw.limit_in_bytes memory.limit_in_bytes"
+    script = f"""
+        cd {hierarchy("memory").home}/*/$QYARD_JOB_ID-* || exit
+        for file in {limits}; do echo 1G > $file && echo raised; done
+        for file in ../cgroup.procs ../../cgroup.procs; do echo $$ > $file && echo left; done
+        id -un; {" ".join(allocate(40))}
+    """
+    ran = ada.qs("run", "--memory", "20M", "--", "sh", "-c", script, status=1)
+    assert ran.out == "ada\n" and "(limit 20M, peak 20M)" in ran.err
+
+
+def test_an_exit_code_is_not_evidence_of_memory(ada):
     script = "[ {} = 1 ] && exit 137; kill -KILL $$"
     options = ("--wait", "--memory", "100M", "--array", "1-2")
-    job = lab.submit(*options, "--", "sh", "-c", script, status=None)
-    assert [ad["FailureCause"] for ad in lab.jobs(job)] == ["exit", "signal"]
+    job = ada.submit(*options, "--", "sh", "-c", script, status=None)
+    assert [ad["FailureCause"] for ad in ada.jobs(job)] == ["exit", "signal"]
 
 
-def test_every_job_begins_in_its_own_group_which_ends_with_it(lab):
+def test_every_job_begins_in_its_own_group_which_ends_with_it(ada):
     options = ("--wait", "--array", "1-8", "--stdout", "{}.out")
-    lab.submit(*options, "--", "cat", "/proc/self/cgroup")
-    groups = {groups_in(path.read_text())["memory"] for path in lab.cwd.glob("*.out")}
+    ada.submit(*options, "--", "cat", "/proc/self/cgroup")
+    groups = {groups_in(path.read_text())["memory"] for path in ada.cwd.glob("*.out")}
     assert len(groups) == 8
     assert {group.parents[1] for group in groups} == {Path(hierarchy("memory").home)}
     until(lambda: not any(group.exists() for group in groups))
 
 
-def test_usage_and_peak_reach_the_ad_of_a_running_job(lab, gate):
+def test_usage_and_peak_reach_the_ad_of_a_running_job(ada, gate):
     work = "import os, time; b = b'x' * (60 << 20)\nwhile time.process_time() < 0.3: pass\n"
-    job = lab.submit("--memory", "100M", "--", *PYTHON, work + f"os.system({gate.wait!r})")
+    job = ada.submit("--memory", "100M", "--", *PYTHON, work + f"os.system({gate.wait!r})")
 
     def is_reported():
-        ad = lab.job(job)
+        ad = ada.job(job)
         cpu_s = ad.get("RemoteUserCpu", 0) + ad.get("RemoteSysCpu", 0)
         return ad["JobState"] == "running" and 60 <= ad.get("MemoryUsage", 0) < 100 and cpu_s > 0.29
 
     until(is_reported)
     gate.open()
-    lab.qs("wait", job)
+    ada.qs("wait", job)
 
 
-def test_a_job_opens_only_the_gpu_that_it_was_given(lab):
+def test_a_job_opens_only_the_gpu_that_it_was_given(ada):
     script = f"import os; print(os.environ['CUDA_VISIBLE_DEVICES']){OPENABLE}"
-    command = ("--", *PYTHON, script, *stand_in_gpus(lab.cwd, 2))
-    given, *opened = lab.qs("run", "--gpus", 1, *command).out.split()
+    command = ("--", *PYTHON, script, *stand_in_gpus(ada.cwd, 2))
+    given, *opened = ada.qs("run", "--gpus", 1, *command).out.split()
     assert opened == [f"nvidia{given}"]
-    assert lab.qs("run", *command).out.split() == []
+    assert ada.qs("run", *command).out.split() == []
 
 
-def test_the_pools_file_is_resolved_for_each_node(lab):
+def test_the_pools_file_is_resolved_for_each_node(lab, ada):
     sections = {
         "cpuset": {"enabled": "vntype in: gpu"},
         "memory": {"default": "20MB", "swappiness": 0},
@@ -137,31 +163,30 @@ def test_the_pools_file_is_resolved_for_each_node(lab):
     assert (ad["CgroupControllers"], ad["vntype"]) == (["cpuset", "memory"], "gpu")
     assert len(ad["Vnodes"]) == ad["NumaNodes"]
     assert sum(vnode["Cpus"] for vnode in ad["Vnodes"]) == ad["TotalCpus"]
-    ran = lab.qs("run", "--", "sh", "-c", f"nproc; {' '.join(allocate(40))}", status=1)
+    ran = ada.qs("run", "--", "sh", "-c", f"nproc; {' '.join(allocate(40))}", status=1)
     assert ran.out == "1\n" and "(limit 20M, peak 20M)" in ran.err
 
 
-def test_a_node_that_lacks_an_enabled_controller_takes_no_jobs_and_says_why(lab):
+def test_a_node_that_lacks_an_enabled_controller_takes_no_jobs_and_says_why(lab, ada):
     hand_out(lab, {"memory": {}, "net_cls": {"mount_path": "/nowhere"}})
-    job = lab.submit("--", "true")
+    job = ada.submit("--", "true")
     (row,) = lab.qs("nodes").out.splitlines()[1:]
     assert "offline" in row and "the cgroup file enables net_cls, but" in row
-    assert lab.states(job) == ["idle"]
+    assert ada.states(job) == ["idle"]
     hand_out(lab, {"memory": {}})
-    lab.qs("wait", job)
+    ada.qs("wait", job)
 
 
 @contextlib.contextmanager
 def unremovable(lab, pid):
     """On v1 a process that a stranger has frozen will not die. On v2 we use a mount instead."""
     if version() == 2:
-        enter, group = ("nsenter", "-m", "-t", lab.qe("n")), groups_of(pid)["memory"]
-        (group / "busy").mkdir()
-        lab.run(*enter, "mount", "-t", "tmpfs", "tmpfs", group / "busy")
+        (busy := groups_of(pid)["memory"] / "busy").mkdir()
+        lab.run("mount", "-t", "tmpfs", "tmpfs", busy)
         try:
             yield
         finally:
-            lab.run(*enter, "umount", group / "busy")
+            lab.run("umount", busy)
         return
     ice = Path(tempfile.mkdtemp(prefix="qyard-test-", dir=hierarchy("freezer").home))
     try:
@@ -175,25 +200,25 @@ def unremovable(lab, pid):
         ice.rmdir()
 
 
-def test_a_node_that_cannot_clean_up_goes_offline_and_returns(lab, gate):
+def test_a_node_that_cannot_clean_up_goes_offline_and_returns(lab, ada, gate):
     hand_out(lab, {"memory": {}}, kill_timeout=0.2, online_nodes_min_delay=0)
-    job = lab.sh(f"sleep 600 & echo $! > pid; {gate.wait}")
-    group = groups_of(pid := pid_in(lab.cwd / "pid"))["memory"]
+    job = ada.sh(f"sleep 600 & echo $! > pid; {gate.wait}")
+    group = groups_of(pid := pid_in(ada.cwd / "pid"))["memory"]
     with unremovable(lab, pid):
         gate.open()
-        lab.qs("wait", job)
+        ada.qs("wait", job)
         ad = ad_when(lab, "n", lambda ad: ad["State"] == "offline")
         assert f"{group} cannot be removed" in ad["StateReason"]
-        waiting = lab.submit("--", "true")
-        assert lab.states(waiting) == ["idle"]
-    lab.qs("wait", waiting)
+        waiting = ada.submit("--", "true")
+        assert ada.states(waiting) == ["idle"]
+    ada.qs("wait", waiting)
     assert not group.exists() and group.parent.exists()
 
 
-def test_a_frozen_job_whose_daemons_were_all_killed_is_removed_at_the_next_start(lab):
-    job = lab.sh("trap '' TSTP; echo $$ > pid; exec sleep 600", "--no-rerun")
-    groups = groups_of(pid := pid_in(lab.cwd / "pid"))
-    lab.qs("suspend", job)
+def test_a_frozen_job_whose_daemons_were_all_killed_is_removed_at_the_next_start(lab, ada):
+    job = ada.sh("trap '' TSTP; echo $$ > pid; exec sleep 600", "--no-rerun")
+    groups = groups_of(pid := pid_in(ada.cwd / "pid"))
+    ada.qs("suspend", job)
     name, line = ("freezer.state", "FROZEN") if version() == 1 else ("cgroup.events", "frozen 1")
     until(lambda: line in lines(groups["freezer"] / name))
     daemons = (psutil.Process(pid).ppid(), lab.qe("n"), lab.qds["n"].pid)
@@ -203,4 +228,4 @@ def test_a_frozen_job_whose_daemons_were_all_killed_is_removed_at_the_next_start
     assert is_alive(pid)
     join(lab)
     until(lambda: not is_alive(pid) and not groups["freezer"].exists())
-    lab.qs("run", "--", "true")
+    ada.qs("run", "--", "true")

@@ -1,0 +1,3 @@
+from tests.cgroups.conftest import yard
+
+__all__ = ["yard"]
