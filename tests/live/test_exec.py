@@ -1,15 +1,21 @@
 """qs exec."""
 
+import os
 import signal
 import subprocess
 
+import pytest
+
+from tests.cgroups.host import need_cgroups
+from tests.data import need
 from tests.live.rig import is_alive, pid_in, until
 
 IDLE = "echo $$ > pid; until [ -e stop ]; do sleep 0.02; done"
 
 
 def running(user, *options, script=IDLE):
-    (user.cwd / "pid").unlink(missing_ok=True)
+    for name in ("pid", "stop"):
+        (user.cwd / name).unlink(missing_ok=True)
     job = user.sh(script, *options)
     until(lambda: user.states(job) == ["running"])
     return job
@@ -92,3 +98,31 @@ def test_on_a_shared_node_it_is_for_the_owner_alone_in_the_jobs_cgroups(campus, 
     bob.qs("exec", job, "touch", "intruded", status=1)
     assert "only its owner" in campus.qs("exec", job, "touch", "intruded", status=1).err
     assert not (ada.cwd / "intruded").exists()
+
+
+@pytest.fixture(params=["cgroups", "polling"])
+def limited(request):
+    """Somebody whose jobs are held to their memory in that way."""
+    if request.param == "cgroups":
+        need_cgroups()
+        return request.getfixturevalue("campus").member("ada")
+    need(os.geteuid() == 0, "root, to hide the cgroups from a node")
+    lab = request.getfixturevalue("lab")
+    hidden = 'mount -t tmpfs none /sys/fs/cgroup && exec "$@"'
+    lab.join("node", prefix=("unshare", "-m", "sh", "-c", hidden, "sh"))
+    assert not lab.nodes()["node"].get("CgroupControllers")
+    return lab
+
+
+def test_a_lack_of_memory_falls_on_the_command_unless_it_is_the_jobs_own(limited):
+    hog = "dd if=/dev/zero of=/dev/null bs=300M count=1000"
+    job = running(limited, "--memory", "50M")
+    limited.qs("exec", job, *hog.split(), status=137)
+    limited.qs("exec", job, "touch", "stop")
+    limited.qs("wait", job)
+
+    job = running(limited, "--memory", "50M", script=f"{IDLE}; {hog}")
+    pid_in(limited.cwd / "pid")
+    limited.qs("exec", job, "sh", "-c", "touch stop; sleep 300", status=None)
+    limited.qs("wait", job, status=1)
+    assert limited.job(job)["FailureCause"] == "memory"

@@ -1,7 +1,9 @@
 """What a running job uses, from its cgroup or else from /proc, and whether it ran out of memory."""
 
+import math
+import signal
 import time
-from collections.abc import Container
+from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
@@ -15,6 +17,7 @@ SOONEST_POLL_S, LATEST_LOOK_S = 0.02, 1.0
 SOONEST_REPORT_S, LATEST_REPORT_S = 1.0, 30.0
 NOTABLE_GROWTH = 1.1
 MOST_TIME_SPENT_COUNTING = 0.02
+EXCUSE_FINAL_AFTER_S = 3.0  # If a job fails sooner after a kill, the victim was its own.
 
 
 class Meter:
@@ -23,7 +26,9 @@ class Meter:
         self._huge_limit = self._gauge.hugetlb_limit_bytes if self._gauge else None
         is_gauged = bool(self._gauge and self._gauge.watches_memory) or self._huge_limit is not None
         self.can_judge = bool(self._polled_limit) or is_gauged
-        self.spared: Container[int] = ()  # Processes below the runner that are not the job's.
+        # Those of `qs exec` that have lived since the last look. Their commands give way first.
+        self.ask_for_visitors: Callable[[], Collection[int]] = tuple
+        self._excused_kills, self._excused_at = 0, -math.inf
         self.excess = ""  # How it ran out of memory, once it has.
         self._began = self._reported_at = self._exact_after = time.monotonic()
         self.due_at = self._began + (SOONEST_POLL_S if self._polled_limit else LATEST_LOOK_S)
@@ -33,9 +38,10 @@ class Meter:
         self._was_killed = self._lacked_huge_pages = False
 
     def look(self) -> None:
-        self._read_gauge()
+        visitors = self.ask_for_visitors()
+        self._read_gauge(is_excused=bool(visitors))
         if not (self._gauge and self._gauge.watches_memory):
-            self._poll()
+            self._poll(visitors)
         now = time.monotonic()
         pause_s = (now - self._began) / 20 if self._polled_limit else LATEST_LOOK_S
         self.due_at = now + min(max(pause_s, SOONEST_POLL_S), LATEST_LOOK_S)
@@ -56,7 +62,9 @@ class Meter:
         return Use(so_far.serial, so_far.wall_ms, *cpu_ms, *sizes)
 
     def finish(self, exit_code: int | None) -> None:
-        self._read_gauge()
+        if exit_code != 0 and time.monotonic() - self._excused_at < EXCUSE_FINAL_AFTER_S:
+            self._excused_kills = 0
+        self._read_gauge(is_excused=exit_code == 0 and bool(self.ask_for_visitors()))
         # A program that is refused huge pages may do without them.
         if self._lacked_huge_pages and exit_code != 0 and not self.excess:
             self.excess = f"it ran out of huge pages (limit {format_size(self._huge_limit or 0)})"
@@ -78,7 +86,7 @@ class Meter:
         title = "Memory limit exceeded" if self._polled_limit else "Cgroup limit exceeded"
         return f"qyard: {title}: {self.excess}\n".encode()
 
-    def _read_gauge(self) -> None:
+    def _read_gauge(self, *, is_excused: bool) -> None:
         if self._gauge is None:
             return
         usage = self._gauge.read()
@@ -86,16 +94,18 @@ class Meter:
             self._cpu_ms = usage.user_ms, usage.system_ms
         self._note(usage.used_bytes or 0)
         self._high_water, limit = usage.peak_bytes, self._gauge.limit_bytes
-        self._was_killed |= usage.oom_kills > 0
+        if is_excused and usage.oom_kills > self._excused_kills and not self.excess:
+            self._excused_kills, self._excused_at = usage.oom_kills, time.monotonic()
+        self._was_killed |= usage.oom_kills > self._excused_kills
         self._lacked_huge_pages |= usage.hugetlb_failures > 0
-        if usage.oom_kills and usage.hit_limit and limit is not None:
+        if self._was_killed and usage.hit_limit and limit is not None:
             self._exceed(limit, usage.peak_bytes or limit)
-        elif usage.oom_kills:
+        elif self._was_killed:
             peak = format_size(usage.peak_bytes or self._peak_bytes)
             self.excess = f"its node ran out of memory (the job's peak was {peak})"
 
-    def _poll(self) -> None:
-        pids = [pid for pid in processes.descendant_pids() if pid not in self.spared]
+    def _poll(self, visitors: Collection[int]) -> None:
+        pids = [pid for pid in processes.descendant_pids() if pid not in visitors]
         used = processes.memory_bytes(pids)
         if len(pids) > 1 and used > self._peak_bytes:  # Forks share pages, which count once.
             began = time.monotonic()
@@ -105,7 +115,10 @@ class Meter:
             self._exact_after = began + (time.monotonic() - began) / MOST_TIME_SPENT_COUNTING
         self._note(used)
         if self._polled_limit and used > self._polled_limit:
-            self._exceed(self._polled_limit, used)
+            if commands := processes.below_children(visitors):
+                processes.send_signal(commands, signal.SIGKILL)
+            else:
+                self._exceed(self._polled_limit, used)
 
     def _note(self, used_bytes: int) -> None:
         self._now_bytes, self._peak_bytes = used_bytes, max(self._peak_bytes, used_bytes)

@@ -54,6 +54,14 @@ def descendants(sparing: Collection[int] = ()) -> list[psutil.Process]:
     return found
 
 
+def below_children(pids: Collection[int]) -> list[psutil.Process]:
+    found = []
+    for child in psutil.Process().children() if pids else ():
+        with contextlib.suppress(psutil.Error):
+            found += child.children(recursive=True) if child.pid in pids else []
+    return found
+
+
 def descendant_pids() -> list[int]:
     """Quick, where the kernel lists children, but it can miss some while others are ending."""
     if not os.path.exists("/proc/thread-self/children"):

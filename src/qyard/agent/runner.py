@@ -274,7 +274,7 @@ class Runner:
 
                 self._visits = self._visits or Visits(job, self._terms)
                 self._visits.receive(order)
-                meter.spared = self._visits.visitors
+                meter.ask_for_visitors = self._visits.recent
 
     def _end_visits(self, job: Job) -> None:
         if self._visits:

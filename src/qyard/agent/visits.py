@@ -27,6 +27,7 @@ MAX_PER_ATTEMPT = 100_000
 LAST_CHANCE_S = 0.2
 REPORT_WITHIN_S = 1.0
 CANNOT_START = 127
+FIRST_TO_GO = "1000"  # When memory runs out.
 
 
 class Visits:
@@ -35,7 +36,8 @@ class Visits:
     def __init__(self, job: Job, terms: Terms) -> None:
         self._job, self._terms = job, terms
         self._obeyed: set[int] = set()
-        self.visitors: dict[int, socket.socket] = {}  # By pid. Either end sees the other close.
+        self._visitors: dict[int, socket.socket] = {}  # By pid. Either end sees the other close.
+        self._recent: set[int] = set()
 
     def receive(self, visit: Visit) -> None:
         """qs asks until it is called back, so an order that must wait can be dropped."""
@@ -43,9 +45,9 @@ class Visits:
         name = hash(visit.callback.secret)
         if not visit.argv and visit.serial == self._job.serial and name not in self._obeyed:
             self._obeyed.add(name)
-            for link in self.visitors.values():
+            for link in self._visitors.values():
                 link.shutdown(socket.SHUT_WR)
-        is_full = len(self.visitors) >= MAX_AT_ONCE or len(self._obeyed) >= MAX_PER_ATTEMPT
+        is_full = len(self._visitors) >= MAX_AT_ONCE or len(self._obeyed) >= MAX_PER_ATTEMPT
         if visit.serial != self._job.serial or name in self._obeyed or is_full:
             return
         with contextlib.suppress(OSError), contextlib.ExitStack() as unless_forked:
@@ -56,22 +58,29 @@ class Visits:
                     _begin(visit, self._job, self._terms, theirs.fileno())
             unless_forked.pop_all()
             self._obeyed.add(name)
-            self.visitors[pid] = ours
+            self._visitors[pid] = ours
+            self._recent.add(pid)
+
+    def recent(self) -> set[int]:
+        """The visitors that have lived since the last call."""
+        self._forget_ended(0)
+        recent, self._recent = self._recent, set(self._visitors)
+        return recent
 
     def end(self) -> None:
         """Gives them a moment to tell qs. The caller then kills whatever is left."""
-        for link in self.visitors.values():
+        for link in self._visitors.values():
             link.shutdown(socket.SHUT_WR)
         deadline = time.monotonic() + REPORT_WITHIN_S
-        while self.visitors and (left_s := deadline - time.monotonic()) > 0:
+        while self._visitors and (left_s := deadline - time.monotonic()) > 0:
             self._forget_ended(left_s)
-        while self.visitors:
-            self.visitors.popitem()[1].close()
+        while self._visitors:
+            self._visitors.popitem()[1].close()
 
     def _forget_ended(self, timeout_s: float) -> None:
-        ended = select.select(list(self.visitors.values()), [], [], timeout_s)[0]
-        for pid in [pid for pid, link in self.visitors.items() if link in ended]:
-            self.visitors.pop(pid).close()
+        ended = select.select(list(self._visitors.values()), [], [], timeout_s)[0]
+        for pid in [pid for pid, link in self._visitors.items() if link in ended]:
+            self._visitors.pop(pid).close()
 
 
 def _begin(visit: Visit, host: Job, terms: Terms, link: int) -> NoReturn:
@@ -123,6 +132,9 @@ class _Visitor:
     def _watch(self, command: Job) -> tuple[int, str]:
         """Its exit status as a shell would give it, and anything that needs saying."""
         self._foreground.follow(command.signal_group)
+        for pid in (command.pid, *processes.descendant_pids()):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "w") as score:
+                score.write(FIRST_TO_GO)
         sources, deadline = [self._woken, self._link], None
         while command.reap() and command.status is None and not self._foreground.is_gone:
             left_s = None if deadline is None else max(0, deadline - time.monotonic())

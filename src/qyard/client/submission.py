@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 
 from qyard.client import sandboxing
 from qyard.client.connection import Json
+from qyard.client.surroundings import current_directory, current_environment, current_umask
 from qyard.model.errors import InputError, suggestion
 from qyard.model.images import is_reference
 from qyard.model.limits import MAX_JOBS
@@ -87,7 +88,7 @@ def for_command(argv: Sequence[Word], options: CommandOptions, warn: Warn) -> Js
         raise InputError("there is no command", fix="write it after --, as in: -- echo hello")
     part, names = _items(options)
     template = _Templater(names, warn)
-    part["job"] = {"argv": [*map(template, argv)], "cwd": _cwd(), "inherit_env": True}
+    part["job"] = {"argv": [*map(template, argv)], "cwd": current_directory(), "inherit_env": True}
     part["job"]["requests"] = {"cpus": 1}
     _apply(part["job"], options, template, warn)
     for stream in ("stdout", "stderr"):
@@ -102,7 +103,9 @@ def for_file(path: Word, assignments: Sequence[str], options: Options, warn: War
     from qyard.formats.submit_file import read_submit_file
 
     refuse_unknown(options, Options.__optional_keys__)
-    read = read_submit_file(os.fspath(path), assignments, cwd=_cwd(), environ=os.environ)
+    read = read_submit_file(
+        os.fspath(path), assignments, cwd=current_directory(), environ=os.environ
+    )
     for warning in read.warnings:
         warn(warning)
     parts = [
@@ -258,12 +261,12 @@ def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> Non
             raise InputError(f"{path} means nothing on the job's node", fix=fix)
     sandboxing.apply(job, options, template)
     if (cwd := options.get("cwd")) is not None:
-        job["cwd"] = template(os.path.join(_cwd(), cwd))
+        job["cwd"] = template(os.path.join(current_directory(), cwd))
     if (image := options.get("image")) is not None:
         if not (image := os.fsdecode(image)):
             raise InputError("the name of the image is empty")
         is_whole = is_reference(image) or image.startswith("{")  # An item can be either kind.
-        job["image"] = template(image if is_whole else os.path.join(_cwd(), image))
+        job["image"] = template(image if is_whole else os.path.join(current_directory(), image))
     job["env"] = job.get("env", {}) | {
         k: template(v) for k, v in (options.get("env") or {}).items()
     }
@@ -288,47 +291,10 @@ def _submission(parts: list[Json], options: Options) -> Json:
     return {
         "parts": parts,
         "host": socket.gethostname(),
-        "environment": _environment() if inherits else {},
-        "umask": _umask(),
-        "directory": _cwd(),
+        "environment": current_environment() if inherits else {},
+        "umask": current_umask(),
+        "directory": current_directory(),
         "max_running": options.get("max_running"),
         # With a key, the request can be repeated if its answer is lost.
         "key": options.get("key") or os.urandom(16).hex(),
     }
-
-
-def _about_us(name: str) -> bytes:
-    try:
-        with open(f"/proc/self/{name}", "rb") as file:
-            return file.read()
-    except OSError:
-        return b""
-
-
-def _environment() -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if name}
-    # In the C locale, Python has added this for its own sake.
-    if environment.get("LC_CTYPE") == "C.UTF-8" and (raw := _about_us("environ")):
-        del environment["LC_CTYPE"]
-        if given := re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", raw):
-            environment["LC_CTYPE"] = os.fsdecode(given[1])
-    return environment
-
-
-def _umask() -> int:
-    if shown := re.search(rb"\nUmask:\s*(\d+)", _about_us("status")):
-        return int(shown[1], 8)
-    mask = os.umask(0o077)  # Elsewhere it can be read only by setting it, for all threads.
-    os.umask(mask)
-    return mask
-
-
-def _cwd() -> str:
-    try:
-        real = os.getcwd()
-    except OSError:
-        raise InputError("the current directory no longer exists") from None
-    # The name that the user went by, such as an automounted one, is the one other hosts know.
-    named = os.environ.get("PWD", "")
-    is_same = os.path.isabs(named) and os.path.exists(named) and os.path.samefile(named, real)
-    return named if is_same else real

@@ -5,7 +5,8 @@ from itertools import groupby
 from typing import Any
 
 from qyard.formats.condor.macros import HOLE
-from qyard.formats.condor.settings import Command, Setting, job_spec
+from qyard.formats.condor.settings import Command, Setting
+from qyard.formats.condor.specs import job_spec
 from qyard.model.spec import Part
 from qyard.model.text import Text
 

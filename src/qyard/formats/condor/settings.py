@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from qyard import classad
-from qyard.formats.condor.growth import read_steps, retry_sizes, split_sizes
+from qyard.formats.condor.growth import read_steps, split_sizes
 from qyard.formats.condor.macros import HOLE, hole, without_holes
 from qyard.formats.condor.transfers import (
     OUTPUT_ON,
     SANDBOX,
     split_files,
     split_remaps,
-    transfer_from,
 )
 from qyard.formats.condor.words import split_arguments, split_environment
 from qyard.formats.decoding import shown
@@ -24,9 +23,7 @@ from qyard.model import limits
 from qyard.model.errors import InputError
 from qyard.model.images import is_reference
 from qyard.model.job_ad import RESERVED
-from qyard.model.resources import GPUS, gpu_request
-from qyard.model.spec import JobSpec
-from qyard.model.text import Text
+from qyard.model.resources import GPUS
 from qyard.model.units import KIB, MIB, parse_size
 from qyard.model.validation import check_attribute_name
 
@@ -269,47 +266,3 @@ READERS: dict[str, _Reader] = {
     "name": _batch_name,
     "transfer": _transfer,
 }
-
-
-def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) -> JobSpec:
-    """One spec from each command's shared value and texts."""
-    fields: dict[str, Any] = {"cwd": cwd}
-    argv: list[Text] = []
-    copied: dict[str, Text] = {}
-    env: dict[str, Text] = {}
-    attrs: dict[str, Text] = {}
-    transfers, growth = {}, {}
-    requests = {"cpus": 1}
-    for command, value, texts in settings:
-        if value is None and not texts:
-            continue
-        match command.field:
-            case "executable":
-                argv[:0] = texts
-            case "arguments":
-                argv += texts
-            case "environment":
-                env = dict(zip(value, texts, strict=True))
-            case "getenv" if isinstance(value, bool):
-                fields["inherit_env"] = value
-            case "getenv":
-                copied = dict(value)
-            case "request" if command.detail == GPUS:
-                requests |= gpu_request(value)
-            case "request" if isinstance(value, tuple):
-                requests["memory"] = value[0]
-                growth["list"] = value[1:], command.where
-            case "growth":
-                growth.setdefault(command.detail, (value, command.where))
-            case "request":
-                requests[command.detail] = value
-            case "transfer":
-                transfers[command.detail] = value, texts, command.where
-            case "attribute":
-                attrs[command.detail] = texts[0]
-            case field:
-                fields[field] = texts[0] if texts else value
-    fields["transfer"] = transfer_from(transfers)
-    if growth:
-        fields["retry_memory"] = retry_sizes(requests.get("memory", 0), growth)
-    return JobSpec(argv=tuple(argv), env=copied | env, requests=requests, attrs=attrs, **fields)
