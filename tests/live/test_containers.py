@@ -63,11 +63,12 @@ def test_it_has_the_images_files_and_its_own_directory_and_streams(lab, image):
 
 
 def test_arguments_and_variables_arrive_as_they_are(lab, image):
-    odd = "$(id) `id` \"a\" 'b', \\n\nc é\\\n\t"
+    odd = "$(id) `id` \"a\" 'b', \\n\nc é\udcff%s\r\\\n\t"
     script = 'printf "%s|" "$1" "$A" "$B" "$C" "$HOME" "$QYARD_NODE"; touch "$QYARD_SCRATCH/x"'
     words = ("--image", image, "--disk", "1M", "--env", f"B={odd}", "sh", "-c", script, "sh", odd)
     done = lab.qs("run", *words, env={"A": "inherited", "C": odd, "HOME": str(lab.cwd)})
     assert done.out.split("|")[:-1] == [odd, "image", odd, odd, str(lab.cwd), "node"]
+    inside(lab, image, "exit $((${#LONG} / 1000))", "--env", "LONG=" + "x" * 99_000, status=99)
 
 
 def test_a_sandbox_carries_the_image_and_the_files(lab, sif):

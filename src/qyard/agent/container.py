@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shlex
 import shutil
 import stat
 import tempfile
@@ -30,6 +29,7 @@ _FIND_DRIVER = """case "${LD_LIBRARY_PATH:-}" in */.singularity.d/libs*) ;;
 _ENTERED = re.compile(rb"^#entered (\d+) (found|missing)$", re.MULTILINE)
 _COMPLAINT = re.compile(rb"(?:FATAL|ERROR) *: +([^\n\x1b]+)")
 _VARIABLE = re.compile(rb"[A-Za-z_][A-Za-z0-9_]*")
+_NOT_INHERITED = (b"PATH", b"LD_LIBRARY_PATH")
 # These are the image's, whatever the node has there.
 _SYSTEM = re.compile(rb"/+((usr|opt|etc|s?bin|lib(32|64)?|proc|sys|dev)(/.*)?)?", re.DOTALL)
 _SYSTEM_TOPS = (b"/usr", b"/opt", b"/etc", b"/bin", b"/sbin", b"/lib", b"/lib64", b"/")
@@ -53,7 +53,7 @@ class Container:
             self._hook, self._hook_path = tempfile.mkstemp(
                 b".sh", b"qyard-", launch.private or None
             )
-            os.write(self._hook, _script(launch))
+            self._hook_bytes = os.write(self._hook, _script(launch))
         except OSError as error:
             raise CannotStartError("the node cannot prepare its container", error) from None
         self._stderr = _open_for_reading(stderr)
@@ -114,7 +114,7 @@ class Container:
             yield program
 
     def _entered(self) -> re.Match[bytes] | None:
-        return _ENTERED.search(os.pread(self._hook, 1 << 16, 0))
+        return _ENTERED.search(os.pread(self._hook, 256, self._hook_bytes))
 
     def _complaint(self) -> str:
         if self._stderr is None:
@@ -127,11 +127,22 @@ class Container:
 def _script(launch: Launch) -> bytes:
     """What is merely inherited gives way to the image's variables, and the job's own do not."""
     lines = [f'export PATH="${{PATH:-{DEFAULT_PATH}}}"']
-    for name in (b"HOME", *launch.firm_variables):
+    # Apptainer would replace the bytes that are not UTF-8.
+    fragile = (name for name, value in launch.environment.items() if not _is_utf8(value))
+    for name in (b"HOME", *launch.firm_variables, *(n for n in fragile if n not in _NOT_INHERITED)):
         if name in launch.environment and _VARIABLE.fullmatch(name):
-            value = shlex.quote(os.fsdecode(launch.environment[name]))
-            lines.append(f"export {name.decode()}={value}")
-    return os.fsencode("\n".join([*lines, *[_FIND_DRIVER] * launch.has_gpus, _HOOK]))
+            lines.append(f"export {name.decode()}={_quoted(launch.environment[name])}")
+    if not all(map(_is_utf8, launch.argv)):
+        lines.append("set -- " + " ".join(map(_quoted, launch.argv)))
+    return "\n".join([*lines, *[_FIND_DRIVER] * launch.has_gpus, _HOOK]).encode()
+
+
+def _is_utf8(word: bytes) -> bool:
+    return word.decode(errors="ignore").encode() == word
+
+
+def _quoted(word: bytes) -> str:
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word) + "'"
 
 
 def _mount(source: bytes, target: bytes) -> tuple[bytes, bytes]:
