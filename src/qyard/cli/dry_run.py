@@ -30,7 +30,8 @@ def show(body: Json, *, as_json: bool) -> int:
 def _ads(record: SubmissionRecord) -> Iterator[Json]:
     proc = 0
     for part in record.submission.parts:
-        status = status_attributes(State.HELD if part.job.hold else State.IDLE, None)
+        first = State.WAITING if record.submission.after else State.IDLE
+        status = status_attributes(State.HELD if part.job.hold else first, None)
         for index in range(part.count):
             ad = Ad(submitted_attributes(record, part, index, proc) | status)
             yield decode(msgspec.json.encode(to_json(ad)))

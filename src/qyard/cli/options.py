@@ -79,6 +79,12 @@ def add_job_options(made: Parser) -> None:
     add("--image", help="run it under Apptainer: a .sif file, a directory or docker://NAME")
     add("--cwd", metavar="DIR", help="default: the current directory")
     add("--env", type=assignment, action="append", metavar="K=V")
+    add(
+        "--after",
+        action="append",
+        metavar="ID",
+        help="once it has succeeded; or ID:failure, ID:any, ID:start; ID:each goes item by item",
+    )
     add("--retries", type=whole_number, metavar="N", help="further tries after a failure")
     add("--retry-memory", metavar="SIZES", help="such as 4G,16G: the next after each lack of it")
     add("--no-rerun", dest="rerun", action="store_false", default=None, help="fail if node is lost")

@@ -125,7 +125,9 @@ def _follow(queue: Queue, terminal: Terminal, cluster: int) -> Json:
         counts: dict[str, int] = progress["counts"]
         for _ in range(progress["relays"]):
             terminal.meet_at_manager(cluster)
-        state = next((s for s in ("idle", "held") if counts[s] == sum(counts.values())), None)
+        state = next(
+            (s for s in ("waiting", "idle", "held") if counts[s] == sum(counts.values())), None
+        )
         if (
             state
             and state != said

@@ -106,5 +106,7 @@ def _explain(queue: Queue, ids: Sequence[str], counts: dict[str, int]) -> None:
         say(f"  {job_id(ad)}: {message}")
     if failed:
         hints = [f"qs logs {job_id(failed[0])} --stderr", f"qs jobs {named} --failed"]
+        if failed[0]["FailureCause"] == "dependency":
+            hints[0] = f"qs why {job_id(failed[0])}"
         hints = hints[failed[0]["FailureCause"] == "start" :]  # Then it has written nothing.
         say(f"  next: {'; '.join(hints)}; qs retry {named}")

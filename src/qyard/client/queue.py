@@ -10,7 +10,7 @@ from qyard.client.submission import Warn
 from qyard.model.errors import InputError, RefusedError, UnreachableError
 from qyard.model.ranges import RangeSet
 
-LIVE_STATES = ("idle", "running", "suspended", "held")
+LIVE_STATES = ("waiting", "idle", "running", "suspended", "held")
 ALL_STATES = (*LIVE_STATES, "done", "failed", "cancelled")
 FOREVER_S = float("inf")
 FOLLOW_INTERVAL_S = 0.2

@@ -9,6 +9,7 @@ from types import UnionType
 from typing import Any, TypedDict
 
 from qyard.client import sandboxing
+from qyard.client.after import After, dependencies
 from qyard.client.connection import Json
 from qyard.client.surroundings import current_directory, current_environment, current_umask
 from qyard.model.errors import InputError, suggestion
@@ -56,6 +57,7 @@ class Options(Needs, total=False):
     snapshot: bool | None
     checkpoint_exit_code: int | None
     checkpoint_files: Iterable[Word] | None
+    after: After | None
     retries: int | None
     retry_memory: str | int | Iterable[str | int] | None  # As a list, or as in "4G,16G".
     rerun: bool | None
@@ -259,6 +261,8 @@ def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> Non
         elif isinstance(path, str) and path.startswith(("/dev/std", "/dev/fd/")):
             fix = "name a file, or leave it out and the pool keeps the stream"
             raise InputError(f"{path} means nothing on the job's node", fix=fix)
+    if options.get("after") and (options.get("inputs") or options.get("snapshot")):
+        warn("inputs are copied now, so what the jobs in --after write later will not be in them")
     sandboxing.apply(job, options, template)
     if (cwd := options.get("cwd")) is not None:
         job["cwd"] = template(os.path.join(current_directory(), cwd))
@@ -295,6 +299,7 @@ def _submission(parts: list[Json], options: Options) -> Json:
         "umask": current_umask(),
         "directory": current_directory(),
         "max_running": options.get("max_running"),
+        "after": [] if (after := options.get("after")) is None else dependencies(after),
         # With a key, the request can be repeated if its answer is lost.
         "key": options.get("key") or os.urandom(16).hex(),
     }

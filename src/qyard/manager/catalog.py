@@ -48,6 +48,8 @@ class Catalog:
         self._reader = ThreadPoolExecutor(1, "store-reader")
         # One object for each submission while anyone holds it, so that none is ever stale.
         self._known: WeakValueDictionary[int, Cluster] = WeakValueDictionary(self.live)
+        for cluster in self.live.values():
+            self._known.update(cluster.parents)
         self._recent: deque[Cluster] = deque(maxlen=ENDED_CLUSTERS_KEPT)
 
     @property

@@ -6,6 +6,7 @@ import time
 from functools import partial
 
 from qyard.classad import Expr
+from qyard.manager import parents
 from qyard.manager.access import Access
 from qyard.manager.allowances import Allowances
 from qyard.manager.catalog import Caller, Catalog
@@ -44,6 +45,8 @@ class Commands:
 
     async def submit(self, submission: Submission, caller: Caller) -> Json:
         draft = None
+        if submission.after and not await self._with_key(submission, caller):
+            submission = await parents.pin(submission, self._catalog, caller)
         if any(part.job.transfer for part in submission.parts):
             draft = Draft(self._spool, caller.name, submission)
             is_new = not await self._with_key(submission, caller)
@@ -106,16 +109,19 @@ class Commands:
             if earlier := await self._with_key(submission, caller):
                 return await self._catalog.cluster(earlier, caller), True
             self.allowances.require(caller.name, _size(submission))
+            awaited = await parents.load(submission, self._catalog)
             if draft:
                 await self._spool.run(partial(draft.commit, self._last_cluster + 1))
-            return self._enqueue(draft.submission if draft else submission, caller), False
+            return self._enqueue(draft.submission if draft else submission, awaited, caller), False
 
-    def _enqueue(self, submission: Submission, caller: Caller) -> Cluster:
+    def _enqueue(
+        self, submission: Submission, awaited: dict[int, Cluster], caller: Caller
+    ) -> Cluster:
         number = self._last_cluster + 1
         record = SubmissionRecord(number, caller.name, int(time.time()), submission, caller.token)
         cluster = Cluster(record)
         self.allowances.note(caller.name, cluster.size)
-        self._last_cluster = number
+        self._last_cluster, cluster.parents = number, awaited
         self._engine.step(Submitted(self._catalog.note(cluster)))
         if submission.key:
             key = (caller.name, submission.key)
@@ -147,9 +153,11 @@ class Commands:
             if cluster.has_files and not os.path.exists(self._spool.hold_of(cluster)):
                 cause = f"the pool no longer keeps the files of {cluster.id}"
                 raise RefusedError(cause, fix="submit it again")
+            awaited = await parents.load(cluster.record.submission, self._catalog)
             async with self._submitting:  # One that has passed the limit may be yet to count.
                 self.allowances.require(cluster.record.owner, len(procs))
                 self.allowances.note(cluster.record.owner, len(procs))
+                cluster.parents = awaited if procs else cluster.parents
                 self._engine.step(Commanded(cluster, Action.RETRY, procs, tuple(failed), changes))
         return len(procs)
 

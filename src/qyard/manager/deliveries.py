@@ -18,6 +18,7 @@ from qyard.manager.undelivered import Undelivered
 from qyard.model.ranges import RangeSet
 from qyard.model.states import ENDED
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.manager import Delivered
 
 PARCELS_PER_PAGE = 64
 FILES_PER_PAGE = 5_000  # Or one parcel, however many it has.
@@ -96,6 +97,7 @@ class Deliveries:
         if receipt.remaining is None:
             record = replace(record, delivered_at=int(time.time()))
             work.settle(cluster.id, receipt.proc)
+            self._engine.step(Delivered(cluster, receipt.proc))
         else:
             work.block(cluster.id, receipt.proc)
             record = replace(record, note=records[0].note, problem=record.note)

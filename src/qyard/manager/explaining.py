@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from qyard.manager import parents
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.listings import Json
@@ -94,6 +95,9 @@ class Explaining:
         if state is not State.IDLE or (job and job.placement):
             name = str(cluster.id) if len(alike) == len(cluster.states[state]) > 1 else told.id
             ad = cluster.attributes(proc, state, job)
+            if job is None and state in (State.WAITING, State.FAILED):
+                told.reason, *told.notes = await parents.story(cluster, proc, name, self._catalog)
+                return told
             told.reason, *told.notes = _story(told.id, name, ad, job)
             if trouble := job and job.placement and self._spool.troubles.get(job.placement.serial):
                 told.reason = f"it has ended, and its outputs wait on its node: {trouble}"

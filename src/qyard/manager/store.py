@@ -131,11 +131,13 @@ class Store:
         if serial is None:
             raise sqlite3.DatabaseError("it has been emptied")
         live = self._db.execute("SELECT cluster FROM states WHERE live = 1").fetchall()
-        clusters = filter(None, (self.cluster(cluster) for (cluster,) in live))
+        clusters = tuple(filter(None, (self.cluster(cluster) for (cluster,) in live)))
+        parents = {one.cluster for stored in clusters for one in stored.record.submission.after}
+        ended = tuple(filter(None, map(self.cluster, parents - {number for (number,) in live})))
         nodes = (_node(blob) for (blob,) in self._db.execute("SELECT record FROM nodes"))
         usage = tuple(_usage(blob) for (blob,) in self._db.execute("SELECT record FROM usage"))
         known = tuple(node for node in nodes if node.key)
-        return records.Recovered(serial[0], tuple(clusters), known, usage)
+        return records.Recovered(serial[0], clusters, known, usage, ended)
 
     def cluster(self, cluster: int) -> records.StoredCluster | None:
         query = (
@@ -144,8 +146,10 @@ class Store:
         if not (row := self._db.execute(f"{query} WHERE cluster = ?", (cluster,)).fetchone()):
             return None
         submission, states = _submission(row[0]), _states(row[1])
+        query = "SELECT proc FROM deliveries WHERE cluster = ? AND pending = 1 ORDER BY proc"
+        coming = tuple(RangeSet.of(proc for (proc,) in self._db.execute(query, (cluster,))).bounds)
         if not states.live:
-            return records.StoredCluster(submission, states)
+            return records.StoredCluster(submission, states, undelivered=coming)
         newer = {state.value: RangeSet() for state in State}
         query = "SELECT proc, state FROM jobs WHERE cluster = ? ORDER BY proc"
         for proc, state in self._db.execute(query, (cluster,)):
@@ -153,7 +157,7 @@ class Store:
         query = "SELECT record FROM jobs WHERE cluster = ? AND live = 1"
         jobs = tuple(_job(blob) for (blob,) in self._db.execute(query, (cluster,)))
         bounds = {State(state): tuple(procs.bounds) for state, procs in newer.items()}
-        return records.StoredCluster(submission, states, bounds, jobs)
+        return records.StoredCluster(submission, states, bounds, jobs, coming)
 
     def jobs(self, cluster: int, procs: RangeSet) -> list[records.JobRecord]:
         query = "SELECT record FROM jobs WHERE cluster = ? AND proc >= ? AND proc < ?"

@@ -9,7 +9,7 @@ from qyard.model.attempts import Result, Use
 from qyard.model.changes import Changes, with_changes
 from qyard.model.records import DeliveryRecord, JobRecord, SubmissionRecord
 from qyard.model.resources import as_attributes, gpus_in
-from qyard.model.spec import JobSpec, Part
+from qyard.model.spec import Dependency, JobSpec, Part
 from qyard.model.states import FAILURE_CAUSES, STARTED, Outcome, State
 from qyard.model.text import Text, fill, variables
 from qyard.model.transfer import Entry, Transfer
@@ -19,6 +19,7 @@ CHECKSUMS = ("size", "timestamp", "md5", "sha256")
 NEEDS_APPTAINER = "TARGET.HasApptainer"  # Joins the Requirements of a job with an image.
 
 _JOB_STATUS = {
+    State.WAITING: 1,
     State.IDLE: 1,
     State.RUNNING: 2,
     State.CANCELLED: 3,
@@ -26,6 +27,12 @@ _JOB_STATUS = {
     State.FAILED: 4,
     State.HELD: 5,
     State.SUSPENDED: 7,
+}
+
+MAX_DEPENDENCIES_SHOWN = 100
+_NEVER_RAN: dict[str, object] = {
+    "FailureCause": "dependency",
+    "FailureMessage": "it never ran, since a dependency cannot be met",
 }
 
 # What only the pool may say about a job.
@@ -36,7 +43,7 @@ RESERVED = frozenset(
     | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
     | {"holdreason", "remotehost", "lastremotehost", "jobcurrentstartdate", "completiondate"}
     | {"remotewallclocktime", "remoteusercpu", "remotesyscpu", "residentsetsize", "memoryusage"}
-    | {"containerimage", "retryrequestmemory", "currentmemoryusage"}
+    | {"containerimage", "retryrequestmemory", "currentmemoryusage", "after"}
 )
 
 
@@ -56,6 +63,7 @@ def submitted_attributes(
         "AllowedExecuteDuration": job.time_limit_s,
         "Foreground": True if record.submission.callback else None,
         "Boosted": True if changes and changes.boosted else None,
+        "After": _listed(record.submission.after) if record.submission.after else None,
         "Exclusive": job.exclusive or None,
         "ContainerImage": fill(job.image, values) or None,
         "RetryRequestMemory": list(job.retry_memory) or None,
@@ -83,6 +91,11 @@ def submitted_attributes(
         **(_transfer(job.transfer, part.inputs_of(index), values) if job.transfer else {}),
         **{name: _expression(text, values) for name, text in job.attrs.items()},
     }
+
+
+def _listed(after: Sequence[Dependency]) -> str:
+    shown = ",".join(map(str, after[:MAX_DEPENDENCIES_SHOWN]))
+    return shown + ",..." * (len(after) > MAX_DEPENDENCIES_SHOWN)
 
 
 def _transfer(
@@ -150,7 +163,7 @@ def status_attributes(state: State, job: JobRecord | None) -> dict[str, object]:
     if state is State.HELD:
         status["HoldReason"] = "held by its owner"
     if job is None:
-        return status
+        return status | _NEVER_RAN if state is State.FAILED else status
     if job.checkpoint:
         status["HasCheckpoint"] = True
     if job.last_node:

@@ -16,3 +16,5 @@ MAX_TREE_ENTRIES = 100_000  # In one input directory, and among one job's output
 MAX_MANIFEST_BYTES = 64 << 20
 MAX_INPUTS = 10_000  # Named for one job.
 MAX_JOBS_WITH_OWN_INPUTS = 200_000  # In one submission.
+MAX_DEPENDENCIES = 10_000
+MAX_UNLIKE_PAIRS = 200_000  # Jobs that go item by item with a submission of other items.

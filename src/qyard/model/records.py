@@ -115,6 +115,7 @@ class StoredCluster(Struct, frozen=True):
     states: StatesRecord
     newer: dict[State, tuple[int, ...]] = {}  # Bounds of the job records, by their state.
     jobs: tuple[JobRecord, ...] = ()  # Those that are live or have an open attempt.
+    undelivered: tuple[int, ...] = ()  # Bounds.
 
 
 class Recovered(Struct, frozen=True):
@@ -122,3 +123,4 @@ class Recovered(Struct, frozen=True):
     clusters: tuple[StoredCluster, ...] = ()
     nodes: tuple[NodeRecord, ...] = ()
     usage: tuple[UsageRecord, ...] = ()
+    ended: tuple[StoredCluster, ...] = ()  # Those that live ones depend on.

@@ -1,6 +1,6 @@
 """What a user submits. This is also the body of `POST /v1/submissions` and the stored form."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -86,6 +86,25 @@ class Callback(Struct, frozen=True, omit_defaults=True):
     key: Digest | None = None
 
 
+class Dependency(Struct, frozen=True, omit_defaults=True):
+    job: str  # "12" or "12.3".
+    on: Literal["success", "failure", "any", "start"] = "success"
+    each: bool = False  # Each job waits only for the one with its item.
+    # The manager's work: a run of our jobs, as start and stop, and the first of theirs.
+    pairs: tuple[tuple[int, int, int], ...] = ()
+
+    @property
+    def cluster(self) -> int:
+        return int(self.job.partition(".")[0])
+
+    @property
+    def proc(self) -> int | None:
+        return int(self.job.partition(".")[2]) if "." in self.job else None
+
+    def __str__(self) -> str:
+        return self.job + ":each" * self.each + f":{self.on}" * (self.on != "success")
+
+
 class Submission(Struct, frozen=True, omit_defaults=True):
     parts: tuple[Part, ...]
     host: str = ""  # Where it was submitted: the default FileSystemDomain.
@@ -96,3 +115,4 @@ class Submission(Struct, frozen=True, omit_defaults=True):
     callback: Callback | None = None
     directory: str = ""  # Where it was submitted, if any job has outputs.
     courier: str = ""  # Which of its owner's couriers delivers them.
+    after: tuple[Dependency, ...] = ()  # All must be met.

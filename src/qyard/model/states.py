@@ -4,6 +4,7 @@ from enum import IntEnum, StrEnum
 
 
 class State(StrEnum):
+    WAITING = "waiting"  # For other jobs.
     IDLE = "idle"
     RUNNING = "running"
     SUSPENDED = "suspended"
@@ -14,12 +15,13 @@ class State(StrEnum):
 
 
 STARTED = (State.RUNNING, State.SUSPENDED)
-LIVE = (State.IDLE, *STARTED, State.HELD)
+LIVE = (State.WAITING, State.IDLE, *STARTED, State.HELD)
 ENDED = (State.DONE, State.FAILED, State.CANCELLED)
 
 MOVES: dict[State, frozenset[State]] = {
     # A short job's result can be the first that is heard of it, and recovery skips states too.
-    State.IDLE: frozenset({*STARTED, State.HELD, *ENDED}),
+    State.WAITING: frozenset({State.IDLE, *STARTED, State.HELD, *ENDED}),
+    State.IDLE: frozenset({State.WAITING, *STARTED, State.HELD, *ENDED}),
     State.RUNNING: frozenset({State.IDLE, State.SUSPENDED, State.HELD, *ENDED}),
     State.SUSPENDED: frozenset({State.IDLE, State.RUNNING, State.HELD, *ENDED}),
     # A job that ended before its hold reached the node keeps its result.
@@ -43,7 +45,7 @@ class Action(StrEnum):
 # The states in which an action applies.
 SOURCES: dict[Action, tuple[State, ...]] = {
     Action.CANCEL: LIVE,
-    Action.HOLD: (State.IDLE, *STARTED),
+    Action.HOLD: (State.WAITING, State.IDLE, *STARTED),
     Action.RELEASE: (State.HELD,),
     Action.RETRY: (State.FAILED,),
     Action.SUSPEND: STARTED,

@@ -28,6 +28,7 @@ def decode_submission(body: bytes) -> Submission:
     _within(len(submission.host), 0, limits.MAX_NAME_CHARS, "the host name's length")
     _within(submission.umask, 0, 0o777, "the umask")
     _within(len(submission.courier), 0, limits.MAX_NAME_CHARS, "the courier's name's length")
+    _within(len(submission.after), 0, limits.MAX_DEPENDENCIES, "the number of dependencies")
     own = sum(len(part.own_inputs) for part in submission.parts)
     _within(own, 0, limits.MAX_JOBS_WITH_OWN_INPUTS, "the number of jobs with inputs of their own")
     if submission.max_running is not None:

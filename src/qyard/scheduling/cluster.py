@@ -36,8 +36,12 @@ class Cluster:
         self.edits: Edits = {}
         self.open_attempts = 0
         self.run_ms: float | None = None  # How long its jobs have taken lately.
+        self.parents: dict[int, Cluster] = {}  # Those that it depends on, while it is live.
+        self.lingering: set[int] = set()  # Cancelled, and still on a node.
+        self.undelivered = RangeSet()
+        first = State.WAITING if record.submission.after else State.IDLE
         for part, start in zip(self.parts, self.offsets, strict=False):
-            self.states[State.HELD if part.job.hold else State.IDLE].add(start, start + part.count)
+            self.states[State.HELD if part.job.hold else first].add(start, start + part.count)
 
     @classmethod
     def restore(cls, stored: StoredCluster) -> "Cluster":
@@ -46,6 +50,8 @@ class Cluster:
         for target, bounds in stored.newer.items():
             cluster.move_all(RangeSet(bounds), set(State) - {target}, target)
         cluster.jobs = {job.proc: job for job in stored.jobs}
+        cluster.lingering = {job.proc for job in stored.jobs if job.state not in LIVE}
+        cluster.undelivered = RangeSet(stored.undelivered)
         cluster.edits = {repr(c): (c, RangeSet(bounds)) for c, bounds in stored.states.edits}
         return cluster
 

@@ -21,6 +21,7 @@ from qyard.model.states import (
 )
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.dependencies import Dependencies
 
 MAX_LOSSES = 20  # A job that takes its node down must not do so for ever.
 
@@ -31,6 +32,7 @@ class Jobs:
     def __init__(self, backlog: Backlog, save: Callable[[Record], None]) -> None:
         self.clusters: dict[int, Cluster] = {}
         self._backlog, self._save = backlog, save
+        self._dependencies = Dependencies()
 
     def submit(self, cluster: Cluster) -> None:
         self._save(cluster.record)
@@ -42,6 +44,23 @@ class Jobs:
         placed = RangeSet.of(proc for proc, job in cluster.jobs.items() if job.placement)
         cluster.open_attempts = len(placed)
         self._backlog.add(cluster, cluster.states[State.IDLE] - placed)
+        if cluster.parents:
+            self._dependencies.expect(cluster)
+
+    def end_waits(self) -> None:
+        for cluster, ready, doomed in self._dependencies.decide():
+            cluster.move_all(ready, [State.WAITING], State.IDLE)
+            cluster.move_all(doomed, [State.WAITING], State.FAILED)
+            self._backlog.add(cluster, ready)
+            self._dependencies.note(cluster, doomed)
+            if doomed or (ready and not cluster.states[State.WAITING]):
+                self._save(cluster.snapshot())
+            if not cluster.live:
+                self._retire(cluster)
+
+    def note_delivery(self, cluster: Cluster, proc: int) -> None:
+        cluster.undelivered.remove(proc, proc + 1)
+        self._dependencies.note(cluster, RangeSet.span(proc, proc + 1))
 
     def place(self, cluster: Cluster, proc: int, placement: Placement) -> None:
         job = cluster.jobs.get(proc) or JobRecord(cluster.id, proc, State.IDLE)
@@ -99,6 +118,7 @@ class Jobs:
             who = (cluster.record.owner, cluster.record.submission.courier)
             note = result.message * (result.outcome is Outcome.EXITED)
             self._save(DeliveryRecord(cluster.id, proc, *who, result.serial, result.parcel, note))
+            cluster.undelivered.add(proc, proc + 1)
         if outcome is State.IDLE:
             self._backlog.add_one(cluster, proc)
         self._backlog.attempt_closed(cluster)
@@ -125,7 +145,16 @@ class Jobs:
                 cluster.jobs[job.proc] = replace(job, failures=0, losses=0)
         if changes and changes != Changes():
             cluster.edits = cluster.edited(procs, changes)
+        if action is Action.RETRY:  # What they concluded from its failure must stand.
+            for child in self._dependencies.children_of(cluster):
+                self._save(child.snapshot())
         cluster.move_all(procs, sources, target)
+        self._dependencies.note(cluster, procs)
+        if target is State.IDLE and cluster.record.submission.after:
+            dispatched = RangeSet.of(sorted(cluster.jobs)) & procs
+            cluster.move_all(procs - dispatched, [State.IDLE], State.WAITING)
+            self._dependencies.expect(cluster)
+            procs = dispatched
 
         placements = {}
         for job in [job for proc, job in cluster.jobs.items() if proc in procs]:
@@ -162,11 +191,19 @@ class Jobs:
             cluster.jobs[job.proc] = job
         else:
             del cluster.jobs[job.proc]
+        if job.placement and job.state is State.CANCELLED:
+            cluster.lingering.add(job.proc)
+        elif cluster.lingering:
+            cluster.lingering.discard(job.proc)
+        if self._dependencies.is_watched(cluster):
+            self._dependencies.note(cluster, RangeSet.span(job.proc, job.proc + 1))
         self._save(job)
 
     def _retire(self, cluster: Cluster) -> None:
         del self.clusters[cluster.id]
         self._backlog.drop(cluster)
+        self._dependencies.forget(cluster)
+        cluster.parents = {}
 
 
 def _grow(cluster: Cluster, proc: int, placement: Placement) -> bool:

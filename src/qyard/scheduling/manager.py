@@ -48,6 +48,11 @@ class Commanded(Struct, frozen=True):
     changes: Changes | None = None
 
 
+class Delivered(Struct, frozen=True):
+    cluster: Cluster
+    proc: int
+
+
 class Expelled(Struct, frozen=True):
     """The session's token was revoked. The node's jobs wait out its lease."""
 
@@ -72,7 +77,18 @@ class Ticked(Struct, frozen=True):
     wall_s: float  # For dates in ads and policies that read the clock, and nothing else.
 
 
-Event = Hello | Heard | Submitted | Commanded | Rules | Expelled | Forgotten | Drained | Ticked
+Event = (
+    Hello
+    | Heard
+    | Submitted
+    | Commanded
+    | Delivered
+    | Rules
+    | Expelled
+    | Forgotten
+    | Drained
+    | Ticked
+)
 
 
 class Manager:
@@ -102,8 +118,14 @@ class Manager:
         )
         for record in recovered.nodes:
             roster.restore(record, now_ms)
+        known = {
+            stored.record.cluster: Cluster.restore(stored)
+            for stored in (*recovered.clusters, *recovered.ended)
+        }
         for stored in recovered.clusters:
-            cluster = Cluster.restore(stored)
+            cluster = known[stored.record.cluster]
+            after = cluster.record.submission.after
+            cluster.parents = {one.cluster: known[one.cluster] for one in after}
             self.jobs.adopt(cluster)
             for job in stored.jobs:
                 if job.placement:
@@ -128,6 +150,8 @@ class Manager:
                 self.jobs.submit(cluster)
             case Commanded():
                 self._obey(event)
+            case Delivered(cluster, proc):
+                self.jobs.note_delivery(cluster, proc)
             case Rules():
                 self._configure(event)
             case Drained():
@@ -229,6 +253,7 @@ class Manager:
                 node.pairings.pop(shape, None)
         self._health.review()
         self._assignments.settle_doubts()
+        self.jobs.end_waits()
         self.accounts.tick()
         self._dispatcher.run()
 

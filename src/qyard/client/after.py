@@ -1,0 +1,36 @@
+"""From `--after 12:each:any`, or batches and jobs, to a submission's dependencies."""
+
+import re
+from collections.abc import Iterable
+from typing import Protocol
+
+from qyard.client.connection import Json
+from qyard.model.errors import InputError, suggestion
+
+_CONDITIONS = ("success", "failure", "any", "start")
+_FORM = "write ID, ID:failure, ID:any or ID:start, and add :each to go item by item"
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> int | str: ...
+
+
+After = int | str | _HasId | Iterable[int | str | _HasId]
+
+
+def dependencies(after: After) -> list[Json]:
+    given = after if isinstance(after, Iterable) and not isinstance(after, str) else [after]
+    texts = (text for one in given for text in str(getattr(one, "id", one)).split(","))
+    return [_dependency(text.strip()) for text in texts]
+
+
+def _dependency(text: str) -> Json:
+    job, *words = text.lower().split(":")
+    conditions = [word for word in words if word != "each"]
+    if not re.fullmatch(r"(last|[0-9]{1,15})(\.[0-9]{1,15})?", job) or conditions[1:]:
+        raise InputError(f"{text[:100]!r} is not a dependency", fix=_FORM, where="--after")
+    if (on := conditions[0] if conditions else "success") not in _CONDITIONS:
+        fix = suggestion(on, (*_CONDITIONS, "each")) or _FORM
+        raise InputError(f"{on[:100]!r} is not a condition", fix=fix, where="--after")
+    return {"job": job, "on": on, "each": "each" in words}
