@@ -1,4 +1,9 @@
+import signal
+
 import pytest
+
+# In the background a shell ignores Ctrl-C, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
