@@ -22,7 +22,7 @@ def making_and_releasing(directory: Path) -> None:
     warden = Warden(f"bench{os.getpid()}", str(directory))
     try:
         for name, each in {"no file": None, "six controllers": settings}.items():
-            warden.configure(each, {}, always=True, daemons=())
+            warden.configure(each, {}, always=True)
             if warden.capacity.offline or not warden.capacity.attributes:
                 print(f"  {name}: skipped, since these cgroups cannot be made here")
                 continue

@@ -34,7 +34,7 @@ for path in sys.argv[1:]:
 
 def need_cgroups():
     wanted = dict.fromkeys(CONTROLLERS, "")
-    is_able = os.geteuid() == 0 and not survey(find_hierarchies(), wanted, "probe", None, ())[1]
+    is_able = os.geteuid() == 0 and not survey(find_hierarchies(), wanted, "probe", None)[1]
     need(is_able, f"root, in a cgroup of its own with {', '.join(CONTROLLERS)}")
 
 
@@ -84,7 +84,7 @@ class Yard:
 
     def configure(self, sections=None, gpus=None, **top):
         settings = None if sections is None else resolved(site(sections, **top)).settings
-        self.warden.configure(settings, gpus or {}, always=False, daemons=())
+        self.warden.configure(settings, gpus or {}, always=False)
         return self.warden.capacity
 
     def fence(self, *, exclusive=False, **claim):

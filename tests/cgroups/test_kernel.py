@@ -165,14 +165,14 @@ def test_orphans_are_removed_and_another_nodes_jobs_are_not(yard, tmp_path, at_o
     neighbour = yard.start(yard.fence(), "cat")
     (directory := tmp_path / "other").mkdir()
     earlier = Warden(f"{yard.mark}x", str(directory))
-    earlier.configure(None, {}, always=True, daemons=())
+    earlier.configure(None, {}, always=True)
     orphan = yard.start(left := earlier.fence("old", {}, exclusive=False, now_ms=0), "cat")
     freeze(left)
     if at_once:
         kill_orphans(str(directory))
         assert orphan.wait(60) == -signal.SIGKILL
     later = Warden(f"{yard.mark}x", str(directory))
-    later.configure(None, {}, always=True, daemons=())
+    later.configure(None, {}, always=True)
     fence = later.fence("new", {}, exclusive=False, now_ms=boot_ms())
     until(lambda: later.tend(boot_ms()) or not any(map(os.path.exists, left.groups)))
     assert orphan.wait() == -signal.SIGKILL and neighbour.poll() is None

@@ -40,6 +40,7 @@ def _lab(accounts):
     need_cgroups()
     with contextlib.closing(Campus(accounts)) as lab:
         join(lab)
+        assert lab.nodes()["n"]["CgroupControllers"] == WITHOUT_A_FILE
         yield lab
         parents = lines(lab.root / "n/cgroups")
     assert not any(map(os.path.exists, parents))

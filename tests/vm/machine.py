@@ -75,6 +75,8 @@ def _pack(directory, release, shares, script):
     root.chmod(0o755)
     shutil.copy(shutil.which("busybox"), root / "boot")
     shutil.copy(Path(__file__).with_name("init"), root)
+    (root / "etc").mkdir()
+    shutil.copy("/etc/ld.so.cache", root / "etc")  # ctypes finds libraries by it.
     files = KERNEL.glob(f"**/modules/{release}/**/*.ko*")
     modules = {re.sub(r"\.ko.*", "", path.name): path for path in files}
     for number, name in enumerate(filter(modules.__contains__, _MODULES)):

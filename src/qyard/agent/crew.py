@@ -126,8 +126,9 @@ class Crew:
         ):
             processes.send_signal(strays, signal.SIGKILL)
             self.due_ms = now_ms + SWEEP_INTERVAL_MS
-            return
-        proven, self._unproven = self._unproven, []
+        # A stray may be stuck for long, and is not of an attempt that never started.
+        proven = [each for each in self._unproven if not strays or each.outcome != Outcome.LOST]
+        self._unproven = [each for each in self._unproven if each not in proven]
         for result in proven:
             serial, limit = result.serial, self.terms.max_output_bytes
             if self.quarters:

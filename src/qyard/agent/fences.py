@@ -19,11 +19,11 @@ class Fences:
         self._fences: dict[int, Fence] = {}
         self._has_file = False
 
-    def configure(self, fencing: orders.Fencing, qd_pid: int, *, always: bool) -> None:
+    def configure(self, fencing: orders.Fencing, *, always: bool) -> None:
         self._warden = self._warden or Warden(fencing.mark, self._directory)
         self._has_file = bool(fencing.settings)
         gpus = {uuid: Device(*place) for uuid, place in fencing.gpus.items()}
-        self._warden.configure(_read(fencing.settings), gpus, always=always, daemons=[qd_pid])
+        self._warden.configure(_read(fencing.settings), gpus, always=always)
 
     @property
     def capacity(self) -> orders.Capacity | None:

@@ -44,10 +44,6 @@ class Peer:
         while (payload := self._reader.next()) is not None:
             yield payload
 
-    def pid(self) -> int:
-        credentials = self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        return memoryview(credentials).cast("i")[0]
-
     def close(self) -> None:
         if self.is_open:
             self.is_open = False

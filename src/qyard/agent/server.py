@@ -161,8 +161,7 @@ class Agent:
                 if not self._warrants:  # On a shared node only the signed one counts.
                     self._crew.visit(order)
             case orders.Fencing():
-                qd_pid = self._qd.pid() if self._qd and self._qd.is_open else os.getpid()
-                self._fences.configure(order, qd_pid, always=bool(self._warrants))
+                self._fences.configure(order, always=bool(self._warrants))
                 self._capacity = None
                 self._tell_capacity()
             case orders.Terms():

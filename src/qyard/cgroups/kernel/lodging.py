@@ -17,14 +17,13 @@ def is_root_group(home: str) -> bool:
     return not os.path.exists(f"{home}/cgroup.type")
 
 
-def why_not_movable(home: str, daemons: Collection[int]) -> str:
-    """A wrapper's shell or a personal pool's qm may share our group. Strangers may not."""
+def why_not_movable(home: str) -> str:
+    """Root may move whoever shares a group that is not systemd's, as in a container."""
     if is_root_group(home) or has_label(home, "delegate"):
         return ""
     if has_label(home, "invocation_id"):
         return f"systemd has not delegated {home}; {DELEGATE}"
-    ours = {os.geteuid(), None, *map(_user_of, daemons)}
-    if any(_user_of(pid) not in ours for pid in members(home)):
+    if (user := os.geteuid()) and any(_user_of(pid) not in (user, None) for pid in members(home)):
         return f"other users' processes share {home}; {DELEGATE}"
     return ""
 

@@ -1,6 +1,6 @@
 """One configuration as it applies to this host: its trees, its budget and each job's plan."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from qyard.cgroups.kernel.device_access import EVERYTHING, Access, access_for
 from qyard.cgroups.kernel.enclosure import read_enclosure
@@ -19,9 +19,7 @@ _WITHOUT_A_FILE = ("memory", "cpu", "cpuacct", "freezer")
 
 
 class Regime:
-    def __init__(
-        self, settings: Settings | None, gpus: Gpus, parents: Parents, daemons: Collection[int]
-    ) -> None:
+    def __init__(self, settings: Settings | None, gpus: Gpus, parents: Parents) -> None:
         hierarchies = find_hierarchies()
         wanted = _wanted(settings, gpus) if hierarchies else {}
         self.settings = settings = settings if wanted else None
@@ -34,7 +32,7 @@ class Regime:
         if (name := parents.name(settings.cgroup_prefix if settings else "jobs")) is None:
             self.fault = "cgroup_prefix cannot be a directory's name; write one such as pbs_jobs"
             return
-        self.trees, lacking = survey(hierarchies, wanted, name, settings, daemons)
+        self.trees, lacking = survey(hierarchies, wanted, name, settings)
         if settings and lacking:
             self.fault = explain(lacking)
         elif settings and not self.budget.cpus:

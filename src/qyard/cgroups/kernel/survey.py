@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from qyard.cgroups.kernel.hierarchies import Hierarchy
 from qyard.cgroups.kernel.tree import Tree
@@ -18,7 +18,6 @@ def survey(
     wanted: Mapping[str, str],
     parent_name: str,
     settings: Settings | None,
-    daemons: Collection[int],
 ) -> tuple[list[Tree], dict[str, str]]:
     """The trees, and why each of the other controllers cannot be had.
 
@@ -33,10 +32,7 @@ def survey(
             lacking[function] = hierarchy
             continue
         if (tree := trees.get(hierarchy.controllers)) is None:  # Two mounts may show one hierarchy.
-            if hierarchy.version == 1:
-                tree = TreeV1(hierarchy, parent_name, settings)
-            else:
-                tree = TreeV2(hierarchy, parent_name, settings, daemons)
+            tree = (TreeV1 if hierarchy.version == 1 else TreeV2)(hierarchy, parent_name, settings)
             trees[hierarchy.controllers], barred[tree] = tree, tree.why_not_ours()
         if reason := barred[tree] or tree.why_lacking(function):
             lacking[function] = reason

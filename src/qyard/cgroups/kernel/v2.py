@@ -2,17 +2,14 @@
 
 import errno
 import os
-from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from qyard.cgroups.kernel import lodging
 from qyard.cgroups.kernel.controls import format_list, make_group, read, write, write_if_present
 from qyard.cgroups.kernel.device_access import Access
-from qyard.cgroups.kernel.hierarchies import Hierarchy
 from qyard.cgroups.kernel.limits import Limits, Sizes
 from qyard.cgroups.kernel.tree import DELEGATE, Plan, Tree
-from qyard.cgroups.settings import Settings
 
 if TYPE_CHECKING:
     from qyard.cgroups.kernel.bpf import Filters
@@ -27,12 +24,6 @@ class TreeV2(Tree):
     door = "cgroup.procs"
     freezer = "cgroup.freeze"
 
-    def __init__(
-        self, hierarchy: Hierarchy, name: str, settings: Settings | None, daemons: Collection[int]
-    ) -> None:
-        super().__init__(hierarchy, name, settings)
-        self._daemons = daemons
-
     @cached_property
     def _filters(self) -> "Filters":
         from qyard.cgroups.kernel.bpf import Filters  # ctypes is slow to import.
@@ -40,7 +31,7 @@ class TreeV2(Tree):
         return Filters()
 
     def why_not_ours(self) -> str:
-        return super().why_not_ours() or lodging.why_not_movable(self.hierarchy.home, self._daemons)
+        return super().why_not_ours() or lodging.why_not_movable(self.hierarchy.home)
 
     def why_lacking(self, function: str) -> str:
         home, controller = self.hierarchy.home, _RENAMED.get(function, function)

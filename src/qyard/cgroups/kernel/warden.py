@@ -3,7 +3,7 @@
 import errno
 import logging
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -51,7 +51,6 @@ class Warden:
         self._sweeper, self._seating = Sweeper(), Seating()
         self._fences: dict[str, Fence] = {}
         self._regime: Regime | None = None
-        self._daemons: Collection[int] = ()
         self._always = self._is_prepared = self._has_loose_bounds = False
         self._recheck_ms = NEVER_MS
         self._capacity = Capacity()
@@ -67,22 +66,17 @@ class Warden:
         return min(self._sweeper.due_ms, self._recheck_ms)
 
     def configure(
-        self,
-        settings: Settings | None,
-        gpus: dict[str, Device],
-        *,
-        always: bool,
-        daemons: Collection[int],
+        self, settings: Settings | None, gpus: dict[str, Device], *, always: bool
     ) -> None:
         """Running jobs keep the limits that they have."""
-        self._always, self._daemons = always, daemons
+        self._always = always
         self._sweeper.configure(settings)
         self._apply(settings, Gpus(gpus))
 
     def _apply(self, settings: Settings | None, gpus: Gpus) -> None:
         for tree in self._regime.trees if self._regime else ():
             tree.close()
-        self._regime = regime = Regime(settings, gpus, self._parents, self._daemons)
+        self._regime = regime = Regime(settings, gpus, self._parents)
         self._is_prepared = False
         if regime.settings and not regime.fault:
             self._prepare(regime)
