@@ -16,7 +16,7 @@ from qyard.scheduling.rules import Rules
 from tests.simulation.store import Store
 from tests.simulation.users import part
 
-IDLE, RUNNING, _, HELD, DONE, FAILED, CANCELLED = State
+_, IDLE, RUNNING, _, HELD, DONE, FAILED, CANCELLED = State
 AFTER_ACTION = {
     Action.CANCEL: {IDLE: CANCELLED, RUNNING: CANCELLED, HELD: CANCELLED},
     Action.HOLD: {IDLE: HELD, RUNNING: HELD},

@@ -9,7 +9,6 @@ import sys
 
 import pytest
 
-from tests.data import need
 from tests.live import images
 from tests.live.campus import Campus
 from tests.live.nvidia_smi import UUIDS, NvidiaSmi
@@ -23,7 +22,8 @@ def image(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sif(image):
-    need(os.access("/dev/fuse", os.W_OK), "/dev/fuse, to mount SIF images")
+    if not os.access("/dev/fuse", os.W_OK):  # Nothing that CI could install would help.
+        pytest.skip("needs /dev/fuse, to mount SIF images")
     return images.make_sif(image, image.parent / "tiny.sif")
 
 
