@@ -25,6 +25,7 @@ _COMMANDS = {
     "shares": ("explaining", "list users' fair shares"),
     "nodes": ("listing", "list the pool's nodes"),
     "eval": ("evaluating", "evaluate a ClassAd expression"),
+    "compat-path": ("compat_path", "print the directory of sbatch and other look-alikes"),
     "pool": ("pools", "start, stop or inspect the personal pool"),
     "login": ("logging_in", "use a pool on another host from now on"),
     "logout": ("logging_in", "end the last login"),
@@ -38,7 +39,7 @@ def _dispatch(words: list[str]) -> int:
     summaries = {name: summary for name, (_, summary) in _COMMANDS.items()}
     name = program.choose("qs", summaries, words, "Submit jobs to a qyard pool.")
     module = import_module(f"qyard.cli.{_COMMANDS[name][0]}")
-    return int(getattr(module, name)([*pool, *words[1:]]))
+    return int(getattr(module, name.replace("-", "_"))([*pool, *words[1:]]))
 
 
 def main() -> None:

@@ -1,0 +1,16 @@
+"""Which look-alike commands there are, and how one of them starts."""
+
+from importlib import import_module
+
+from qyard.cli import program
+
+# By command: the module of this package that has a function of the same name. That takes the
+# arguments and returns the exit status, and is loaded only when it is wanted.
+COMMANDS: dict[str, str] = {
+    # Slurm's.
+    # HTCondor's.
+}
+
+
+def main(name: str) -> None:
+    program.run(name, getattr(import_module(f"qyard.compat.{COMMANDS[name]}"), name))
