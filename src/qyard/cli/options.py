@@ -85,6 +85,7 @@ def add_job_options(made: Parser) -> None:
         metavar="ID",
         help="once it has succeeded; or ID:failure, ID:any, ID:start; ID:each goes item by item",
     )
+    add("--begin", metavar="TIME", help="not before, say, +2h, 18:30 or 2030-01-31T18:30")
     add("--retries", type=whole_number, metavar="N", help="further tries after a failure")
     add("--retry-memory", metavar="SIZES", help="such as 4G,16G: the next after each lack of it")
     add("--no-rerun", dest="rerun", action="store_false", default=None, help="fail if node is lost")

@@ -3,10 +3,11 @@
 import os
 import re
 import socket
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from types import UnionType
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from qyard.client import sandboxing
 from qyard.client.after import After, dependencies
@@ -18,6 +19,9 @@ from qyard.model.limits import MAX_JOBS
 from qyard.model.resources import GPU_REQUESTS, gpu_request
 from qyard.model.text import Text
 from qyard.model.units import KIB, MIB, parse_seconds, parse_size
+
+if TYPE_CHECKING:
+    from datetime import datetime
 
 Word = str | os.PathLike[str]
 Warn = Callable[[str], None]
@@ -58,6 +62,7 @@ class Options(Needs, total=False):
     checkpoint_exit_code: int | None
     checkpoint_files: Iterable[Word] | None
     after: After | None
+    begin: "str | float | datetime | None"  # A number is in seconds since 1970.
     retries: int | None
     retry_memory: str | int | Iterable[str | int] | None  # As a list, or as in "4G,16G".
     rerun: bool | None
@@ -133,8 +138,8 @@ def changes(needs: Needs, warn: Warn) -> Json:
     ):
         if size is not None:
             requests[name] = _size(name, size, unit, warn)
-    time = needs.get("time")
-    limit_s = time if time is None or isinstance(time, int | float) else parse_seconds(str(time))
+    span = needs.get("time")
+    limit_s = span if span is None or isinstance(span, int | float) else parse_seconds(str(span))
     return {"requests": requests} | ({} if limit_s is None else {"time_limit_s": limit_s})
 
 
@@ -251,6 +256,10 @@ def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> Non
         **{name: options.get(name) for name in ("preemptible", "exclusive")},
     }
     job |= {name: value for name, value in plain.items() if value is not None}
+    if (begin := options.get("begin")) is not None:
+        from qyard.model.moments import parse_moment
+
+        job["begin_at"] = parse_moment(begin, time.time())
     for stream, path in (("stdout", options.get("stdout")), ("stderr", options.get("stderr"))):
         if path == "":
             raise InputError(f"the path for {stream} is empty", fix="to discard it, write none")

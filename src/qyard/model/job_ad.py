@@ -43,7 +43,7 @@ RESERVED = frozenset(
     | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
     | {"holdreason", "remotehost", "lastremotehost", "jobcurrentstartdate", "completiondate"}
     | {"remotewallclocktime", "remoteusercpu", "remotesyscpu", "residentsetsize", "memoryusage"}
-    | {"containerimage", "retryrequestmemory", "currentmemoryusage", "after"}
+    | {"containerimage", "retryrequestmemory", "currentmemoryusage", "after", "begintime"}
 )
 
 
@@ -64,6 +64,7 @@ def submitted_attributes(
         "Foreground": True if record.submission.callback else None,
         "Boosted": True if changes and changes.boosted else None,
         "After": _listed(record.submission.after) if record.submission.after else None,
+        "BeginTime": job.begin_at or None,
         "Exclusive": job.exclusive or None,
         "ContainerImage": fill(job.image, values) or None,
         "RetryRequestMemory": list(job.retry_memory) or None,

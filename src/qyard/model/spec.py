@@ -38,6 +38,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     transfer: Transfer | None = None
     retry_memory: tuple[int, ...] = ()  # Rising requests in MiB, for after it has run out.
     image: Text = ""  # A path, which may be relative to `cwd`, or a reference such as docker://...
+    begin_at: int = 0  # It does not start before this date, in seconds since 1970.
+    holds_at_time_limit: bool = False  # Otherwise it fails.
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

@@ -11,6 +11,7 @@ from qyard.model.changes import Changes, with_changes
 from qyard.model.errors import InputError
 from qyard.model.job_ad import RESERVED
 from qyard.model.manifests import check_entries
+from qyard.model.moments import LAST_MOMENT
 from qyard.model.outputs import Outputs
 from qyard.model.paths import is_inside
 from qyard.model.resources import GPU_SHARE, GPUS, WHOLE_GPU, attribute_name
@@ -182,6 +183,7 @@ def _check_settings(job: JobSpec) -> None:
     _require("cpus" in job.requests, "a job must request cpus")
     check_requests(job.requests, job.time_limit_s)
     _within(job.retries, 0, limits.MAX_RETRIES, "the number of retries")
+    _within(job.begin_at, 0, LAST_MOMENT, "the date to begin at")
     _within(job.priority, -(1 << 31), (1 << 31) - 1, "the priority")
     _within(len(job.name), 0, limits.MAX_NAME_CHARS, "the name's length")
     _check_environment(job.env)
