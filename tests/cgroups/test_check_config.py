@@ -118,7 +118,7 @@ def test_serve_does_not_load_the_reader():
     assert "DIR" in out
     assert "qyard.cli.program" in imports
     assert "cgroups" not in imports
-    probe = "import sys, qyard.agent.server; sys.exit('qyard.cgroups' in sys.modules)"
+    probe = "import sys, qyard.agent.server; sys.exit('qyard.cgroups.reading' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", probe], check=False).returncode == 0
 
 

@@ -35,9 +35,11 @@ def control(fence, name):
 
 
 def freeze(fence):
-    fence.gauge.freeze(fence.freezer, True)
+    """Again and again, as a runner does."""
     name, word = ("freezer.state", "FROZEN") if version() == 1 else ("cgroup.events", "frozen 1")
-    until(lambda: word in control(fence, name).read_text())
+    until(
+        lambda: fence.gauge.freeze(fence.freezer, True) or word in control(fence, name).read_text()
+    )
 
 
 def test_a_job_is_in_a_group_beneath_ours_for_every_controller(yard):

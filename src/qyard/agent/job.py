@@ -19,6 +19,7 @@ from qyard.model.states import Outcome
 SIGSTOP_AFTER_S = 0.5
 STOP_FORKED_AFTER_S = 0.05
 STOP_AGAIN_AFTER_S = 10.0  # Its owner can send SIGCONT too.
+FREEZE_AGAIN_AFTER_S = 1.0  # On v1 a process can miss the order, and the kernel does not repeat it.
 LEAVE_TO_CGROUP_AFTER_S = 3.0
 
 
@@ -84,7 +85,7 @@ class Job:
     def stop_stragglers(self) -> None:
         if self._freezer:
             self._freezer(True)
-            self.stop_at = math.inf
+            self.stop_at = time.monotonic() + FREEZE_AGAIN_AFTER_S
             return
         awake = [process for process in processes.descendants() if processes.is_awake(process)]
         processes.send_signal(awake, signal.SIGSTOP)
