@@ -6,14 +6,17 @@ Only the names in `__all__`, here and in `qyard.classad`, are public.
 TYPE_CHECKING = False  # The typing module is slow to import, and qe and qs pass through here.
 if TYPE_CHECKING:
     from qyard.client.batch import Batch, Job
+    from qyard.client.calls.executor import Executor
     from qyard.client.pool import Pool, connect
-    from qyard.model.errors import InputError, QyardError, RefusedError, UnreachableError
+    from qyard.model.errors import InputError, JobError, QyardError, RefusedError, UnreachableError
 
 __version__ = "0.1.0"
 __all__ = [
     "Batch",
+    "Executor",
     "InputError",
     "Job",
+    "JobError",
     "Pool",
     "QyardError",
     "RefusedError",
@@ -21,7 +24,13 @@ __all__ = [
     "connect",
 ]
 
-_HOMES = {"Batch": "batch", "Job": "batch", "Pool": "pool", "connect": "pool"}
+_HOMES = {
+    "Batch": "batch",
+    "Executor": "calls.executor",
+    "Job": "batch",
+    "Pool": "pool",
+    "connect": "pool",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -60,6 +60,11 @@ class Queue:
             warn(warning)
         return answer
 
+    def is_sandboxed(self, submission: Json) -> bool:
+        """Whether the jobs of a command would get a sandbox."""
+        default = self._pool_terms(submission["host"])["sandbox"]
+        return bool(submission["parts"][0]["job"].get("transfer", default))
+
     def jobs(
         self, ids: Sequence[str] = (), states: Sequence[str] = (), where: str | None = None
     ) -> Iterator[Json]:
@@ -151,6 +156,15 @@ class Queue:
                 return
             request["awaited"] = list(awaited.spans())
 
+    def harvest(
+        self, awaited: Mapping[int, Sequence[tuple[int, int]]], timeout_s: float
+    ) -> list[Json]:
+        """Some of these jobs that have ended, as soon as there are any."""
+        (cluster, spans), *others = awaited.items()
+        request = {"cluster": cluster, "awaited": spans, "also": others, "timeout_s": timeout_s}
+        ads: list[Json] = self.connection.call("harvest", request)["jobs"]
+        return ads
+
     def output(self, job: str, *, stderr: bool, follow: bool) -> Iterator[bytes]:
         """What the job's latest attempt has written; with `follow`, until the job ends."""
         if (count := sum(self.counts([job]).values())) > 1:
@@ -163,9 +177,9 @@ class Queue:
             return self._named_output(job_id(ad), path, follow)
         if ad.get("Foreground"):
             raise RefusedError(f"{job_id(ad)} ran in the foreground, so qs run had its output")
-        return self._kept_output(job_id(ad), stderr, follow)
+        return self.kept_output(job_id(ad), stderr, follow)
 
-    def _kept_output(self, job: str, stderr: bool, follow: bool) -> Iterator[bytes]:
+    def kept_output(self, job: str, stderr: bool, follow: bool) -> Iterator[bytes]:
         attempt = offset = 0
         while True:
             request = {"id": job, "stderr": stderr, "attempt": attempt, "offset": offset}
@@ -189,7 +203,7 @@ class Queue:
     def _carried_output(self, job: str, stderr: bool, path: str, follow: bool) -> Iterator[bytes]:
         """It is on the node while the job runs, and at its path once it has been delivered."""
         offset = 0
-        for data in self._kept_output(job, stderr, follow):
+        for data in self.kept_output(job, stderr, follow):
             offset += len(data)
             yield data
         if not is_live(self.counts([job])):

@@ -30,10 +30,14 @@ class Wait(Struct, frozen=True):
     retry_outputs: bool = False  # Have blocked deliveries tried again at once.
 
 
+_Spans = tuple[tuple[_Number, _Number], ...]  # Ranges of procs, each without its end.
+
+
 class Harvest(Struct, frozen=True):
     cluster: _Number
-    awaited: tuple[tuple[_Number, _Number], ...]  # Ranges of procs, each without its end.
+    awaited: _Spans
     timeout_s: _Seconds = 0
+    also: tuple[tuple[_Number, _Spans], ...] = ()  # The same of further clusters.
 
 
 class Command(Struct, frozen=True):

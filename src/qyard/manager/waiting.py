@@ -75,17 +75,23 @@ class Waiting:
 
     async def harvest(self, request: Harvest, caller: Caller) -> Json:
         """Some of the awaited jobs that have ended, as soon as there are any."""
-        cluster = await self._catalog.cluster(request.cluster, caller)
-        awaited = RangeSet()
-        for span in request.awaited:
-            awaited.add(*span)
+        awaited: dict[int, tuple[Cluster, RangeSet]] = {}
+        for number, spans in ((request.cluster, request.awaited), *request.also):
+            awaited[number] = await self._catalog.cluster(number, caller), (procs := RangeSet())
+            for span in spans:
+                procs.add(*span)
 
-        def ended() -> RangeSet:
-            return cluster.among(ENDED, awaited) - self._coming(cluster, awaited, caller)
+        def ended(number: int) -> RangeSet:
+            cluster, procs = awaited[number]
+            return cluster.among(ENDED, procs) - self._coming(cluster, procs, caller)
 
-        await until(self._engine, [cluster.id], request.timeout_s, lambda _: bool(ended()))
-        ads = await self._catalog.ads(cluster, ended().head(JOBS_PER_PAGE))
-        return {"jobs": [to_json(ad) async for _, ad in matching(ads, None)]}
+        await until(self._engine, awaited, request.timeout_s, lambda news: any(map(ended, news)))
+        found: list[Json] = []
+        for number, (cluster, _) in awaited.items():
+            if page := ended(number).head(JOBS_PER_PAGE - len(found)):
+                ads = await self._catalog.ads(cluster, page)
+                found += [to_json(ad) async for _, ad in matching(ads, None)]
+        return {"jobs": found}
 
     def _coming(self, cluster: Cluster, procs: RangeSet, caller: Caller) -> RangeSet:
         """The jobs whose outputs are worth waiting for."""

@@ -31,6 +31,16 @@ class UnreachableError(QyardError):
     """The pool did not answer."""
 
 
+class JobError(QyardError):
+    """The job of an Executor's call has ended without the function's value or exception."""
+
+    def __init__(
+        self, cause: str, job_id: str = "", failure_cause: str = "", *, fix: str = ""
+    ) -> None:
+        super().__init__(cause, fix=fix)
+        self.job_id, self.failure_cause = job_id, failure_cause
+
+
 class DamagedError(QyardError):
     """A stored file is not there, or its content is not what its checksum says."""
 
