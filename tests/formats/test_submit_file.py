@@ -203,7 +203,7 @@ BOMB = "".join(f"m{n} = $(m{n + 1})$(m{n + 1})\n" for n in range(60))
         ("+A = $(Item)\nqueue in 1 2 ?", 2, "for the item '?'"),
         ("request_cpus = 0", 2, "from 1 to"),
         ("request_cpus = 2 # two", 2, "line of its own"),
-        ("request_memory = MemoryUsage * 2", 2, "only constants"),
+        ("priority = MemoryUsage * 2", 2, "only constants"),
         ("request_memory = $(Cluster)", 2, "$(Cluster)"),
         ("priority = $(Process)\nqueue 1000000", 2, "job by job"),
         ("environment = A", 2, "not NAME=VALUE"),

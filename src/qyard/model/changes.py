@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from qyard.model.resources import GPU_REQUESTS
+from qyard.model.resources import GPU_REQUESTS, GPU_SHARE, GPUS
 from qyard.model.spec import JobSpec
 
 _T = TypeVar("_T")
@@ -33,6 +33,9 @@ def with_changes(job: JobSpec, changes: Changes | None) -> JobSpec:
     if changes is None:
         return job
     limit_s = job.time_limit_s if changes.time_limit_s is None else changes.time_limit_s or None
+    if job.formulas:
+        fixed = (GPUS if name == GPU_SHARE else name for name in changes.requests)
+        job = replace(job, formulas=_without(job.formulas, tuple(fixed)))
     return replace(job, time_limit_s=limit_s, **_applied(job, changes, _REPLACED))
 
 

@@ -8,7 +8,7 @@ from qyard.classad import ERROR, ParseError, parse_expr
 from qyard.model.attempts import Result, Use
 from qyard.model.changes import Changes, with_changes
 from qyard.model.records import DeliveryRecord, JobRecord, SubmissionRecord
-from qyard.model.resources import as_attributes, gpus_in
+from qyard.model.resources import as_attributes, gpus_in, request_attribute
 from qyard.model.spec import Dependency, JobSpec, Part
 from qyard.model.states import FAILURE_CAUSES, STARTED, Outcome, State
 from qyard.model.text import Text, fill, variables
@@ -83,6 +83,7 @@ def submitted_attributes(
         "Environment": _quote_words(f"{k}={fill(v, values)}" for k, v in job.env.items()),
         "GetEnv": job.inherit_env,
         **{f"Request{name}": amount for name, amount in as_attributes(job.requests).items()},
+        **{request_attribute(name): _expression(text, {}) for name, text in job.formulas.items()},
         "Requirements": _requirements(job, values),
         "Rank": _expression(job.rank, values),
         "JobPrio": job.priority,

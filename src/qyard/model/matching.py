@@ -12,6 +12,8 @@ WITHHELD = "WithheldAttributes"
 # In a node's ad: what it evaluates against each running job. Nothing that they mention is withheld.
 RUNNING_POLICY = ("suspend", "continue", "evict")
 RUN_TIME, SUSPEND_TIME = "TotalJobRunTime", "TotalJobSuspendTime"  # Which those can also read.
+# A job's condition on each GPU that it is given, and a node's list of its GPUs' ads.
+REQUIRE_GPUS, AVAILABLE_GPUS = "RequireGPUs", "AvailableGPUs"
 ANY_NAME = "*"  # Stands for every attribute, where a name is computed as in TARGET[key].
 
 

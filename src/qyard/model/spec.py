@@ -40,6 +40,10 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     image: Text = ""  # A path, which may be relative to `cwd`, or a reference such as docker://...
     begin_at: int = 0  # It does not start before this date, in seconds since 1970.
     holds_at_time_limit: bool = False  # Otherwise it fails.
+    # Requests that are expressions, by resource. They are worked out for each node and attempt.
+    formulas: dict[str, str] = {}
+    references: tuple[str, ...] = ()  # The variables of its texts that the matched node fills in.
+    universe: Literal["", "local", "scheduler"] = ""  # These run on the submit host.
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

@@ -2,7 +2,8 @@
 
 A `Text` is a plain string, or a tuple whose odd places name variables: `("out-", "proc", ".txt")`.
 Nothing is ever escaped or parsed twice, so a value stays a value whatever it contains.
-The variables are `cluster`, `proc`, `step`, `item`, `stem`, and `0`, `1`, ... for a part's columns.
+The variables are `cluster`, `proc`, `step`, `item`, `stem`, and `0`, `1`, ... for a part's columns;
+and the `references` of a spec.
 """
 
 import posixpath
@@ -12,6 +13,7 @@ from collections.abc import Mapping, Sequence
 Text = str | tuple[str, ...]
 
 NAMED_VARIABLES = ("cluster", "proc", "step", "item", "stem")
+MATCHED = "$$("  # How the name of a variable begins that the matched node fills in.
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # For a job that brings no PATH of its own.
 
 # JSON and MessagePack carry only valid Unicode, and Linux names are any bytes. A byte that is not
@@ -39,7 +41,10 @@ def fill(text: Text, values: Mapping[str, str]) -> str:
     pieces = list(text)
     for place in range(1, len(pieces), 2):
         name = pieces[place]
-        pieces[place] = _stem(values["item"]) if name == "stem" else values[name]
+        if name in values:
+            pieces[place] = values[name]
+        elif not name.startswith(MATCHED):
+            pieces[place] = _stem(values["item"]) if name == "stem" else values[name]
     return "".join(pieces)
 
 

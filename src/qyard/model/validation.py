@@ -14,7 +14,7 @@ from qyard.model.manifests import check_entries
 from qyard.model.moments import LAST_MOMENT
 from qyard.model.outputs import Outputs
 from qyard.model.paths import is_inside
-from qyard.model.resources import GPU_SHARE, GPUS, WHOLE_GPU, attribute_name
+from qyard.model.resources import GPU_SHARE, GPUS, WHOLE_GPU, request_attribute
 from qyard.model.spec import Callback, JobSpec, Part, Submission
 from qyard.model.text import NAMED_VARIABLES, Text, fill, outline, variables
 
@@ -143,6 +143,7 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
     if job.transfer or part.own_inputs:
         _check_files(part, values)
     expressions = {"Requirements": job.requirements, "Rank": job.rank, **job.attrs}
+    expressions |= {request_attribute(name): text for name, text in job.formulas.items()}
     _check_length(sum(_longest_length(text, longest) for text in expressions.values()))
     for name, text in expressions.items():
         checked_expression(fill(text, values), name)
@@ -187,7 +188,9 @@ def _check_settings(job: JobSpec) -> None:
     _within(job.priority, -(1 << 31), (1 << 31) - 1, "the priority")
     _within(len(job.name), 0, limits.MAX_NAME_CHARS, "the name's length")
     _check_environment(job.env)
-    requested = {f"request{attribute_name(name).lower()}" for name in job.requests}
+    check_requests(dict.fromkeys(job.formulas, 1), None)
+    _require(GPU_SHARE not in job.formulas, "a share of a GPU is asked for as gpus")
+    requested = {request_attribute(name).lower() for name in (*job.requests, *job.formulas)}
     for name in job.attrs:
         check_attribute_name(name)
         _require(name.lower() not in RESERVED, f"the attribute {name} is set by the pool")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from qyard import classad
 from qyard.formats.condor.growth import read_steps, split_sizes
 from qyard.formats.condor.macros import HOLE, hole, without_holes
+from qyard.formats.condor.requests import is_formula
 from qyard.formats.condor.transfers import (
     OUTPUT_ON,
     SANDBOX,
@@ -142,6 +143,8 @@ def _request(command: Command, text: str, context: Context) -> Setting:
         return float(text), ()
     if resource == "memory" and "," in text and split_sizes(text)[0]:
         return read_steps(without_holes(text), command.name), ()  # The first, and then retries.
+    if is_formula(text):
+        return _expression(command, text, context)[1][0], ()
     unit = _SIZE_UNITS.get(resource)
     if unit and re.fullmatch(r"[0-9.]+\s*[A-DF-Za-df-z]*", text):
         text, written = str(parse_size(text, unit=unit)), text

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from qyard.formats.condor.growth import retry_sizes
+from qyard.formats.condor.requests import settle
 from qyard.formats.condor.settings import Command
 from qyard.formats.condor.transfers import transfer_from
 from qyard.model.resources import GPUS, gpu_request
@@ -18,7 +19,7 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
     copied: dict[str, Text] = {}
     env: dict[str, Text] = {}
     attrs: dict[str, Text] = {}
-    transfers, growth = {}, {}
+    transfers, growth, formulas = {}, {}, {}
     requests = {"cpus": 1}
     for command, value, texts in settings:
         if value is None and not texts:
@@ -34,6 +35,8 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
                 fields["inherit_env"] = value
             case "getenv":
                 copied = dict(value)
+            case "request" if isinstance(value, str):
+                formulas[command.detail] = value, command.where
             case "request" if command.detail == GPUS:
                 requests |= gpu_request(value)
             case "request" if isinstance(value, tuple):
@@ -50,6 +53,8 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
             case field:
                 fields[field] = texts[0] if texts else value
     fields["transfer"] = transfer_from(transfers)
+    if formulas:
+        fields["formulas"] = settle(formulas, requests, attrs)
     if growth:
         fields["retry_memory"] = retry_sizes(requests.get("memory", 0), growth)
     return JobSpec(argv=tuple(argv), env=copied | env, requests=requests, attrs=attrs, **fields)
