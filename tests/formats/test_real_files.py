@@ -18,6 +18,8 @@ from tests.formats.jobs import spelt_out
 def test_every_corpus_file_reads_or_is_refused_with_a_place():
     accepted = 0
     for path in filter(lambda path: path.is_file(), shared_data("htcondor").rglob("*")):
+        if path.suffix == ".fragment":
+            continue  # These may name commands to run.
         try:
             file = read_submit_file(path.name, cwd=str(path.parent), environ={})
         except InputError as error:

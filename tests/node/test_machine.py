@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from qyard.classad import parse_ad
+from qyard.host.identity import describe_distribution
 from qyard.node.machine import load, software
 from qyard.node.machine.cpu import describe_cpu, describe_numa
 from qyard.node.machine.scratch import Scratch
-from qyard.node.machine.system import describe_distribution
 from qyard.node.profile import MAX_READINGS_CHARS, compose
 from qyard.node.workload import Workload
 

@@ -15,7 +15,7 @@ from qyard.model import paths
 from qyard.model.errors import InputError
 from qyard.model.images import may_travel
 from qyard.model.limits import MAX_JOBS_WITH_OWN_INPUTS, MAX_TREE_ENTRIES
-from qyard.model.text import Text, fill, outline, portable
+from qyard.model.text import Text, fill, outline, portable, source_of
 from qyard.spool.checksums import Checksums
 from qyard.spool.packs import Source
 
@@ -54,7 +54,7 @@ class Freezer:
         return {**part, "job": {**job, "transfer": transfer}, "own_inputs": own_inputs}
 
     def _each_job(self, part: Json, proc: int, texts: Sequence[Text]) -> Iterator[dict[str, str]]:
-        if any("cluster" in text[1::2] for text in texts if isinstance(text, tuple)):
+        if any("cluster" in map(source_of, t[1::2]) for t in texts if isinstance(t, tuple)):
             fix = "inputs are read at submit, before the number is known"
             raise InputError("the path of an input cannot depend on $(Cluster)", fix=fix)
         self._own_count += count_jobs(part)

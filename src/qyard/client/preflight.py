@@ -9,7 +9,7 @@ from qyard.client.parts import count_jobs, each_job
 from qyard.formats.program import why_cannot_start
 from qyard.model.errors import InputError
 from qyard.model.images import may_travel
-from qyard.model.text import DEFAULT_PATH, Text, fill
+from qyard.model.text import DEFAULT_PATH, Text, fill, source_of
 
 MAX_JOBS_CHECKED = 1_000
 
@@ -46,7 +46,7 @@ def _starts(submission: Json) -> Iterator[tuple[str, ...]]:
         path = job["env"].get("PATH", inherited.get("PATH", DEFAULT_PATH))
         texts: list[Text] = [job["argv"][0], job["cwd"], job.get("stdin", os.devnull), path]
         texts.append(job.get("image", ""))
-        used = {name for text in texts if isinstance(text, tuple) for name in text[1::2]}
+        used = {source_of(name) for t in texts if isinstance(t, tuple) for name in t[1::2]}
         # Freezing finds what a sandbox lacks, and the rest depends on the node.
         is_sandboxed = (job.get("transfer") or {}).get("sandbox") == "always"
         # The cluster's number is not known yet, so nothing can exist under it.

@@ -9,8 +9,10 @@ from qyard.formats.condor import commands
 from qyard.formats.condor.expansion import Expansion
 from qyard.formats.condor.macros import Macros
 from qyard.formats.condor.queue import read_queue
+from qyard.formats.condor.reading import Reader
 from qyard.formats.condor.settings import Context
-from qyard.formats.condor.statements import Assignment, parse_assignment, statements
+from qyard.formats.condor.sources import Sources
+from qyard.formats.condor.statements import Assignment, parse_assignment
 from qyard.formats.decoding import decode, display_name, read_bytes, shown
 from qyard.formats.kinds import is_program, kind_of
 from qyard.model import limits
@@ -38,8 +40,9 @@ def read_submit_file(
     """
     name, text = display_name(path), _read(path, cwd)
     warnings: dict[str, str] = {}  # From message to place, so that each is said once.
-    macros = Macros(name, environ, warnings)
+    macros = Macros(name, os.path.abspath(cwd), environ, warnings)
     context = Context(os.path.abspath(cwd), environ, warnings)
+    sources = Sources(context.cwd, environ, warnings)
     for word in assignments:
         assignment = None if "\0" in word else parse_assignment(word, _COMMAND_LINE)
         if assignment is None:
@@ -51,13 +54,13 @@ def read_submit_file(
     programs: dict[Text, str] = {}
     count, last_queue = 0, ""
     pending: list[Assignment] = []
-    for statement in statements(text, name):
+    for statement in Reader(macros, sources, warnings).statements(text, name):
         if isinstance(statement, Assignment):
             _define(statement, macros, warnings)
             pending.append(statement)
             continue
         last_queue, pending = statement.where, []
-        queue = read_queue(statement, macros, context.cwd, warnings)
+        queue = read_queue(statement, macros, sources, warnings)
         _within(count + queue.count, limits.MAX_JOBS, "jobs", last_queue)
         if queue.count:
             for part in Expansion(queue, count, macros, context).parts():
@@ -102,7 +105,7 @@ def _read(path: str, cwd: str) -> str:
 
 def _define(assignment: Assignment, macros: Macros, warnings: dict[str, str]) -> None:
     old = macros.definitions.get(assignment.key)
-    extends = f"$({assignment.key}" in assignment.text.lower()
+    extends = assignment.joint or f"$({assignment.key}" in assignment.text.lower()
     if old and old.where == _COMMAND_LINE and not extends and old.text != assignment.text:
         name = assignment.name
         advice = f"to give only a default, write {name} = $({name}:DEFAULT)"

@@ -3,7 +3,8 @@
 A `Text` is a plain string, or a tuple whose odd places name variables: `("out-", "proc", ".txt")`.
 Nothing is ever escaped or parsed twice, so a value stays a value whatever it contains.
 The variables are `cluster`, `proc`, `step`, `item`, `stem`, and `0`, `1`, ... for a part's columns;
-and the `references` of a spec.
+and the `references` of a spec. One such as `proc*10+1:4` is worked out from a number, and padded
+with zeros to that width.
 """
 
 import posixpath
@@ -14,7 +15,10 @@ Text = str | tuple[str, ...]
 
 NAMED_VARIABLES = ("cluster", "proc", "step", "item", "stem")
 MATCHED = "$$("  # How the name of a variable begins that the matched node fills in.
+MAX_FACTOR = 10**9  # In a variable that is derived from a number.
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # For a job that brings no PATH of its own.
+
+_DERIVED = r"(cluster|proc|step)\*(-?[0-9]{1,9})([-+][0-9]{1,9}):([0-9]{1,2})"
 
 # JSON and MessagePack carry only valid Unicode, and Linux names are any bytes. A byte that is not
 # UTF-8 travels as one of the last 128 code points; those code points travel as their bytes.
@@ -43,9 +47,24 @@ def fill(text: Text, values: Mapping[str, str]) -> str:
         name = pieces[place]
         if name in values:
             pieces[place] = values[name]
+        elif "*" in name and (match := re.fullmatch(_DERIVED, name)):
+            number = int(values[match[1]]) * int(match[2]) + int(match[3])
+            pieces[place] = str(number).zfill(int(match[4]))
         elif not name.startswith(MATCHED):
             pieces[place] = _stem(values["item"]) if name == "stem" else values[name]
     return "".join(pieces)
+
+
+def derived(number: str, factor: int, offset: int, width: int) -> str:
+    return (
+        number if (factor, offset, width) == (1, 0, 0) else f"{number}*{factor}{offset:+}:{width}"
+    )
+
+
+def source_of(variable: str) -> str:
+    """The variable itself, or the one that it is derived from."""
+    match = "*" in variable and re.fullmatch(_DERIVED, variable)
+    return match[1] if match else variable
 
 
 def outline(text: Text) -> str:

@@ -16,9 +16,10 @@ from qyard.model.outputs import Outputs
 from qyard.model.paths import is_inside
 from qyard.model.resources import GPU_SHARE, GPUS, WHOLE_GPU, request_attribute
 from qyard.model.spec import Callback, JobSpec, Part, Submission
-from qyard.model.text import NAMED_VARIABLES, Text, fill, outline, variables
+from qyard.model.text import NAMED_VARIABLES, Text, fill, outline, source_of, variables
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]{0,199}"
+_LONGEST_DERIVED = 99
 
 
 def decode_submission(body: bytes) -> Submission:
@@ -169,10 +170,11 @@ def _check_files(part: Part, values: Mapping[str, str]) -> None:
 
 def _longest_length(text: Text, longest: Mapping[str, str]) -> int:
     pieces = (text,) if isinstance(text, str) else text
-    known = len(pieces) % 2 and all(name in longest for name in pieces[1::2])
+    known = len(pieces) % 2 and all(source_of(name) in longest for name in pieces[1::2])
     _require(bool(known), "a text names a variable that its jobs do not have")
     _require("\0" not in "".join(pieces), "an argument, path or value holds a NUL byte")
-    return sum(map(len, pieces[::2])) + sum(len(longest[name]) for name in pieces[1::2])
+    lengths = (len(longest[name]) if name in longest else _LONGEST_DERIVED for name in pieces[1::2])
+    return sum(map(len, pieces[::2])) + sum(lengths)
 
 
 def _check_length(length: int) -> None:

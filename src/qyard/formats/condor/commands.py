@@ -211,7 +211,7 @@ def report_unused(macros: Macros, too_late: Collection[str], warnings: dict[str,
     ]
     if ignored := [one for one in definitions if _squeezed(one.key) in _IGNORED]:
         warnings["ignored: " + ", ".join(one.name for one in ignored)] = ignored[0].where
-    for key, name, _, where in definitions:
+    for key, name, _, where, _ in definitions:
         if key.startswith("request_") and key not in _SUPPORTED:
             resource = key.removeprefix("request_")
             if hint := suggestion(resource, _RESOURCES).replace("mean ", "mean request_"):

@@ -34,7 +34,7 @@ class Expansion:
         self._macros, self._context = macros, context
         self._items, self._repeat = queue.items, queue.repeat
         self._rows = len(queue.items) if queue.items else 1
-        self._columns = {**queue.variables, ROW: [str(row) for row in range(self._rows)]}
+        self._columns = {**queue.variables, ROW: [*map(str, queue.rows)]}
         # An item may itself use macros, and then it cannot just be put into a hole.
         self._with_macros = {key for key, cells in self._columns.items() if "$" in "".join(cells)}
 

@@ -1,18 +1,23 @@
-"""Macros: defined in order, and expanded only when a queue statement needs them.
+"""Macros: defined in order, and expanded only when a queue statement needs them."""
 
-Expanded text may hold holes for what is not known yet. A hole is a variable's name between two
-NULs, which no input can contain, so splitting the text at NULs gives a `model.text.Text`.
-"""
-
+import contextlib
+import os
 import re
+import time
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
+from qyard.formats.condor import functions
+from qyard.formats.condor.holes import HOLE as HOLE
+from qyard.formats.condor.holes import NeedsValuesError as NeedsValuesError
+from qyard.formats.condor.holes import hole as hole
+from qyard.formats.condor.holes import variables_in
+from qyard.formats.condor.holes import without_holes as without_holes
+from qyard.formats.condor.references import NAME, Reference, parse
 from qyard.formats.condor.statements import Assignment
 from qyard.model import limits
 from qyard.model.errors import InputError, suggestion
 
-HOLE = "\0"
 MAX_DEPTH = 100
 
 # A file may redefine the built-in names, so they are ordinary macros that refer to the values of
@@ -28,48 +33,30 @@ _BUILT_IN = {
     "Row": f"$({ROW})",
     "ItemIndex": f"$({ROW})",
     "Item": "",
+    "JobListId": f"$({CLUSTER})",
+    "IsLinux": "1",
+    "IsWindows": "0",
+    "Request_CPUs": "$(RequestCpus)",
+    "Request_Memory": "$(RequestMemory)",
 }
-_NOT_BUILT_IN = re.compile(
-    "arch|opsys|opsys(and|major)?ver|is(linux|windows)|year|month|day|submit_time"
-)
-_OPENING = re.compile(
-    r"\$(\$|ENV|INT|REAL|STRING|EVAL|SUBSTR|CHOICE|RANDOM_CHOICE|RANDOM_INTEGER|BASENAME|DIRNAME"
-    r"|F[a-z]*|)\("
-)
-_PARENTHESIS = re.compile(r"[()]")
-_NAME = re.compile(r"[A-Za-z0-9_.]+")
-_MENTION = re.compile(r"\$\w*\(([A-Za-z0-9_.]+)")
+_PLATFORM = ("arch", "opsys", "opsysandver", "opsysver", "opsysmajorver")
+_TIMES = {"year": "%Y", "month": "%m", "day": "%d", "submit_time": "%s"}
+_DIRECTORIES = ("initialdir", "initial_dir", "iwd", "job_iwd")
+_MENTION = re.compile(r"\$\w*\( *([A-Za-z0-9_.]+)(?=(?:, *([A-Za-z0-9_.]+))?)")
 _LOOK_UP_COST = 16  # In characters, so that the budget also bounds the work on empty macros.
 
 
-class NeedsValuesError(Exception):
-    """A hole is in a place where the value itself decides what comes next."""
-
-    def __init__(self, text: str) -> None:
-        self.variables = frozenset(text.split(HOLE)[1::2])
-
-
-class Reference(NamedTuple):
-    function: str  # Empty for a plain $(name).
-    body: str
-
-
-def hole(variable: str) -> str:
-    return f"{HOLE}{variable}{HOLE}"
-
-
-def without_holes(text: str) -> str:
-    if HOLE in text:
-        raise NeedsValuesError(text)
-    return text
-
-
 class Macros:
-    def __init__(self, file: str, environ: Mapping[str, str], warnings: dict[str, str]) -> None:
+    def __init__(
+        self, file: str, cwd: str, environ: Mapping[str, str], warnings: dict[str, str]
+    ) -> None:
+        self.cwd = cwd
         self.definitions: dict[str, Assignment] = {}
         self.mentioned: set[str] = set()
         self._built_in = {name.lower(): text for name, text in _BUILT_IN.items()}
         self._literals = {"dollar": "$", "submit_file": file}
+        now = time.localtime()
+        self._literals |= {name: time.strftime(form, now) for name, form in _TIMES.items()}
         self._environ, self._warnings = environ, warnings
         self._parsed: dict[str, list[str | Reference]] = {}
         self._budget = limits.MAX_BODY_BYTES
@@ -77,8 +64,10 @@ class Macros:
     def define(self, assignment: Assignment) -> None:
         """A macro's reference to itself means its value so far; all others wait."""
         key, text = assignment.key, assignment.text
-        self.mentioned.update(name.lower() for name in _MENTION.findall(text))
-        if f"$({key}" in text.lower():
+        self.mentioned.update(name.lower() for pair in _MENTION.findall(text) for name in pair)
+        if assignment.joint and (old := self.definitions.get(key)) and old.text:
+            text = f"$({key}){assignment.joint}{text}"
+        if f"({key}" in text.lower():
             try:
                 text = self._with_old_value(key, text, 0)
             except InputError as error:
@@ -88,9 +77,26 @@ class Macros:
     def expand(self, text: str, values: Mapping[str, str], where: str) -> str:
         """`values` are the queue statement's variables, which hide macros of the same name."""
         try:
-            return self._expand(text, _Scope(values, where, {}, []))
+            return self._expand(text, _Scope(self, text, values, where))
         except InputError as error:
             raise error.at(error.where or where) from None
+
+    def expand_now(self, text: str, where: str, *, quietly: bool = False) -> str:
+        """For a line that is read once, and not for each job."""
+        if "$" not in text:
+            return text
+        numbers = {key: hole(key[1:]) for key in (CLUSTER, PROC, STEP, ROW)}
+        with contextlib.suppress(NeedsValuesError):
+            scope = _Scope(self, text, numbers, where, is_for_jobs=False, is_quiet=quietly)
+            return without_holes(self._expand(text, scope))
+        self._warnings.setdefault("this line is read once, so a job's numbers are 0 here", where)
+        return self.expand(text, dict.fromkeys(numbers, "0"), where)
+
+    def is_defined(self, key: str) -> bool:
+        self.mentioned.add(key)
+        if key in self.definitions:
+            return bool(self.definitions[key].text)
+        return bool(self._built_in.get(key) or self._predefined(key))
 
     def spend(self, characters: int) -> None:
         self._budget -= characters
@@ -102,14 +108,17 @@ class Macros:
         _check_depth(depth)
         old = self.definitions[key].text if key in self.definitions else self._built_in.get(key)
         pieces = []
-        for piece in _parse(text):
+        for piece in parse(text):
             if isinstance(piece, str):
                 pieces.append(piece)
                 continue
             body = self._with_old_value(key, piece.body, depth + 1)
             name, _, default = body.partition(":")
-            own = not piece.function and name.lower() == key
-            pieces.append((old or default) if own else f"${piece.function}({body})")
+            if not piece.function and name.lower() == key:
+                pieces.append(old or default)
+            else:
+                is_own = piece.function.startswith("F") and body.lower() == key
+                pieces.append(f"${piece.function}({(old or '') if is_own else body})")
         return self._joined(pieces)
 
     def _expand(self, text: str, scope: "_Scope") -> str:
@@ -117,7 +126,7 @@ class Macros:
             return text
         _check_depth(len(scope.open))
         if (parsed := self._parsed.get(text)) is None:
-            parsed = self._parsed[text] = _parse(text)
+            parsed = self._parsed[text] = parse(text)
         return self._joined([p if isinstance(p, str) else self._resolve(p, scope) for p in parsed])
 
     def _joined(self, pieces: list[str]) -> str:
@@ -129,16 +138,23 @@ class Macros:
         return "".join(pieces)
 
     def _resolve(self, reference: Reference, scope: "_Scope") -> str:
-        if reference.function not in ("", "ENV"):
+        if reference.function not in ("", "ENV", "$"):
+            scope.open.append("")  # A call takes as much of the stack as a macro.
+            result = functions.call(*reference, scope)
+            scope.open.pop()
+            return result
+        if reference.function == "$":
             fix = "work the value out beforehand, and pass it as an item or as NAME=VALUE"
             raise InputError(f"${reference.function}() is not supported", fix=fix)
         written, colon, default = reference.body.partition(":")
         name = self._nested(written, scope)
-        if not _NAME.fullmatch("0".join(name.split(HOLE)[::2])):
+        if not NAME.fullmatch("0".join(name.split(HOLE)[::2])):
             # Shell code such as $(date +%s) is not a macro.
             return f"${reference.function}({name}{colon}{self._nested(default, scope)})"
         without_holes(name)
         value = self._environ.get(name) if reference.function else self._value(name, scope)
+        if reference.function and value is not None:
+            return value
         if colon:
             if value and HOLE in value and not _never_empty(value):
                 raise NeedsValuesError(value)
@@ -159,25 +175,37 @@ class Macros:
         definition = None if key in scope.values else self.definitions.get(key)
         text = definition.text if definition else scope.values.get(key, self._built_in.get(key))
         if text is None:
-            return self._literals.get(key)
+            return self._predefined(key)
         if key in scope.open:
             circle = " -> ".join([*filter(None, scope.open[scope.open.index(key) :]), key])
             raise InputError(f"macros refer to each other: {circle}", fix="give one a plain value")
         scope.open.append(key)
+        draws = scope.draws
         try:
-            scope.known[key] = self._expand(text, scope)
+            value = self._expand(text, scope)
         except InputError as error:
             raise error.at(error.where or (definition.where if definition else "")) from None
         scope.open.pop()
-        return scope.known[key]
+        if scope.draws == draws:
+            scope.known[key] = value
+        return value
+
+    def _predefined(self, key: str) -> str | None:
+        if key in _PLATFORM and key not in self._literals:
+            from qyard.host.identity import describe_platform
+
+            facts = {name.lower(): str(value) for name, value in describe_platform().items()}
+            self._literals |= {name: facts.get(name, "") for name in _PLATFORM}
+        if key == "node" and (universe := self.definitions.get("universe")):
+            return "0" if universe.text.lower() == "parallel" else None
+        return self._literals.get(key)
 
     def _undefined(self, function: str, name: str, scope: "_Scope") -> str:
         if function:
             self._warnings.setdefault(f"$ENV({name}) is not set, and gives UNDEFINED", scope.where)
             return "UNDEFINED"
-        if _NOT_BUILT_IN.fullmatch(name.lower()):
-            fix = f"pass it on the command line, as {name}=VALUE"
-            raise InputError(f"the built-in macro $({name}) is not supported", fix=fix)
+        if scope.is_quiet:
+            return ""
         message = f"$({name}) is not defined, and gives nothing"
         if len(self._warnings) < 100:  # Suggestions are slow, and only the first are shown.
             known = [*_BUILT_IN, *list(self.definitions)[:200], *scope.values]
@@ -188,37 +216,49 @@ class Macros:
         return ""
 
 
-class _Scope(NamedTuple):
+@dataclass
+class _Scope:
+    """One text's expansion. To the functions in it, this is their `Site`."""
+
+    macros: Macros
+    text: str
     values: Mapping[str, str]
     where: str
-    known: dict[str, str]  # Each macro is expanded once, so that repeats cannot multiply the work.
-    open: list[str]
+    is_for_jobs: bool = True
+    is_quiet: bool = False  # About macros that are not defined.
+    # Each macro is expanded once, unless it is random, so that repeats cannot multiply the work.
+    known: dict[str, str] = field(default_factory=dict)
+    open: list[str] = field(default_factory=list)
+    draws: int = 0
+
+    def macro(self, name: str) -> str | None:
+        return self.macros._value(name, self) if NAME.fullmatch(name) else None
+
+    def expand(self, text: str) -> str:
+        return self.macros._nested(text, self)
+
+    def spend(self, characters: int) -> None:
+        self.macros.spend(characters)
+
+    def directory(self) -> str:
+        definitions = self.macros.definitions
+        for key in _DIRECTORIES:
+            is_own = key in self.open or (key in definitions and definitions[key].text is self.text)
+            if not is_own and self.is_for_jobs and (path := self.macro(key)):
+                return os.path.join(self.macros.cwd, path)
+        return self.macros.cwd
+
+    def vary(self) -> None:
+        self.draws += 1
+        if self.is_for_jobs:
+            without_holes(self.values.get(PROC, ""))
 
 
 def _never_empty(value: str) -> bool:
     pieces = value.split(HOLE)
-    return any(pieces[::2]) or any(name in ("cluster", "proc", "step") for name in pieces[1::2])
+    return any(pieces[::2]) or bool(variables_in(value) & {"cluster", "proc", "step"})
 
 
 def _check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
         raise InputError(f"macros are nested more than {MAX_DEPTH} deep", fix="use fewer levels")
-
-
-def _parse(text: str) -> list[str | Reference]:
-    closes, opens = {}, []
-    for mark in _PARENTHESIS.finditer(text):
-        if mark[0] == "(":
-            opens.append(mark.end())
-        elif opens:
-            closes[opens.pop()] = mark.start()
-    pieces: list[str | Reference] = []
-    done = 0
-    for opening in _OPENING.finditer(text):
-        if opening.start() >= done and (end := closes.get(opening.end())) is not None:
-            pieces += [
-                text[done : opening.start()],
-                Reference(opening[1], text[opening.end() : end]),
-            ]
-            done = end + 1
-    return [*pieces, text[done:]]

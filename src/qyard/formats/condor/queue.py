@@ -3,23 +3,26 @@
 import glob
 import os
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from qyard.formats.condor import cells
 from qyard.formats.condor.macros import CLUSTER, PROC, ROW, STEP, Macros
 from qyard.formats.condor.settings import whole_number
-from qyard.formats.condor.statements import QueueStatement
-from qyard.formats.decoding import BLANKS, read_text, shown
+from qyard.formats.condor.sources import Sources
+from qyard.formats.condor.statements import QUALIFIER, QueueStatement
+from qyard.formats.decoding import BLANKS, decode, display_name, shown
 from qyard.model import limits
 from qyard.model.errors import InputError, suggestion
 
 MAX_ITEMS = 1_000_000
+MAX_LINES = 4 * MAX_ITEMS  # Of an item file, before blank ones and a slice are taken off.
 MAX_VARIABLES = 1_000
 
-_KEYWORD = re.compile(r"(?:^|(?<=[ \t,]))(in|from|matching)(?:[ \t]+|$)", re.IGNORECASE)
-_WORD = re.compile(r"[^ \t,]+")
+_KEYWORD = re.compile(r"(?:^|(?<=[ \t,]))(in|from|matching)(?![^ \t\[])", re.IGNORECASE)
+_QUALIFIER = re.compile(QUALIFIER, re.IGNORECASE)
+_WORD = re.compile(r"[^ \t\n,]+")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
-_SEPARATOR = re.compile(r"[ \t]++,?[ \t]*|,[ \t]*")
-_UNIT_SEPARATOR = "\x1f"
 _USAGE = "write queue N, queue x in a b c, queue x,y from FILE or queue x matching *.dat"
 
 
@@ -29,6 +32,7 @@ class Queue:
     items: list[str] | None  # None for a bare count.
     variables: dict[str, list[str]]  # By lower-case name, one value for each item.
     where: str
+    rows: Sequence[int] = (0,)  # The items' places before a slice was taken.
 
     @property
     def count(self) -> int:
@@ -36,7 +40,7 @@ class Queue:
 
 
 def read_queue(
-    statement: QueueStatement, macros: Macros, cwd: str, warnings: dict[str, str]
+    statement: QueueStatement, macros: Macros, sources: Sources, warnings: dict[str, str]
 ) -> Queue:
     where = statement.where
     # In an item, the numbers of the job are expanded later, with the command that uses it.
@@ -46,9 +50,8 @@ def read_queue(
         keyword = _KEYWORD.search(text)
         repeat, names = _count_and_names(text[: keyword.start()] if keyword else text)
         if keyword:
-            items = _items(keyword[1].lower(), text[keyword.end() :], statement.lines, cwd)
-            macros.spend(len(items) * len(names))
-            queue = Queue(repeat, items, _variables(names or ["item"], items), where)
+            source = _Source(keyword[1].lower(), text[keyword.end() :])
+            queue = source.queue(repeat, names or ["item"], statement, macros, sources, warnings)
         elif names or statement.lines is not None:
             raise InputError(f"cannot read queue {shown(text)}", fix=_misspelt(text) or _USAGE)
         else:
@@ -82,38 +85,94 @@ def _misspelt(text: str) -> str:
     return next(filter(None, hints), "")
 
 
-def _items(keyword: str, rest: str, lines: list[str] | None, cwd: str) -> list[str]:
-    words = _WORD.findall(" ".join([rest, *(lines or [])])) if keyword != "from" else []
-    if re.match(r"(?:(?:files|dirs)\s+)?\[[-\d ]*:[-\d :]*\]", rest, re.IGNORECASE):
-        raise InputError("slices of items are not supported", fix="list only the items to run")
-    if keyword == "in":
-        items = words
-    elif keyword == "matching":
-        items = _matching(words, cwd)
-    else:
-        lines = _file_lines(rest, cwd) if lines is None else lines
-        items = [item for line in lines if (item := line.strip(BLANKS))]
-    if len(items) > MAX_ITEMS:
-        cause = f"there are {len(items):,} items, and the limit is {MAX_ITEMS:,}"
-        raise InputError(cause, fix="split them over several submissions")
-    return items
+class _Source:
+    """What follows in, from or matching."""
+
+    def __init__(self, keyword: str, text: str) -> None:
+        self._keyword, self._kind, self._slice = keyword, "", slice(None)
+        self._table: cells.Table | None = None
+        done = 0
+        while found := _QUALIFIER.match(text, done):
+            if found[1] and keyword == "matching":
+                self._kind = found[1].lower()
+            elif found[2] and keyword == "from":
+                self._table = cells.read_options(found[3] or "")
+            elif found[4] is not None:
+                self._slice = _slice(found[4])
+            else:
+                break
+            done = found.end()
+        self._rest = text[done:].strip(BLANKS)
+
+    def queue(
+        self,
+        repeat: int,
+        names: list[str],
+        statement: QueueStatement,
+        macros: Macros,
+        sources: Sources,
+        warnings: dict[str, str],
+    ) -> Queue:
+        rows = None
+        if self._keyword == "from":
+            file, lines = self._lines(statement, macros, sources)
+            if self._table:
+                names, items, rows = cells.read_table(lines, self._table, names, file)
+            else:
+                lines = [line for line in lines if len(names) == 1 or line[1].strip(",; \t")]
+                items = [text for _, text in lines]
+                is_file = statement.lines is None
+                if is_file and (doubt := cells.doubt(lines[self._slice], names, file)):
+                    warnings.setdefault(*doubt)
+        else:
+            items = _WORD.findall(" ".join([self._rest, *(t for _, t in statement.lines or [])]))
+            if self._keyword == "matching":
+                items = _matching(items, self._kind, sources.cwd)
+        places, items = range(len(items))[self._slice], items[self._slice]
+        if len(items) > MAX_ITEMS:
+            cause = f"there are {len(items):,} items, and the limit is {MAX_ITEMS:,}"
+            raise InputError(cause, fix="split them over several submissions")
+        macros.spend(len(items) * len(names))
+        variables = _variables(names, items, rows and rows[self._slice])
+        return Queue(repeat, items, variables, statement.where, places)
+
+    def _lines(
+        self, statement: QueueStatement, macros: Macros, sources: Sources
+    ) -> tuple[str, list[cells.Line]]:
+        """Their file's name, and those that are not blank."""
+        lines: Iterable[cells.Line]
+        if statement.lines is not None:
+            file, lines = statement.where.rpartition(":")[0], statement.lines
+        elif self._rest.startswith("(") and self._rest.endswith(")"):  # A macro held the list.
+            file, lines = statement.where, enumerate(self._rest[1:-1].split("\n"), 1)
+        elif self._rest:
+            file, data = display_name(self._rest), sources.read(self._rest, statement.where)
+            macros.spend(len(data))
+            text = decode(data, file, spreadsheet=self._table is not None)
+            if text.count("\n") > MAX_LINES:
+                cause = f"{file} has more than {MAX_LINES:,} lines"
+                raise InputError(cause, fix="split it over several submissions")
+            lines = enumerate(text.split("\n"), 1)
+        else:
+            raise InputError("queue from names no file", fix=_USAGE)
+        blanks = " " if self._table else BLANKS  # In a table, a tab may end an empty first cell.
+        return file, [(number, item) for number, line in lines if (item := line.strip(blanks))]
 
 
-def _file_lines(path: str, cwd: str) -> list[str]:
-    if not path:
-        raise InputError("queue from names no file", fix=_USAGE)
-    if path.endswith("|"):
-        fix = "write the command's output to a file, or pipe it to: queue from -"
-        raise InputError("items from a command are not supported", fix=fix)
-    if re.match(r"table[ \t(]", path, re.IGNORECASE):
-        raise InputError("queue from table is not supported", fix="use qs submit --each-row")
-    return read_text(path, cwd=cwd).split("\n")
+def _slice(text: str) -> slice:
+    """As in Python, but [2] means [2:]."""
+    bounds = [bound.strip() for bound in text.split(":")]
+    if len(bounds) <= 3 and all(re.fullmatch(r"(?:[-+]?[0-9]{1,18})?", bound) for bound in bounds):
+        start, stop, step = (int(bound) if bound else None for bound in [*bounds, "", ""][:3])
+        if step is None or step > 0:
+            return slice(start, stop, step)
+    fix = "write [START:END] or [START:END:STEP], with a step of 1 or more"
+    raise InputError(f"{shown(f'[{text}]')} is not a slice", fix=fix)
 
 
-def _matching(words: list[str], cwd: str) -> list[str]:
-    kind = words[0].lower() if words and words[0].lower() in ("files", "dirs", "any") else ""
+def _matching(patterns: list[str], kind: str, cwd: str) -> list[str]:
     found: dict[str, None] = {}
-    for pattern in words[bool(kind) :]:
+    for pattern in patterns:
         if pattern.count("/") > 100:  # glob recurses once for each level.
             raise InputError(f"the pattern {shown(pattern)} is more than 100 directories deep")
         for path in sorted(glob.glob(pattern, root_dir=cwd), key=os.fsencode):
@@ -123,16 +182,14 @@ def _matching(words: list[str], cwd: str) -> list[str]:
     return list(found)
 
 
-def _variables(names: list[str], items: list[str]) -> dict[str, list[str]]:
-    """The last variable takes the rest of the line; those past its end are empty."""
-    if len(names) == 1:
-        return {names[0]: items}
-    rows = [
-        [cell.strip(BLANKS) for cell in item.split(_UNIT_SEPARATOR)]
-        if _UNIT_SEPARATOR in item
-        else _SEPARATOR.split(item, len(names) - 1)
-        for item in items
-    ]
+def _variables(
+    names: list[str], items: list[str], rows: list[list[str]] | None
+) -> dict[str, list[str]]:
+    """Those past the end of a row are empty."""
+    if rows is None:
+        if len(names) == 1:
+            return {names[0]: items}
+        rows = [cells.split_item(item, len(names)) for item in items]
     return {
         name: [row[place] if place < len(row) else "" for row in rows]
         for place, name in enumerate(names)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from qyard import classad
 from qyard.formats.condor.growth import read_steps, split_sizes
+from qyard.formats.condor.holes import NUMBER_HOLE
 from qyard.formats.condor.macros import HOLE, hole, without_holes
 from qyard.formats.condor.requests import is_formula
 from qyard.formats.condor.transfers import (
@@ -165,7 +166,7 @@ def _request(command: Command, text: str, context: Context) -> Setting:
 
 
 def _expression(command: Command, text: str, context: Context) -> Setting:
-    sample = re.sub("\0[a-z]+\0", "1", text) if HOLE in text else text
+    sample = NUMBER_HOLE.sub("1", text) if HOLE in text else text
     if _LITERAL.fullmatch(sample):  # The usual value for each item, and the parser is slow.
         return None, [text]
     try:

@@ -1,18 +1,30 @@
-"""Splits a submit file into assignments and queue statements. No macro is expanded here."""
+"""The lines of a submit file, and the statements that they make."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from qyard.formats.decoding import BLANKS, shown
 from qyard.model.errors import InputError, suggestion
 
-_ASSIGNMENT = re.compile(r"(\+?[A-Za-z0-9_][A-Za-z0-9_.]*)[ \t]*=(.*)", re.DOTALL)
-_QUEUE = re.compile(r"queue(?:[ \t]+(.*))?", re.IGNORECASE)
-_LIST_OPENS = re.compile(
-    r"((?:.*?[ \t,])??(?:in|from|matching)(?:[ \t]+(?:files|dirs|any))?)[ \t]*\((.*)", re.IGNORECASE
+_NAME = r"[-+]?[A-Za-z0-9_][A-Za-z0-9_./]*+"
+_OPERATOR = r"[ \t]*+(=|@=|(?<=[ \t])\+(?:[,;*]|\|\|?|&&?)?=)(.*)"
+_ASSIGNMENT = re.compile(f"({_NAME}){_OPERATOR}", re.DOTALL)
+_COMPUTED = re.compile(rf"([^\s=$]*+\$[^\s=]*+){_OPERATOR}")
+_DIRECTIVE = re.compile(r"@?(include|use|error|warning)([ \t][^=:]*+)?:(.*)", re.IGNORECASE)
+_QUEUE = re.compile(r"(?:queue|iterate)(?:[ \t]+(.*))?", re.IGNORECASE)
+# What may stand between in, from or matching and the items.
+QUALIFIER = (
+    r"[ \t]*+(?:(files|dirs|any)(?![^ \t(\[])|(table)(?:\(([^()]*)\)|(?![^ \t\[]))"
+    r"|\[([-+0-9: ]*)\](?![^ \t(]))"
 )
-_DIRECTIVES = ("if", "elif", "else", "endif", "include", "use", "error", "warning")
+_LIST_OPENS = re.compile(
+    rf"(?P<head>(?>(?:.*?[ \t,])??(?P<keyword>in|from|matching)(?=[ \t(\[]))(?:{QUALIFIER})*+)"
+    r"[ \t]*+\((?P<rest>.*)",
+    re.IGNORECASE,
+)
+
+Lines = Iterator[tuple[int, str]]  # Each with its number.
 
 
 class Assignment(NamedTuple):
@@ -20,37 +32,54 @@ class Assignment(NamedTuple):
     name: str  # As it was written.
     text: str
     where: str
+    joint: str = ""  # For +=, what goes between the value so far and the text.
+
+
+class Directive(NamedTuple):
+    word: str
+    options: str  # What stands before the colon.
+    text: str
+    where: str
 
 
 class QueueStatement(NamedTuple):
     text: str  # What follows the word, up to any list in parentheses.
-    lines: list[str] | None  # The lines of that list.
+    lines: list[tuple[int, str]] | None  # The lines of that list.
     where: str
 
 
 def parse_assignment(line: str, where: str) -> Assignment | None:
     match = _ASSIGNMENT.fullmatch(line)
-    if not match:
+    if not match or match[2] == "@=":
         return None
-    return Assignment(match[1].lower().replace("+", "my."), match[1], match[2].strip(BLANKS), where)
+    name, operator, text = match[1], match[2], match[3].strip(BLANKS)
+    if name.startswith("-"):  # It takes an attribute away.
+        name, text = f"+{name[1:]}", ""
+    joint = "" if operator == "=" else operator[1:-1] or " "
+    joint = f" {joint} " if len(joint) > 1 else joint
+    return Assignment(name.lower().replace("+", "my."), name, text, where, joint)
 
 
-def statements(text: str, name: str) -> Iterator[Assignment | QueueStatement]:
-    lines = _logical_lines(text)
-    for number, line in lines:
-        where = f"{name}:{number}"
-        assignment = parse_assignment(line, where)
-        if assignment and assignment.key == "queue":
-            raise InputError("queue takes no =", fix=f"write queue {assignment.text}", where=where)
-        if assignment:
-            yield assignment
-        elif queue := _QUEUE.fullmatch(line):
-            yield _queue_statement(queue[1] or "", lines, where)
-        else:
-            raise _not_a_statement(line).at(where)
+def read_statement(
+    line: str, lines: Lines, where: str, expand: Callable[[str, str], str]
+) -> Assignment | QueueStatement | Directive:
+    """The statement that begins with `line`. It may take more of `lines`."""
+    if directive := _DIRECTIVE.fullmatch(line):
+        return Directive(directive[1].lower(), (directive[2] or "").strip(), directive[3], where)
+    if computed := _COMPUTED.fullmatch(line):
+        line = expand(computed[1], where) + line[computed.end(1) :]
+    if (match := _ASSIGNMENT.fullmatch(line)) and match[2] == "@=":
+        line = f"{match[1]} = {_text_up_to('@' + match[3].strip(BLANKS), lines)}"
+    if assignment := parse_assignment(line, where):
+        if assignment.key == "queue":
+            raise InputError("queue takes no =", fix=f"write queue {assignment.text}")
+        return assignment
+    if queue := _QUEUE.fullmatch(line):
+        return _queue_statement(queue[1] or "", lines, where)
+    raise _not_a_statement(line)
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def logical_lines(text: str) -> Lines:
     """Lines with their continuations joined, without comments and blank lines."""
     pieces: list[str] = []
     first = 0
@@ -69,31 +98,39 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
             pieces = []
 
 
-def _queue_statement(text: str, lines: Iterator[tuple[int, str]], where: str) -> QueueStatement:
+def _text_up_to(end: str, lines: Lines) -> str:
+    taken: list[str] = []
+    for _, line in lines:
+        if line == end:
+            return "\n".join(taken)
+        taken.append(line)
+    raise InputError("the text is never closed", fix=f"end it with {shown(end)} on its own line")
+
+
+def _queue_statement(text: str, lines: Lines, where: str) -> QueueStatement:
     opened = _LIST_OPENS.fullmatch(text)
     if not opened:
         return QueueStatement(text, None, where)
-    head, rest = opened[1], opened[2].strip(BLANKS)
+    head, rest = opened["head"], opened["rest"].strip(BLANKS)
+    number = int(where.rpartition(":")[2])
     if rest.endswith(")"):
-        if head.lower().endswith("from"):
-            return QueueStatement(head, [rest[:-1]], where)
-        return QueueStatement(f"{head} {rest[:-1]}", None, where)  # A macro may be a whole list.
-    listed = [rest]
-    for _, line in lines:
-        if line == ")":
+        if opened["keyword"].lower() == "from":
+            return QueueStatement(head, [(number, rest[:-1])], where)
+        return QueueStatement(f"{head} ,{rest[:-1]}", None, where)  # A macro may be a whole list.
+    listed = [(number, rest)]
+    for line in lines:
+        if line[1].startswith(")"):
             return QueueStatement(head, listed, where)
         listed.append(line)
-    raise InputError("the list is never closed", fix="end it with ) on its own line", where=where)
+    raise InputError("the list is never closed", fix="end it with ) on its own line")
 
 
 def _not_a_statement(line: str) -> InputError:
     word = re.split(r"[ \t:]", line, maxsplit=1)[0].lower()
-    if word in _DIRECTIVES:
-        fix = "write out the lines that apply, or pass what differs as NAME=VALUE"
-        return InputError(f"{word} statements are not supported", fix=fix)
-    if re.match(r"[\w.+]+[ \t]*@=", line):
-        return InputError("@= values are not supported", fix="continue lines with \\")
-    fix = suggestion(word, ["queue"]) or "write NAME = VALUE, or begin a comment with #"
+    fix = suggestion(word, ["queue", "include", "elif", "else", "endif"])
+    if word in ("include", "error", "warning"):
+        fix = f"put a colon after {word}"
     if not line.partition("=")[0].isascii():
         fix = "type the line again: it holds a character that is not ASCII"
+    fix = fix or "write NAME = VALUE, or begin a comment with #"
     return InputError(f"{shown(line)} is neither NAME = VALUE nor a queue statement", fix=fix)

@@ -22,7 +22,7 @@ _TELLING = ("inputs", "outputs", "remaps", "output_on", "checkpoint_exit_code", 
 
 
 def split_files(text: str) -> list[str]:
-    names = (name.strip(BLANKS) for name in _unquoted(text).split(","))
+    names = (name.strip(BLANKS) for name in re.split("[,\n]", _unquoted(text)))
     return [_unquoted(name) for name in names if name]
 
 
@@ -30,7 +30,7 @@ def split_remaps(text: str) -> list[str]:
     """Old and new names in turn."""
     names: list[str] = []
     for remap in re.split(r"(?<!\\);", _unquoted(text)):
-        sides = [side.strip(BLANKS) for side in re.split(r"(?<!\\)=", remap, maxsplit=1)]
+        sides = [side.strip(BLANKS + "\n") for side in re.split(r"(?<!\\)=", remap, maxsplit=1)]
         if len(sides) == 2 and all(sides):
             names += (re.sub(r"\\([;=])", r"\1", side) for side in sides)
         elif any(sides):

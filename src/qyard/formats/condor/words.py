@@ -2,6 +2,7 @@
 
 import re
 
+from qyard.formats.condor.holes import readable
 from qyard.formats.decoding import BLANKS, shown
 from qyard.model.errors import InputError
 
@@ -25,13 +26,13 @@ def split_environment(text: str) -> dict[str, str]:
     if text.startswith('"'):
         entries = _split_quoted(text, "environment")
     else:
-        entries = [entry.lstrip(BLANKS) for entry in text.split(";") if entry.strip(BLANKS)]
+        entries = [entry.lstrip(BLANKS) for entry in re.split("[;\n]", text) if entry.strip(BLANKS)]
     variables = {}
     for entry in entries:
         name, equals, value = entry.partition("=")
         if not (name and equals):
             fix = "write, for example, environment = \"A=1 B='two words'\""
-            raise InputError(f"{shown(_readable(entry))} is not NAME=VALUE", fix=fix)
+            raise InputError(f"{shown(readable(entry))} is not NAME=VALUE", fix=fix)
         variables[name] = value
     return variables
 
@@ -72,12 +73,7 @@ def _respelling(text: str, command: str) -> str:
 
     try:
         if len(text) < 500 and text.count('"') % 2 == 0:
-            return f"write {command} = {quote_words(shlex.split(_readable(text)))}"
+            return f"write {command} = {quote_words(shlex.split(readable(text)))}"
     except ValueError:
         pass
     return 'enclose the whole value in "..."; inside, group with \'...\' and write " as ""'
-
-
-def _readable(text: str) -> str:
-    names = {"cluster": "$(Cluster)", "proc": "$(Process)", "step": "$(Step)"}
-    return re.sub("\0([a-z]+)\0", lambda match: names[match[1]], text)
