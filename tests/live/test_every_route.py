@@ -45,6 +45,9 @@ ABOUT_A_JOB = {
     "/v1/delivered": lambda n, serial: [
         {"receipts": [{"cluster": n, "proc": 0, "serial": serial}]}
     ],
+    "/v1/announced": lambda n, serial: by_id(n),
+    "/v1/writing": lambda n, serial: [{"pages": [{"cluster": n, "ticket": "", "sizes": {}}]}],
+    "/v1/written": lambda n, serial: [{"pages": [{"cluster": n, "ticket": ""}]}],
     "/v1/exec": lambda n, serial: [
         {"id": f"{n}.0", "argv": ["true"], "callback": {"secret": "s", "host": ""}, **more}
         for more in ({}, {"attempt": serial}, {"attempt": serial, "has_begun": True})
@@ -63,6 +66,7 @@ ABOUT_NO_JOB = {
     "/v1/nodes": {},
     "/v1/shares": {},
     "/v1/deliveries": {},
+    "/v1/events": {},
     "/v1/submit": {"parts": [{"job": JOB}], "key": "adas-key"},
     "/v1/upload": {"key": "adas-key", "pieces": []},
 }
@@ -83,6 +87,7 @@ class Scene:
         self.ada = callers.local(campus, "ada")
         (ada.cwd / "data").write_bytes(CONTENT)
         marks = ("--env", f"KEY={SECRET}", "--attr", f'Note="{SECRET}"', "--name", SECRET)
+        marks += ("--log", f"{SECRET}.events")
         talk = f"echo {SECRET}; echo {SECRET} >&2"
         files = ("--input", "data", "--output", "copy", "--key", "adas-key")
         self.done = ada.sh(f"{talk}; cp data copy", *marks, *files, "--wait")

@@ -76,6 +76,7 @@ def add_job_options(made: Parser) -> None:
     add = made.add_argument_group("how").add_argument
     add("--stdout", metavar="PATH", help="none discards it")
     add("--stderr", metavar="PATH")
+    add("--log", metavar="PATH", help="append the jobs' events, in HTCondor's format")
     add("--image", help="run it under Apptainer: a .sif file, a directory or docker://NAME")
     add("--cwd", metavar="DIR", help="default: the current directory")
     add("--env", type=assignment, action="append", metavar="K=V")

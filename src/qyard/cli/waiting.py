@@ -52,10 +52,15 @@ def wait_for(queue: Queue, ids: Sequence[str]) -> int:
 
 
 def tell_of_outputs(progress: Json) -> None:
-    if not (outputs := progress.get("outputs")):
+    outputs, problem = progress.get("outputs"), progress.get("log", {}).get("problem")
+    if not (outputs or problem):
         return
     from qyard.cli.tables import visible
 
+    if problem:
+        say(f"qs: the event log is behind, since the courier {visible(problem)}")
+    if not outputs:
+        return
     named = " ".join(progress["ids"]) if len(progress["ids"]) < 10 else "ID..."
     for note in outputs["notes"]:
         say(f"qs: {visible(note)}")

@@ -1,6 +1,7 @@
 """Refuses at submit what could not start, as far as that can be known here."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from itertools import islice
 
@@ -12,6 +13,7 @@ from qyard.model.images import may_travel
 from qyard.model.text import DEFAULT_PATH, Text, fill, source_of
 
 MAX_JOBS_CHECKED = 1_000
+_CLUSTER = "$(Cluster)"
 
 
 def check(submission: Json) -> None:
@@ -29,6 +31,36 @@ def check(submission: Json) -> None:
             raise problem
         if not os.path.exists(os.path.join(cwd, stdin)):
             raise InputError(f"the input file {os.path.join(cwd, stdin)} does not exist")
+
+
+def check_logs(submission: Json) -> None:
+    """Logs are written on this host, whatever the nodes have."""
+    for path, is_named in dict.fromkeys(islice(_logs(submission), MAX_JOBS_CHECKED)):
+        directory, fix = os.path.dirname(path), "name a file that you may write"
+        if "\0" in path or path == os.devnull:
+            continue
+        if is_named and os.path.exists(path):
+            problem = "" if os.access(path, os.W_OK) else "permission is denied"
+            problem = problem if os.path.isfile(path) else "it is not a plain file"
+        elif os.path.isdir(directory):
+            problem = "" if os.access(directory, os.W_OK | os.X_OK) else "permission is denied"
+        else:
+            problem, fix = "its directory does not exist", f"mkdir -p {shlex.quote(directory)}"
+        if problem:
+            raise InputError(f"the log {path} cannot be written: {problem}", fix=fix)
+
+
+def _logs(submission: Json) -> Iterator[tuple[str, bool]]:
+    """Each path, and whether its last name is known yet."""
+    proc = 0
+    for part in submission["parts"]:
+        texts = [part["job"]["cwd"], part["job"].get("log")]
+        count = None if any(isinstance(text, tuple) for text in texts) else 1
+        for values in islice(each_job(part, proc), count) if texts[1] else ():
+            path = os.path.join(*(fill(text, values | {"cluster": _CLUSTER}) for text in texts))
+            if _CLUSTER not in os.path.dirname(path):
+                yield path, _CLUSTER not in path
+        proc += count_jobs(part)
 
 
 def _check_image(image: str, cwd: str) -> None:

@@ -15,6 +15,7 @@ ALL_STATES = (*LIVE_STATES, "done", "failed", "cancelled")
 FOREVER_S = float("inf")
 FOLLOW_INTERVAL_S = 0.2
 TERMS_HOLD_S = 1
+COURIER_PATIENCE_S = 60
 
 
 def job_id(ad: Json) -> str:
@@ -26,7 +27,8 @@ def is_live(counts: dict[str, int]) -> bool:
 
 
 def is_unfinished(progress: Json) -> bool:
-    return is_live(progress["counts"]) or bool(progress.get("outputs", {}).get("coming"))
+    is_coming = any(progress.get(errand, {}).get("coming") for errand in ("outputs", "log"))
+    return is_coming or is_live(progress["counts"])
 
 
 def has_succeeded(progress: Json) -> bool:
@@ -42,6 +44,9 @@ class Queue:
     def submit(self, submission: Json, warn: Warn, *, check: bool) -> Json:
         if check:
             preflight.check(submission)
+        if has_log := any(part["job"].get("log") for part in submission["parts"]):
+            preflight.check_logs(submission)
+            submission = submission | {"courier": self.connection.courier.name}
         terms = self._pool_terms(submission["host"])
         submission = sandboxing.settled(
             submission, by_default=terms["sandbox"], shared=terms["shared"]
@@ -58,6 +63,8 @@ class Queue:
             raise UnreachableError(error.cause, fix=fix) from None
         for warning in answer["warnings"]:
             warn(warning)
+        if has_log and (problem := self._await_announcement([str(answer["cluster"])])):
+            warn(f"the jobs are queued, but their log is behind: the courier {problem}")
         return answer
 
     def is_sandboxed(self, submission: Json) -> bool:
@@ -89,7 +96,10 @@ class Queue:
         if action == "retry":  # Repeated, it could run a job that fails fast once too often.
             self.counts(ids)
             patience_s = 0
-        return int(self.connection.call("act", request, patience_s)["count"])
+        count = int(self.connection.call("act", request, patience_s)["count"])
+        if action == "retry" and ids:
+            self._await_announcement(ids)
+        return count
 
     def edit(
         self, ids: Sequence[str], where: str | None, changes: Json, attributes: Mapping[str, str]
@@ -236,6 +246,17 @@ class Queue:
                         raise RefusedError(f"cannot read {path}: {error.strerror}") from None
             if not follow:
                 return
+
+    def _await_announcement(self, ids: Sequence[str]) -> str:
+        """Returns once the jobs' submit events are in their logs, or says why they are not."""
+        left, deadline = 0, FOREVER_S
+        while time.monotonic() < deadline:
+            answer = self.connection.call("announced", {"ids": ids, "timeout_s": 1})
+            if not answer["coming"]:
+                return str(answer["problem"])
+            if answer["coming"] != left:
+                left, deadline = answer["coming"], time.monotonic() + COURIER_PATIENCE_S
+        return f"has written nothing for {COURIER_PATIENCE_S} s"
 
     def _pool_terms(self, host: str) -> Json:
         if self._terms is None or time.monotonic() - self._terms[0] > TERMS_HOLD_S:

@@ -54,6 +54,7 @@ class Options(Needs, total=False):
     image: Word | None
     stdout: Word | None
     stderr: Word | None
+    log: Word | None
     env: Mapping[str, str] | None
     inputs: Iterable[Word] | None
     outputs: Iterable[Word] | None
@@ -270,6 +271,10 @@ def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> Non
         elif isinstance(path, str) and path.startswith(("/dev/std", "/dev/fd/")):
             fix = "name a file, or leave it out and the pool keeps the stream"
             raise InputError(f"{path} means nothing on the job's node", fix=fix)
+    if (log := options.get("log")) is not None:
+        if not os.fspath(log):
+            raise InputError("the path for the log is empty")
+        job["log"] = os.devnull if log == "none" else template(log)
     if options.get("after") and (options.get("inputs") or options.get("snapshot")):
         warn("inputs are copied now, so what the jobs in --after write later will not be in them")
     sandboxing.apply(job, options, template)

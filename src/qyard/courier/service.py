@@ -6,6 +6,7 @@ import os
 from qyard.client.connection import Connection
 from qyard.client.delivery import Delivery
 from qyard.client.endpoints import Endpoint, LocalEndpoint, RemoteEndpoint
+from qyard.courier.scribe import Scribe
 from qyard.host import daemon
 from qyard.host.state_dir import Post
 from qyard.model.errors import RefusedError, UnreachableError
@@ -31,7 +32,8 @@ def serve(directory: str, pool: str, name: str) -> None:
         except RefusedError:
             return
         post.announce_ready()
-        is_done = _deliver_all(connection, post, pool if is_local else None)
+        with Scribe(connection):
+            is_done = _deliver_all(connection, post, pool if is_local else None)
         post.release()
         # A submission that came just now has seen the post taken, and started no other courier.
         if not (is_done and _is_wanted(connection)):

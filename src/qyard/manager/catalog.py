@@ -132,7 +132,7 @@ class Catalog:
             lasts = {(proc, job.last.serial) for proc, job in jobs.items() if job.last}
             extras = {r.proc: delivery_attributes(r) for r in found if (r.proc, r.serial) in lasts}
         for proc, job in jobs.items():
-            if job.state in STARTED and (use := self._use_of(job)):
+            if job.state in STARTED and (use := self.use_of(job)):
                 extras[proc] = live_attributes(use)
         attributes = (cluster.attributes(proc, states[proc], jobs.get(proc)) for proc in procs)
         return (
@@ -140,7 +140,7 @@ class Catalog:
             for proc, found in zip(procs, attributes, strict=True)
         )
 
-    def _use_of(self, job: JobRecord) -> Use | None:
+    def use_of(self, job: JobRecord) -> Use | None:
         if job.placement is None:
             return None
         node = self._engine.core.roster.nodes.get(job.placement.node)

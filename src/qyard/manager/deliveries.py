@@ -37,6 +37,8 @@ class Deliveries:
         work = self._undelivered.round(caller.name, caller.courier)
         if request.only_count:
             counts = [sum(map(len, table.values())) for table in (work.pending, work.blocked)]
+            unwritten = (book.unwritten.above(0) - book.blocked for book in work.logbooks.values())
+            counts[0] += sum(map(len, unwritten))
             return {"coming": counts[0] - counts[1], "blocked": counts[1]}
         work.seen_s = time.monotonic()
         work.stirred.clear()
@@ -102,6 +104,7 @@ class Deliveries:
             work.block(cluster.id, receipt.proc)
             record = replace(record, note=records[0].note, problem=record.note)
         self._engine.save(record)
+        self._undelivered.review_log(cluster, one if record.delivered_at else RangeSet())
 
     async def _describe(
         self,

@@ -15,6 +15,7 @@ from qyard.manager.commands import Commands
 from qyard.manager.deliveries import Deliveries
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.engine import Engine
+from qyard.manager.event_logs import EventLogs
 from qyard.manager.explaining import Explaining
 from qyard.manager.gateway import Gateway
 from qyard.manager.intake import Intake
@@ -62,7 +63,8 @@ class Desks:
         ]
         self.routes = routes = Routes(access, gateway, undelivered)
         self.configure(settings)
-        engine.on_record = self._hear
+        logs = EventLogs(engine, catalog, undelivered, reader)
+        engine.on_record, engine.on_event = self._hear, logs.hear
 
         listings, waiting = Listings(engine, catalog), Waiting(engine, catalog, relay, undelivered)
         explaining, admin = Explaining(engine, catalog, spool, undelivered), Administering(engine)
@@ -88,6 +90,10 @@ class Desks:
             "/v1/outputs": taking_json(requests.Query, deliveries.outputs),
             "/v1/download": routes.giving_pack(requests.Download, deliveries.download),
             "/v1/delivered": taking_json(requests.Receipts, deliveries.sign),
+            "/v1/events": taking_json(requests.Poll, logs.poll),
+            "/v1/writing": taking_json(requests.Beginnings, logs.begin),
+            "/v1/written": taking_json(requests.PageReceipts, logs.sign),
+            "/v1/announced": taking_json(requests.Announcement, waiting.announced),
             "/v1/nodes": taking_json(requests.NodeQuery, listings.nodes),
             "/v1/why": taking_json(requests.JobIds, explaining.why),
             "/v1/shares": taking_json(requests.Nothing, admin.shares),

@@ -12,8 +12,8 @@ from qyard.host.clock import boot_ms
 from qyard.host.pacer import Pacer, crash
 from qyard.manager.journal import Journal
 from qyard.manager.store import Store
-from qyard.model.records import DeliveryRecord, JobRecord, Record, StatesRecord
-from qyard.scheduling.effects import Admit, Close, Log, Send
+from qyard.model.records import DeliveryRecord, EventRecord, JobRecord, Record, StatesRecord
+from qyard.scheduling.effects import Admit, Befell, Close, Log, Send
 from qyard.scheduling.manager import Event, Manager, Ticked
 from qyard.scheduling.rules import Rules
 
@@ -43,6 +43,7 @@ class Engine:
         self.journal = Journal(store, self._committed)
         self.to_nodes: Callable[[Send | Admit | Close], None] = lambda effect: None
         self.on_record: Callable[[DeliveryRecord | StatesRecord], None] = lambda record: None
+        self.on_event: Callable[[Befell], None] = lambda effect: None
         self._watches: dict[int, set[Watch]] = {}
         self._pacer = Pacer(self._tick)
         self._pacer.soon()
@@ -57,6 +58,8 @@ class Engine:
                 self.journal.then(partial(self.to_nodes, effect))
             elif isinstance(effect, Log):
                 log.info("%s", effect.text)
+            elif isinstance(effect, Befell):
+                self.on_event(effect)
             else:
                 self.journal.save(effect)
                 if isinstance(effect, _HEARD):

@@ -74,8 +74,9 @@ class Explaining:
         self._core, self._catalog = engine.core, catalog
 
     async def why(self, request: JobIds, caller: Caller) -> Json:
-        found, turns = [], Turns(ANSWER_WITHIN_S)
+        found, turns = list[_Explanation](), Turns(ANSWER_WITHIN_S)
         for cluster, named in (await self._catalog.select(request.ids, caller)).items():
+            first = len(found)
             coming, blocked = self._undelivered.among(cluster, named)
             found += [await self._explain_outputs(cluster, one) for one in (blocked, coming) if one]
             procs = named - coming - blocked
@@ -85,7 +86,18 @@ class Explaining:
             waiting = groups.pop(State.IDLE)
             for alike in (*unlike_groups(cluster, waiting), *filter(None, groups.values())):
                 found.append(await self._explain(cluster, alike, turns))
+            found[first].notes += self._about_log(cluster, named)
         return {"jobs": found}
+
+    def _about_log(self, cluster: Cluster, procs: RangeSet) -> list[str]:
+        coming, blocked = self._undelivered.unlogged(cluster, procs)
+        work, book = self._undelivered.of_cluster(cluster), self._undelivered.logbook(cluster)
+        courier = f"the courier on {cluster.record.submission.host}"
+        if blocked and book and book.problem:
+            return [f"its events are kept in the pool, since {courier} {book.problem}"]
+        if coming and work and not work.is_present:
+            return [f"its event log waits for {courier}, which any qs command there starts"]
+        return []
 
     async def _explain(self, cluster: Cluster, alike: RangeSet, turns: Turns) -> _Explanation:
         proc = alike.bounds[0]

@@ -115,6 +115,33 @@ class Receipts(Struct, frozen=True):
     receipts: tuple[Receipt, ...]
 
 
+class Beginning(Struct, frozen=True):
+    cluster: _Number
+    ticket: str
+    sizes: dict[_Number, _Number]  # Of the files, by the first of their jobs.
+
+
+class Beginnings(Struct, frozen=True):
+    pages: tuple[Beginning, ...]
+
+
+class PageReceipt(Struct, frozen=True):
+    cluster: _Number
+    ticket: str
+    failed: tuple[_Number, ...] = ()  # The jobs whose events are not in their files.
+    problem: str = ""
+    is_unsure: bool = False  # Some of those may be, so the page has to be tried again as it is.
+
+
+class PageReceipts(Struct, frozen=True):
+    pages: tuple[PageReceipt, ...]
+
+
+class Announcement(Struct, frozen=True):
+    ids: tuple[str, ...]
+    timeout_s: _Seconds = 0
+
+
 class NodePack(Struct, frozen=True):
     serial: int
     pieces: _Pieces

@@ -37,6 +37,9 @@ MIGRATIONS = (
         record BLOB NOT NULL, PRIMARY KEY (cluster, proc)) WITHOUT ROWID;
     CREATE INDEX pending_deliveries ON deliveries (cluster, proc) WHERE pending = 1;
     CREATE INDEX noted_deliveries ON deliveries (cluster, proc) WHERE noted = 1;
+    CREATE TABLE events (
+        cluster INTEGER, number INTEGER, record BLOB, PRIMARY KEY (cluster, number)) WITHOUT ROWID;
+    CREATE TABLE pages (cluster INTEGER PRIMARY KEY, record BLOB);
     """,
 )
 FORMAT_VERSION = len(MIGRATIONS)
@@ -56,7 +59,11 @@ _UPSERTS = {
     "usage": "ON CONFLICT (owner) DO UPDATE SET record = excluded.record",
     "deliveries": "ON CONFLICT (cluster, proc) DO UPDATE"
     " SET pending = excluded.pending, noted = excluded.noted, record = excluded.record",
+    "events": "ON CONFLICT (cluster, number) DO UPDATE SET record = excluded.record",
+    "pages": "ON CONFLICT (cluster) DO UPDATE SET record = excluded.record",
 }
+# In these a row without a record is deleted. The columns of their keys:
+_PASSING = {"events": "cluster = ? AND number = ?", "pages": "cluster = ?"}
 
 _submission = Decoder(records.SubmissionRecord).decode
 _states = Decoder(records.StatesRecord).decode
@@ -64,6 +71,8 @@ _job = Decoder(records.JobRecord).decode
 _node = Decoder(records.NodeRecord).decode
 _usage = Decoder(records.UsageRecord).decode
 _delivery = Decoder(records.DeliveryRecord).decode
+_event = Decoder(records.EventRecord).decode
+_page = Decoder(records.PageRecord).decode
 _result = Decoder(Result).decode
 
 
@@ -110,21 +119,24 @@ class Store:
         self._db.execute("BEGIN IMMEDIATE")
         try:
             for table, rows in latest.items():
-                self._insert(table, list(rows.values()))
+                self._write(table, list(rows.values()))
             self._db.execute("COMMIT")
         finally:
             if self._db.in_transaction:
                 self._db.execute("ROLLBACK")
 
-    def _insert(self, table: str, rows: Sequence[tuple[object, ...]]) -> None:
-        start = 0
-        while start < len(rows):
-            # Powers of two, so that few statements need to be compiled and kept.
-            count = min(ROWS_PER_STATEMENT, 1 << ((len(rows) - start).bit_length() - 1))
-            places = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
-            values = [value for row in rows[start : start + count] for value in row]
+    def _write(self, table: str, rows: list[tuple[object, ...]]) -> None:
+        if rows and table in _PASSING:
+            gone = [row[:-1] for row in rows if row[-1] is None]
+            for statement in _chunks(gone):
+                condition = " OR ".join([f"({_PASSING[table]})"] * len(statement))
+                values = [value for key in statement for value in key]
+                self._db.execute(f"DELETE FROM {table} WHERE {condition}", values)
+            rows = [row for row in rows if row[-1] is not None]
+        for statement in _chunks(rows):
+            places = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(statement))
+            values = [value for row in statement for value in row]
             self._db.execute(f"INSERT INTO {table} VALUES {places} {_UPSERTS[table]}", values)
-            start += count
 
     def recover(self) -> records.Recovered:
         serial = self._db.execute("SELECT value FROM counters WHERE name = 'serial'").fetchone()
@@ -183,6 +195,22 @@ class Store:
             record = _delivery(blob)
             yield record.owner, record.courier, record.cluster, record.proc
 
+    def events(self, cluster: int, first: int, limit: int) -> list[records.EventRecord]:
+        query = "SELECT record FROM events WHERE cluster = ? AND number >= ? ORDER BY number"
+        rows = self._db.execute(f"{query} LIMIT ?", (cluster, first, limit)).fetchall()
+        return [_event(blob) for (blob,) in rows]
+
+    def unwritten(self) -> Iterator[records.SubmissionRecord | records.EventRecord]:
+        """Each submission that has events, and then those."""
+        query = "SELECT record FROM submissions WHERE cluster IN (SELECT cluster FROM events)"
+        for (blob,) in self._db.execute(query):
+            yield (record := _submission(blob))
+            of_one = "SELECT record FROM events WHERE cluster = ? ORDER BY number"
+            yield from (_event(event) for (event,) in self._db.execute(of_one, (record.cluster,)))
+
+    def pages(self) -> list[records.PageRecord]:
+        return [_page(blob) for (blob,) in self._db.execute("SELECT record FROM pages")]
+
     def result(self, cluster: int, proc: int, serial: int) -> Result | None:
         query = "SELECT record FROM results WHERE serial = ? AND cluster = ? AND proc = ?"
         row = self._db.execute(query, (serial, cluster, proc)).fetchone()
@@ -205,6 +233,15 @@ class Store:
         return [cluster for (cluster,) in rows]
 
 
+def _chunks(rows: Sequence[tuple[object, ...]]) -> Iterator[Sequence[tuple[object, ...]]]:
+    start = 0
+    while start < len(rows):
+        # Powers of two, so that few statements need to be compiled and kept.
+        count = min(ROWS_PER_STATEMENT, 1 << ((len(rows) - start).bit_length() - 1))
+        yield rows[start : start + count]
+        start += count
+
+
 def _row(record: records.Record) -> tuple[str, object, tuple[object, ...]]:
     """The record's table, what tells it from others in a batch, and its columns."""
     match record:
@@ -219,6 +256,11 @@ def _row(record: records.Record) -> tuple[str, object, tuple[object, ...]]:
             return "states", cluster, (cluster, int(is_live), encode(record))
         case records.SubmissionRecord(cluster, owner, _, submission):
             return "submissions", cluster, (cluster, owner, submission.key or None, encode(record))
+        case records.EventRecord(cluster, number, bounds):
+            blob = encode(record) if bounds else None
+            return "events", (cluster, number), (cluster, number, blob)
+        case records.PageRecord(cluster, ticket):
+            return "pages", cluster, (cluster, encode(record) if ticket else None)
         case records.NodeRecord(name):
             return "nodes", name, (name, encode(record))
         case records.UsageRecord(owner):

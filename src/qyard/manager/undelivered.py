@@ -1,4 +1,4 @@
-"""Which outputs wait for which courier. The store has the details."""
+"""Which outputs and events wait for which courier. The store has the details."""
 
 import asyncio
 import time
@@ -6,23 +6,25 @@ from collections.abc import Iterable
 
 from qyard.manager.catalog import Caller
 from qyard.manager.engine import Engine
+from qyard.manager.logbook import FIRST_RETRY_S, LONGEST_RETRY_S, Logbook
 from qyard.model.ranges import RangeSet
 from qyard.model.records import DeliveryRecord, StatesRecord
 from qyard.scheduling.cluster import Cluster
 
 PRESENT_FOR_S = 15
-FIRST_RETRY_S, LONGEST_RETRY_S = 2, 120
 
 
 class Round:
     """All that one courier has to do, now or later."""
 
     def __init__(self) -> None:
-        self.live: set[int] = set()  # Submissions that may yet have outputs.
+        self.live: set[int] = set()  # Submissions that may yet have outputs or events.
         self.pending: dict[int, RangeSet] = {}
         self.blocked: dict[int, RangeSet] = {}  # Of those: the last try failed.
         self._retrying: dict[int, RangeSet] = {}  # Of those: yet to be tried in this turn.
-        self.stirred = asyncio.Event()
+        self.logbooks: dict[int, Logbook] = {}  # Of submissions with unwritten events.
+        self.paging = asyncio.Lock()
+        self.stirred, self.has_events = asyncio.Event(), asyncio.Event()
         self.seen_s = -float("inf")
         self.retry_at_s, self.retry_after_s = 0.0, FIRST_RETRY_S
 
@@ -80,7 +82,7 @@ class Undelivered:
         live = self._engine.core.jobs.clusters
         while found.live and (first := next(iter(found.live))) not in live:
             found.live.remove(first)
-        if found.live or found.pending:
+        if found.live or found.pending or found.logbooks:
             return found
         if not found.is_present:
             del self._rounds[caller.name, caller.courier]
@@ -96,6 +98,29 @@ class Undelivered:
         blocked = found.blocked.get(cluster.id, RangeSet()) & procs
         return (found.pending[cluster.id] & procs) - blocked, blocked
 
+    def logbook(self, cluster: Cluster) -> Logbook | None:
+        found = self.of_cluster(cluster) if cluster.logged else None
+        return found.logbooks.get(cluster.id) if found else None
+
+    def unlogged(self, cluster: Cluster, procs: RangeSet) -> tuple[RangeSet, RangeSet]:
+        """Those whose events are on their way, and those whose events are blocked."""
+        if (book := self.logbook(cluster)) is None:
+            return RangeSet(), RangeSet()
+        unwritten = book.unwritten.above(0) & procs
+        return unwritten - book.blocked, unwritten & book.blocked
+
+    def retry(self, cluster: Cluster, procs: RangeSet) -> None:
+        if found := self.of_cluster(cluster):
+            found.unblock(cluster.id, procs)
+            self.review_log(cluster, procs)
+
+    def review_log(self, cluster: Cluster, procs: RangeSet) -> None:
+        """What kept the jobs' events back may have gone."""
+        if book := self.logbook(cluster):
+            book.awaits_outputs = False
+            book.retry_soon(procs)
+            self.round(book.owner, book.courier).has_events.set()
+
     def is_expected(self, cluster: Cluster, caller: Caller) -> bool:
         """Whether a courier is at work on it, or the caller is about to start one."""
         found = self.of_cluster(cluster)
@@ -108,7 +133,7 @@ class Undelivered:
         )
 
     def _follow(self, cluster: Cluster) -> None:
-        if cluster.has_outputs:
+        if cluster.has_outputs or cluster.logged:
             found = self.round(cluster.record.owner, cluster.record.submission.courier)
             if not found.live:
                 found.stirred.set()  # An idle courier would not wait for a manager that crashes.

@@ -11,7 +11,7 @@ from qyard.manager.catalog import Caller, Catalog, Selection
 from qyard.manager.engine import Engine
 from qyard.manager.listings import JOBS_PER_PAGE, Json, count_states, matching
 from qyard.manager.relay import Relay
-from qyard.manager.requests import Harvest, Wait
+from qyard.manager.requests import Announcement, Harvest, Wait
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
 from qyard.model.ranges import RangeSet
@@ -44,8 +44,7 @@ class Waiting:
         by_id = {cluster.id: cluster for cluster in selection}
         unfinished = set(by_id)
         for cluster, procs in selection.items() if request.retry_outputs else ():
-            if work := self._undelivered.of_cluster(cluster):
-                work.unblock(cluster.id, procs)
+            self._undelivered.retry(cluster, procs)
 
         def ready(touched: set[int]) -> bool:
             for number in touched:
@@ -70,6 +69,8 @@ class Waiting:
             answer["relays"] = sum(map(self._relay.waiting, by_id))
         if any(cluster.has_outputs for cluster in selection):
             answer["outputs"] = await self._outputs(selection, caller, is_over=not unfinished)
+        if any(cluster.logged for cluster in selection):
+            answer["log"] = self._log(selection, caller)
         await self._engine.journal.durable()
         return answer
 
@@ -93,11 +94,37 @@ class Waiting:
                 found += [to_json(ad) async for _, ad in matching(ads, None)]
         return {"jobs": found}
 
+    async def announced(self, request: Announcement, caller: Caller) -> Json:
+        """How many of the jobs' submit events are yet to be written, as soon as none is."""
+        selection = await self._catalog.select(request.ids, caller)
+
+        def count() -> int:
+            return sum(
+                len((book.unannounced.above(0) & procs) - book.blocked)
+                for cluster, procs in selection.items()
+                if (book := self._undelivered.logbook(cluster))
+                and self._undelivered.is_expected(cluster, caller)
+            )
+
+        numbers = [cluster.id for cluster in selection]
+        await until(self._engine, numbers, request.timeout_s, lambda _: not count())
+        return self._log(selection, caller) | {"coming": count()}
+
     def _coming(self, cluster: Cluster, procs: RangeSet, caller: Caller) -> RangeSet:
-        """The jobs whose outputs are worth waiting for."""
-        if not (cluster.has_outputs and self._undelivered.is_expected(cluster, caller)):
+        """The jobs whose outputs or events are worth waiting for."""
+        undelivered, has_errands = self._undelivered, cluster.has_outputs or cluster.logged
+        if not (has_errands and undelivered.is_expected(cluster, caller)):
             return RangeSet()
-        return self._undelivered.among(cluster, procs)[0]
+        return undelivered.among(cluster, procs)[0] | undelivered.unlogged(cluster, procs)[0]
+
+    def _log(self, selection: Selection, caller: Caller) -> Json:
+        coming, problem = 0, ""
+        for cluster, procs in selection.items():
+            waiting, blocked = self._undelivered.unlogged(cluster, procs)
+            coming += len(waiting) * self._undelivered.is_expected(cluster, caller)
+            if blocked and (book := self._undelivered.logbook(cluster)):
+                problem = problem or book.problem
+        return {"coming": coming, "problem": problem}
 
     async def _outputs(self, selection: Selection, caller: Caller, *, is_over: bool) -> Json:
         counts = dict.fromkeys(("coming", "blocked", "stranded"), 0)

@@ -1,5 +1,6 @@
 """A job as a ClassAd, with HTCondor's attribute names where it has one."""
 
+import posixpath
 import re
 import signal
 from collections.abc import Iterable, Mapping, Sequence
@@ -65,6 +66,9 @@ def submitted_attributes(
         "Boosted": True if changes and changes.boosted else None,
         "After": _listed(record.submission.after) if record.submission.after else None,
         "BeginTime": job.begin_at or None,
+        "UserLog": log_path(job, values) if job.log else None,
+        "SubmitEventNotes": fill(job.log_notes, values) or None,
+        "SubmitEventUserNotes": fill(job.log_user_notes, values) or None,
         "Exclusive": job.exclusive or None,
         "ContainerImage": fill(job.image, values) or None,
         "RetryRequestMemory": list(job.retry_memory) or None,
@@ -93,6 +97,10 @@ def submitted_attributes(
         **(_transfer(job.transfer, part.inputs_of(index), values) if job.transfer else {}),
         **{name: _expression(text, values) for name, text in job.attrs.items()},
     }
+
+
+def log_path(job: JobSpec, values: Mapping[str, str]) -> str:
+    return posixpath.join(fill(job.cwd, values), fill(job.log, values))
 
 
 def _listed(after: Sequence[Dependency]) -> str:
@@ -134,6 +142,9 @@ def varying_attributes(part: Part, job: JobSpec) -> set[str]:
         "argv": job.argv,
         "iwd": [job.cwd],
         "containerimage": [job.image],
+        "userlog": [job.log, job.log and job.cwd],
+        "submiteventnotes": [job.log_notes],
+        "submiteventusernotes": [job.log_user_notes],
         "in": [job.stdin],
         "out": [job.stdout],
         "err": [job.stderr],

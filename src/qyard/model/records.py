@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
+from qyard.model.events import JobEvent
 from qyard.model.spec import Submission
 from qyard.model.states import State
 from qyard.model.transfer import Entry
@@ -78,6 +79,25 @@ class DeliveryRecord(Struct, frozen=True, array_like=True):
     problem: str = ""
 
 
+class EventRecord(Struct, frozen=True, array_like=True, gc=False):
+    """What has befallen some jobs, and is not yet in their logs."""
+
+    cluster: int
+    number: int  # Rising within the submission.
+    bounds: tuple[int, ...]  # With none, the record goes.
+    event: JobEvent
+
+
+class PageRecord(Struct, frozen=True, array_like=True):
+    """Events that a courier is writing."""
+
+    cluster: int
+    ticket: str = ""  # With none, the record goes.
+    events: tuple[tuple[EventRecord, tuple[int, ...]], ...] = ()  # And for which of their jobs.
+    # How long each file was before, by the first of its jobs. None until the courier has looked.
+    sizes: dict[int, int] | None = None
+
+
 class NodeRecord(Struct, frozen=True, array_like=True):
     name: str
     key: bytes  # Empty once the name is free again.
@@ -102,6 +122,8 @@ Record = (
     | JobRecord
     | ResultRecord
     | DeliveryRecord
+    | EventRecord
+    | PageRecord
     | NodeRecord
     | UsageRecord
     | SerialRecord

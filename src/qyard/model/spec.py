@@ -44,6 +44,9 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     formulas: dict[str, str] = {}
     references: tuple[str, ...] = ()  # The variables of its texts that the matched node fills in.
     universe: Literal["", "local", "scheduler"] = ""  # These run on the submit host.
+    log: Text = ""  # Its event log, in HTCondor's format.
+    log_notes: Text = ""  # For its submit event, as is the next.
+    log_user_notes: Text = ""
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -120,5 +123,5 @@ class Submission(Struct, frozen=True, omit_defaults=True):
     key: str = ""
     callback: Callback | None = None
     directory: str = ""  # Where it was submitted, if any job has outputs.
-    courier: str = ""  # Which of its owner's couriers delivers them.
+    courier: str = ""  # Which of its owner's couriers delivers them, and writes the logs.
     after: tuple[Dependency, ...] = ()  # All must be met.

@@ -208,6 +208,7 @@ def _check_environment(environment: Mapping[str, object]) -> None:
 def _texts(job: JobSpec) -> Iterator[Text]:
     yield from (*job.argv, job.cwd, job.stdin, job.stdout or "", job.stderr or "", job.image)
     yield from (*job.env, *job.env.values(), job.requirements, job.rank, *job.attrs.values())
+    yield from (job.log, job.log_notes, job.log_user_notes)
     if transfer := job.transfer:
         yield from (*transfer.inputs, *(transfer.outputs or ()), *(transfer.checkpoint_files or ()))
         yield from (text for pair in transfer.remaps for text in pair)

@@ -8,7 +8,7 @@ from qyard.model.changes import Changes, merge, with_changes
 from qyard.model.job_ad import status_attributes, submitted_attributes
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord, StatesRecord, StoredCluster, SubmissionRecord
-from qyard.model.spec import JobSpec, Part
+from qyard.model.spec import DISCARD, JobSpec, Part
 from qyard.model.states import LIVE, MOVES, State
 from qyard.model.text import fill, variables
 
@@ -39,9 +39,12 @@ class Cluster:
         self.parents: dict[int, Cluster] = {}  # Those that it depends on, while it is live.
         self.lingering: set[int] = set()  # Cancelled, and still on a node.
         self.undelivered = RangeSet()
+        self.logged = RangeSet()  # The jobs that have an event log.
         first = State.WAITING if record.submission.after else State.IDLE
         for part, start in zip(self.parts, self.offsets, strict=False):
             self.states[State.HELD if part.job.hold else first].add(start, start + part.count)
+            if part.job.log not in ("", DISCARD):
+                self.logged.add(start, start + part.count)
 
     @classmethod
     def restore(cls, stored: StoredCluster) -> "Cluster":

@@ -6,7 +6,10 @@ The shell commits every record before it performs any later effect: durable befo
 from msgspec import Struct
 
 from qyard.model.messages import ToNode
+from qyard.model.events import JobEvent
+from qyard.model.ranges import RangeSet
 from qyard.model.records import Record
+from qyard.scheduling.cluster import Cluster
 
 
 class Send(Struct, frozen=True):
@@ -31,4 +34,12 @@ class Log(Struct, frozen=True):
     text: str
 
 
-Effect = Record | Send | Admit | Close | Log
+class Befell(Struct, frozen=True):
+    """For the jobs' event logs. The shell makes a record of it, with a number and the time."""
+
+    cluster: Cluster
+    procs: RangeSet
+    event: JobEvent
+
+
+Effect = Record | Befell | Send | Admit | Close | Log

@@ -20,8 +20,10 @@ from qyard.model.states import (
     State,
 )
 from qyard.scheduling.backlog import Backlog
+from qyard.scheduling.chronicle import Chronicle
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.dependencies import Dependencies
+from qyard.scheduling.effects import Befell
 
 MAX_LOSSES = 20  # A job that takes its node down must not do so for ever.
 
@@ -29,15 +31,18 @@ _INTERRUPTIONS = (Outcome.LOST, Outcome.STOPPED, Outcome.EVICTED, Outcome.CHECKP
 
 
 class Jobs:
-    def __init__(self, backlog: Backlog, save: Callable[[Record], None]) -> None:
+    def __init__(self, backlog: Backlog, save: Callable[[Record | Befell], None]) -> None:
         self.clusters: dict[int, Cluster] = {}
         self._backlog, self._save = backlog, save
         self._dependencies = Dependencies()
+        self._chronicle = Chronicle(save)
 
     def submit(self, cluster: Cluster) -> None:
         self._save(cluster.record)
         self._save(cluster.snapshot())
         self.adopt(cluster)
+        if cluster.logged:
+            self._chronicle.submitted(cluster, cluster.logged)
 
     def adopt(self, cluster: Cluster) -> None:
         self.clusters[cluster.id] = cluster
@@ -53,6 +58,7 @@ class Jobs:
             cluster.move_all(doomed, [State.WAITING], State.FAILED)
             self._backlog.add(cluster, ready)
             self._dependencies.note(cluster, doomed)
+            self._chronicle.doomed(cluster, doomed)
             if doomed or (ready and not cluster.states[State.WAITING]):
                 self._save(cluster.snapshot())
             if not cluster.live:
@@ -98,7 +104,7 @@ class Jobs:
 
     def finish(self, cluster: Cluster, proc: int, result: Result, *, excused: bool = False) -> None:
         """Closes the job's open attempt with its one result. An excused failure is the node's."""
-        job = cluster.jobs[proc]
+        job = before = cluster.jobs[proc]
         placement = job.placement
         if placement is None:
             raise LookupError(f"{cluster.id}.{proc} has no open attempt")
@@ -112,6 +118,8 @@ class Jobs:
         if job.state is State.CANCELLED or (job.state is State.HELD and outcome is State.IDLE):
             outcome = job.state
         self._update(cluster, job, outcome)
+        if cluster.logged:
+            self._chronicle.finished(cluster, before, replace(job, state=outcome), result)
         if has_grown:
             self._save(cluster.snapshot())
         if outcome in (State.DONE, State.FAILED) and result.parcel and not result.parcel.role:
@@ -148,7 +156,10 @@ class Jobs:
         if action is Action.RETRY:  # What they concluded from its failure must stand.
             for child in self._dependencies.children_of(cluster):
                 self._save(child.snapshot())
+        started = cluster.among(STARTED, procs)
         cluster.move_all(procs, sources, target)
+        if cluster.logged:
+            self._chronicle.commanded(cluster, action, procs, started)
         self._dependencies.note(cluster, procs)
         if target is State.IDLE and cluster.record.submission.after:
             dispatched = RangeSet.of(sorted(cluster.jobs)) & procs
@@ -186,7 +197,9 @@ class Jobs:
     def _update(self, cluster: Cluster, job: JobRecord, target: State | None = None) -> None:
         if target and target is not job.state:
             cluster.move(job.proc, job.proc + 1, job.state, target)
-            job = replace(job, state=target)
+            source, job = job.state, replace(job, state=target)
+            if cluster.logged:
+                self._chronicle.moved(cluster, job, source)
         if job.placement or job.state in LIVE:
             cluster.jobs[job.proc] = job
         else:

@@ -17,6 +17,9 @@ _SPELLINGS = {
     "stdin": "input stdin",
     "stdout": "output stdout",
     "stderr": "error stderr",
+    "log": "log userlog user_log",
+    "log_notes": "submit_event_notes submiteventnotes",
+    "log_user_notes": "submit_event_user_notes submiteventusernotes",
     "environment": "environment env",
     "getenv": "getenv get_env",
     "requirements": "my.requirements requirements",
@@ -65,8 +68,8 @@ _PRECEDENCE = {key: place for place, key in enumerate(_SUPPORTED)}
 _TRANSFER = """transfer_input transfer_output transfer_error stream_input stream_output stream_error
     max_transfer_input_mb max_transfer_output_mb encrypt_input_files encrypt_output_files
     dont_encrypt_input_files dont_encrypt_output_files public_input_files skip_filechecks"""
-_BOOKKEEPING = """log log_xml user_log ulog_execute_attrs dagman_log notification notify_user
-    email_attributes submit_event_notes submit_event_user_notes description accounting_group
+_BOOKKEEPING = """log_xml ulog_execute_attrs dagman_log notification notify_user
+    email_attributes description accounting_group
     accounting_group_user nice_user job_lease_duration leave_in_queue max_idle max_materialize
     materialize_max_idle match_list_length job_machine_attrs job_machine_attrs_history_length
     job_ad_information_attrs keep_claim_idle image_size core_size manifest manifest_dir kill_sig

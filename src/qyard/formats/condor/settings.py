@@ -257,6 +257,7 @@ READERS: dict[str, _Reader] = {
     "stdin": _path,
     "stdout": _path,
     "stderr": _path,
+    **dict.fromkeys(("log", "log_notes", "log_user_notes"), _path),
     "environment": _environment,
     "getenv": _getenv,
     "request": _request,
