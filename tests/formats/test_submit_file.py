@@ -161,15 +161,17 @@ def test_a_second_executable_stays_in_the_cluster(tmp_path):
 
 
 def test_stdin(monkeypatch):
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"executable=x\nlog=l\nqueue 2")))
+    monkeypatch.setattr(
+        "sys.stdin", io.TextIOWrapper(io.BytesIO(b"executable=x\nlog_xml=t\nqueue 2"))
+    )
     file = read_submit_file("-", cwd="/w", environ={})
-    assert (file.parts[0].count, file.warnings) == (2, ("<stdin>:2: ignored: log",))
+    assert (file.parts[0].count, file.warnings) == (2, ("<stdin>:2: ignored: log_xml",))
 
 
 @pytest.mark.parametrize(
     ("lines", "warning"),
     [
-        ("log = $Fn(x)\nStreamOutput = yes", "ignored: log, StreamOutput"),
+        ("log_xml = $Fn(x)\nStreamOutput = yes", "ignored: log_xml, StreamOutput"),
         ("request_memroy = 1024", "did you mean request_memory?"),
         ("argumets = 1", "did you mean arguments?"),
         ("output = $(Proces)", "did you mean Process?"),

@@ -12,7 +12,7 @@ from qyard.host.clock import boot_ms
 from qyard.host.pacer import Pacer, crash
 from qyard.manager.journal import Journal
 from qyard.manager.store import Store
-from qyard.model.records import DeliveryRecord, EventRecord, JobRecord, Record, StatesRecord
+from qyard.model.records import DeliveryRecord, JobRecord, Record, StatesRecord
 from qyard.scheduling.effects import Admit, Befell, Close, Log, Send
 from qyard.scheduling.manager import Event, Manager, Ticked
 from qyard.scheduling.rules import Rules

@@ -8,7 +8,7 @@ from qyard.model.attempts import Result, Use
 from qyard.model.events import JobEvent, Kind
 from qyard.model.job_ad import status_attributes
 from qyard.model.ranges import RangeSet
-from qyard.model.records import EventRecord, JobRecord, Record
+from qyard.model.records import JobRecord
 from qyard.model.resources import as_attributes
 from qyard.model.states import ENDED, STARTED, Action, Outcome, State
 from qyard.scheduling.cluster import Cluster
@@ -62,11 +62,11 @@ class Chronicle:
     def finished(self, cluster: Cluster, before: JobRecord, job: JobRecord, result: Result) -> None:
         placement, one = before.placement, RangeSet.span(job.proc, job.proc + 1)
         if placement is None or before.state is State.CANCELLED:
-            return None
+            return
         is_running = before.state in STARTED
         was_halted = placement.stopping and not placement.preempted and not is_running
         if was_halted and job.state not in ENDED:
-            return None
+            return
         if not is_running and result.started_at and result.outcome is not Outcome.CANNOT_START:
             self._tell(cluster, one, JobEvent(Kind.EXECUTE, placement.node))
             is_running = True

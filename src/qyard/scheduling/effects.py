@@ -5,8 +5,8 @@ The shell commits every record before it performs any later effect: durable befo
 
 from msgspec import Struct
 
-from qyard.model.messages import ToNode
 from qyard.model.events import JobEvent
+from qyard.model.messages import ToNode
 from qyard.model.ranges import RangeSet
 from qyard.model.records import Record
 from qyard.scheduling.cluster import Cluster
