@@ -175,7 +175,7 @@ def test_stdin(monkeypatch):
         ("request_memroy = 1024", "did you mean request_memory?"),
         ("argumets = 1", "did you mean arguments?"),
         ("output = $(Proces)", "did you mean Process?"),
-        ("queue log in a", "ignored as a command: log"),
+        ("queue description in a", "ignored as a command: description"),
         ("args = a\narguments = b", "args is ignored"),
         ("batch_name = run$(Cluster)", "left out"),
     ],
