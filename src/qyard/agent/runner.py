@@ -34,6 +34,7 @@ from qyard.model.units import format_seconds, format_size
 
 if TYPE_CHECKING:
     from qyard.agent.carriage import Carriage
+    from qyard.agent.script import Stage
     from qyard.agent.visits import Visits
 
 THAW_INTERVAL_S = 0.1
@@ -80,6 +81,7 @@ class Runner:
         self._terms = Terms({})
         self._is_frozen = False  # By an order that came before the job had started.
         self._visits: Visits | None = None
+        self._stage: Stage | None = None  # While the job is a script.
         adopt_orphans()
         # Jobs must not inherit what was ignored by whoever started the daemons.
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
@@ -99,34 +101,56 @@ class Runner:
                     spawner, self._terms = Spawner(template, terms, self._account), terms
                 case control.Run() as run if spawner:
                     self._is_frozen = False
-                    result = self._run_with_scratch(spawner, run)
+                    result = self._run_with_stage(spawner, run)
                     tether.close_passed()
                     tether.send(control.Ended(result))
+
+    def _run_with_stage(self, spawner: Spawner, run: control.Run) -> Result:
+        if not (script := spawner.template.job.script):
+            return self._run_with_scratch(spawner, run)
+        from qyard.agent.script import Stage
+
+        if isinstance(path := self._make_scratch(run), Result):
+            return path
+        try:
+            self._stage = Stage(path, spawner.template, run.attempt, script)
+            return self._run_with_scratch(spawner, run)
+        finally:
+            self._stage = None
+            remove_tree(path)
+
+    def _make_scratch(self, run: control.Run) -> bytes | Result:
+        import tempfile  # Most runners never need it, and qe's start is waited for.
+
+        parent, prefix = os.path.split(self._stem(run) + b"%d-" % run.attempt.serial)
+        try:
+            return tempfile.mkdtemp(prefix=prefix, dir=parent)
+        except OSError as error:
+            failure = f"the node cannot make its scratch directory: {error.strerror}"
+            return Result(run.attempt.serial, Outcome.CANNOT_START, message=failure)
+
+    def _stem(self, run: control.Run) -> bytes:
+        return run.room + b"/" if run.room else self._terms.scratch_prefix
 
     def _run_with_scratch(self, spawner: Spawner, run: control.Run) -> Result:
         template, terms, serial = spawner.template, self._terms, run.attempt.serial
         wants_disk = claim_of(run.attempt, template).get("disk") and terms.scratch_prefix
         if not (wants_disk or template.job.transfer):
             return self._run(spawner, run, None, None)
-        import tempfile  # Most runners never need these, and qe's start is waited for.
-
         from qyard.agent.carriage import Carriage, is_sandboxed
 
         is_pinned = template.job.transfer and template.job.transfer.pin_program
         if not (wants_disk or is_pinned or is_sandboxed(template, terms)):
             return self._run(spawner, run, None, None)
 
-        stem = run.room + b"/" if run.room else terms.scratch_prefix
-        parent, prefix = os.path.split(stem + b"%d-" % serial)
-        try:
-            path = tempfile.mkdtemp(prefix=prefix, dir=parent)
-        except OSError as error:
-            failure = f"the node cannot make its scratch directory: {error.strerror}"
-            return Result(serial, Outcome.CANNOT_START, message=failure)
+        if isinstance(path := self._make_scratch(run), Result):
+            return path
         try:
             carriage = None
             if is_pinned or is_sandboxed(template, terms):
-                carriage = Carriage(template, run, terms, path, stem + b"parcel-%d" % serial)
+                carriage = Carriage(
+                    template, run, terms, path, self._stem(run) + b"parcel-%d" % serial
+                )
             result = self._run(spawner, run, path if wants_disk else None, carriage)
             if carriage:
                 carriage.clear(result)
@@ -188,7 +212,11 @@ class Runner:
             streams.open(self._terms.relay, self._wake, go_on=carriage is not None)
             entrance = Entrance(doors, bounds.lifts_rlimit_as, streams.terminal)
             launch = spawner.prepare(run.attempt, streams.descriptors, scratch, place)
-            return Job(serial, launch, streams.descriptors, entrance, freezer)
+            launch = self._stage.dress(launch) if self._stage else launch
+            job = Job(serial, launch, streams.descriptors, entrance, freezer)
+            if self._stage:
+                self._stage.note_start(job.pid)
+            return job
         except _EndedError:
             return Result(serial, Outcome.RETURNED)
         except InputFailedError as error:
@@ -225,6 +253,8 @@ class Runner:
             for order in self._tether.orders():
                 self._obey(job, meter, order)
             due_at = job.kill_at if job.verdict else min(job.deadline(limit_s), job.stop_at)
+            if self._stage and not job.verdict:
+                due_at = min(due_at, self._stage.warn_if_due(job))
             wait_s = min(due_at, meter.due_at) - time.monotonic()
             for descriptor, _ in self._poller.poll(1000 * max(0, wait_s)):
                 if descriptor == self._woken:

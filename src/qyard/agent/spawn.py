@@ -82,6 +82,11 @@ class Spawner:
         """
         job, cluster = self.template.job, self.template.cluster
         values = variables_of(attempt, self.template)
+        flags = WRITE_FLAGS
+        if job.script:
+            node = self._environment[b"QYARD_NODE"].decode()
+            values |= {"node": node, "starts": str(attempt.starts)}
+            flags &= ~(os.O_TRUNC * job.script.appends)
         submitted_in = native(fill(job.cwd, values))
         cwd = place.cwd or submitted_in
         try:
@@ -90,12 +95,14 @@ class Spawner:
             raise CannotStartError(f"cannot enter {os.fsdecode(cwd)}", error) from None
         os.umask(self.template.umask)
         if place.stdin:
-            streams[0] = _open_stream(place.stdin, writing=False)
+            streams[0] = _open_stream(place.stdin, None)
         for number, path in enumerate((job.stdin, job.stdout, job.stderr)):
             # The runner's own three are /dev/null already.
             if path is not None and path != DISCARD and number not in streams:
                 with _within(job.time_limit_s):
-                    streams[number] = _open_stream(native(fill(path, values)), writing=number > 0)
+                    streams[number] = _open_stream(
+                        native(fill(path, values)), flags if number else None
+                    )
 
         claim = claim_of(attempt, self.template)
         environment = self._environment | {
@@ -162,15 +169,15 @@ def _within(limit_s: float | None) -> Iterator[None]:
             signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _open_stream(path: bytes, *, writing: bool) -> int:
+def _open_stream(path: bytes, write_flags: int | None) -> int:
     try:
-        if not writing:
+        if write_flags is None:
             return os.open(path, os.O_RDONLY | os.O_NOCTTY)
         try:
-            return os.open(path, WRITE_FLAGS, 0o666)
+            return os.open(path, write_flags, 0o666)
         except FileNotFoundError:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            return os.open(path, WRITE_FLAGS, 0o666)
+            return os.open(path, write_flags, 0o666)
     except OSError as error:
-        verb = "write" if writing else "read"
+        verb = "write" if write_flags else "read"
         raise CannotStartError(f"cannot {verb} {os.fsdecode(path)}", error) from None

@@ -10,10 +10,11 @@ from qyard.client.parts import count_jobs, each_job
 from qyard.formats.program import why_cannot_start
 from qyard.model.errors import InputError
 from qyard.model.images import may_travel
-from qyard.model.text import DEFAULT_PATH, Text, fill, source_of
+from qyard.model.text import DEFAULT_PATH, ONLY_ON_THE_NODE, Text, fill, source_of
 
 MAX_JOBS_CHECKED = 1_000
 _CLUSTER = "$(Cluster)"
+_UNKNOWN_YET = ("cluster", "task", *ONLY_ON_THE_NODE)
 
 
 def check(submission: Json) -> None:
@@ -76,13 +77,14 @@ def _starts(submission: Json) -> Iterator[tuple[str, ...]]:
         job = part["job"]
         inherited = submission["environment"] if job["inherit_env"] else {}
         path = job["env"].get("PATH", inherited.get("PATH", DEFAULT_PATH))
-        texts: list[Text] = [job["argv"][0], job["cwd"], job.get("stdin", os.devnull), path]
+        program = (job["script"]["interpreter"] if job.get("script") else job["argv"])[0]
+        texts: list[Text] = [program, job["cwd"], job.get("stdin", os.devnull), path]
         texts.append(job.get("image", ""))
         used = {source_of(name) for t in texts if isinstance(t, tuple) for name in t[1::2]}
         # Freezing finds what a sandbox lacks, and the rest depends on the node.
         is_sandboxed = (job.get("transfer") or {}).get("sandbox") == "always"
         # The cluster's number is not known yet, so nothing can exist under it.
-        if not (is_sandboxed or "cluster" in used):
+        if not (is_sandboxed or any(name.startswith(_UNKNOWN_YET) for name in used)):
             for values in islice(each_job(part, proc), None if used else 1):
                 yield tuple(fill(text, values) for text in texts)
         proc += count_jobs(part)

@@ -56,11 +56,12 @@ def read_bytes(path: str, *, cwd: str = "") -> bytes:
     return data
 
 
-def decode(data: bytes, name: str, *, spreadsheet: bool = False) -> str:
+def decode(data: bytes, name: str, *, spreadsheet: bool = False, script: bool = False) -> str:
     """Text whose lines end in LF, with no NUL and no byte-order mark.
 
     Bytes that are not UTF-8 may be a real file's name, so they stay, as surrogate escapes.
     A `spreadsheet` holds characters instead, and there they mean a Windows code page.
+    In a `script`, a carriage return within a line is meant.
     """
     for magic, kind in _PACKED.items():
         if data.startswith(magic):
@@ -76,7 +77,8 @@ def decode(data: bytes, name: str, *, spreadsheet: bool = False) -> str:
     else:
         text = data.decode("utf-8", "surrogateescape")
     # Files joined with cat have marks in the middle; converting twice gives CR CR LF.
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n")
+    text = text.removesuffix("\r") if script and "\n" in text else text.replace("\r", "\n")
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
     if (place := text.find("\0")) >= 0:
         fix = "give a text file, with newlines between its lines"

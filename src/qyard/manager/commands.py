@@ -80,6 +80,8 @@ class Commands:
                 count += len(procs)
                 started += len(cluster.among(STARTED, procs))
                 self._engine.step(Commanded(cluster, action, procs, (), changes))
+                if command.requeue and (held := _concerned(cluster, Action.RELEASE, procs)):
+                    self._engine.step(Commanded(cluster, Action.RELEASE, held))
                 if action not in (Action.RELEASE, Action.EDIT):
                     awaited[cluster.id] = [proc for proc in cluster.jobs if proc in procs]
         await until(self._engine, awaited, AWAIT_NODES_S, lambda _: self._have_obeyed(awaited))

@@ -46,6 +46,7 @@ class Command(Struct, frozen=True):
     where: str | None = None
     changes: Changes | None = None
     attributes: dict[str, str] = {}  # Further changes, as `qs edit` takes them.
+    requeue: bool = False  # A hold is released at once: a job that holds itself cannot do that.
 
 
 class OutputQuery(Struct, frozen=True):

@@ -38,6 +38,7 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     cells: tuple[str, ...] = ()
     claim: dict[str, int] | None = None  # What it takes from the node, if not its job's requests.
     inputs: tuple[Entry, ...] = ()  # Beside its template's: its own, and then its checkpoint.
+    starts: int = 0  # How often its job has started before.
 
 
 class Result(Struct, frozen=True, array_like=True, gc=False):

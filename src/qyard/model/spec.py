@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from qyard.model.script import Script
 from qyard.model.text import Text
 from qyard.model.transfer import Digest, Entry, Transfer
 
@@ -47,6 +48,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     log: Text = ""  # Its event log, in HTCondor's format.
     log_notes: Text = ""  # For its submit event, as is the next.
     log_user_notes: Text = ""
+    script: Script | None = None
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

@@ -4,18 +4,23 @@ A `Text` is a plain string, or a tuple whose odd places name variables: `("out-"
 Nothing is ever escaped or parsed twice, so a value stays a value whatever it contains.
 The variables are `cluster`, `proc`, `step`, `item`, `stem`, and `0`, `1`, ... for a part's columns;
 and the `references` of a spec. One such as `proc*10+1:4` is worked out from a number, and padded
-with zeros to that width.
+with zeros to that width. Scripts' file names have more: see `SCRIPT_VARIABLE`.
 """
 
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
+from qyard.model.task_numbers import task_number
+
 Text = str | tuple[str, ...]
 
 NAMED_VARIABLES = ("cluster", "proc", "step", "item", "stem")
 MATCHED = "$$("  # How the name of a variable begins that the matched node fills in.
 MAX_FACTOR = 10**9  # In a variable that is derived from a number.
+# `task` is the job's task number, and `digit` its item's last. A width pads with zeros.
+SCRIPT_VARIABLE = r"(cluster|task|item|digit|node|starts)(?::(10|[1-9]))?"
+ONLY_ON_THE_NODE = {"node": "%N", "starts": "%r"}  # And how they are shown elsewhere.
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # For a job that brings no PATH of its own.
 
 _DERIVED = r"(cluster|proc|step)\*(-?[0-9]{1,9})([-+][0-9]{1,9}):([0-9]{1,2})"
@@ -51,7 +56,7 @@ def fill(text: Text, values: Mapping[str, str]) -> str:
             number = int(values[match[1]]) * int(match[2]) + int(match[3])
             pieces[place] = str(number).zfill(int(match[4]))
         elif not name.startswith(MATCHED):
-            pieces[place] = _stem(values["item"]) if name == "stem" else values[name]
+            pieces[place] = _derived(name, values)
     return "".join(pieces)
 
 
@@ -70,6 +75,19 @@ def source_of(variable: str) -> str:
 def outline(text: Text) -> str:
     """For people: the text with `{}` wherever it differs from job to job."""
     return text if isinstance(text, str) else "{}".join(text[::2])
+
+
+def _derived(name: str, values: Mapping[str, str]) -> str:
+    if name == "stem":
+        return _stem(values["item"])
+    name, _, width = name.partition(":")
+    if name == "task":
+        value = str(task_number(int(values["cluster"]), int(values["proc"])))
+    elif name == "digit":
+        value = values["item"][-1:]
+    else:
+        value = values[name] if name in values else ONLY_ON_THE_NODE[name]
+    return value.zfill(int(width or 0))
 
 
 def _stem(item: str) -> str:

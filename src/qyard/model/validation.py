@@ -15,8 +15,17 @@ from qyard.model.moments import LAST_MOMENT
 from qyard.model.outputs import Outputs
 from qyard.model.paths import is_inside
 from qyard.model.resources import GPU_SHARE, GPUS, WHOLE_GPU, request_attribute
+from qyard.model.script import Script
 from qyard.model.spec import Callback, JobSpec, Part, Submission
-from qyard.model.text import NAMED_VARIABLES, Text, fill, outline, source_of, variables
+from qyard.model.text import (
+    NAMED_VARIABLES,
+    SCRIPT_VARIABLE,
+    Text,
+    fill,
+    outline,
+    source_of,
+    variables,
+)
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]{0,199}"
 _LONGEST_DERIVED = 99
@@ -133,6 +142,9 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
     if part.items or part.array:
         longest |= dict.fromkeys(("item", "stem"), max(part.items, key=len, default="0" * 20))
     size = inherited_bytes + len(longest.get("item", ""))
+    if job.script:
+        size += _check_script(job.script)
+        longest |= _script_variables(job, has_items="item" in longest)
     size += sum(_longest_length(text, longest) for text in _texts(job))
     size += sum(len(longest[str(place)]) for place in range(len(part.columns)))
     _within(size, 0, limits.MAX_JOB_BYTES, "the size of a job's arguments and environment")
@@ -148,6 +160,21 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
     _check_length(sum(_longest_length(text, longest) for text in expressions.values()))
     for name, text in expressions.items():
         checked_expression(fill(text, values), name)
+
+
+def _check_script(script: Script) -> int:
+    """Returns its size."""
+    _require(bool(script.interpreter and script.interpreter[0]), "the script has no interpreter")
+    _check_environment(script.variables)
+    texts = (script.text, *script.interpreter, *script.variables, *script.variables.values())
+    return sum(_longest_length(text, {}) for text in texts)
+
+
+def _script_variables(job: JobSpec, *, has_items: bool) -> dict[str, str]:
+    paths = (path for path in (job.stdin, job.stdout, job.stderr) if isinstance(path, tuple))
+    found = (re.fullmatch(SCRIPT_VARIABLE, name) for path in paths for name in path[1::2])
+    known = (m[0] for m in found if m and (has_items or m[1] not in ("item", "digit")))
+    return {name: "0" * 20 for name in known if name != "item"}
 
 
 def _check_files(part: Part, values: Mapping[str, str]) -> None:

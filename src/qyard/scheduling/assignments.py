@@ -224,7 +224,7 @@ class Assignments:
         if checkpoint := lane.cluster.jobs[proc].checkpoint:
             inputs += (checkpoint[1],)
         which = (placement.serial, lane.template.id, proc, ahead)
-        attempt = Attempt(*which, *part.row(index), stated, inputs)
+        attempt = Attempt(*which, *part.row(index), stated, inputs, lane.cluster.jobs[proc].starts)
         if lane.template.job.transfer:
             node.cached.note(lane.template.owner, part.inputs_of(index))
         opened = OpenAttempt(attempt, lane, placement.incarnation, self._present.now_ms)
