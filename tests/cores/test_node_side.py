@@ -250,3 +250,10 @@ def test_a_policy_is_not_evaluated_while_its_inputs_stand(policy, rulings, monke
     bench.measure(TYPING)
     bench.wait(60_000)
     assert len(made) == rulings
+
+
+def test_a_node_that_has_left_does_not_register_again():
+    bench = Bench()
+    assert messages.Goodbye() in bench.tell(node.Leave(now=True))
+    assert bench.tell(messages.Farewell()) == [node.Left()]
+    assert bench.tell(node.Disowned(names_session=True)) + bench.wait(60_000) == []

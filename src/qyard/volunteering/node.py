@@ -97,6 +97,7 @@ class Node:
         self._seen: set[int] = set()
         self._floor = 0
         self._goodbye_repeat = Backoff(rng, 100, 1_000)
+        self._has_left = False
         self._wall_s = 0.0
         self._effects: list[Effect] = []
         for serial, claim in (inventory.waiting | inventory.running).items():
@@ -104,6 +105,8 @@ class Node:
         self._progress(orders.Progress(tuple(inventory.running), inventory.results))
 
     def step(self, event: Event, now_ms: int) -> list[Effect]:
+        if self._has_left:  # Told that its session is gone, it would otherwise register again.
+            return []
         match event:
             case Ticked(wall_s):
                 self._wall_s = wall_s
@@ -130,6 +133,7 @@ class Node:
             case messages.Suspend(turns):
                 self._pass_on(turns)
             case messages.Farewell():
+                self._has_left = True
                 self._effects.append(Left())
             case Welcomed():
                 self._begin_session()
@@ -150,6 +154,8 @@ class Node:
         return effects
 
     def wake_at_ms(self) -> int:
+        if self._has_left:
+            return orders.FOREVER_MS
         others = (self._reporter.due_ms, self._goodbye_repeat.due_ms, self._supervisor.due_ms)
         return min([self.link.wake_at_ms(), *(at for at in others if at is not None)])
 
