@@ -49,6 +49,26 @@ def test_a_password_buys_a_token_that_logout_takes_back(campus, ada):
     assert not [p for p in campus.root.rglob("*") if p.is_file() and secret in p.read_bytes()]
 
 
+@pytest.mark.parametrize("damaged", ["default-pool", "logins/*"])
+def test_a_damaged_login_gives_way_to_a_new_one(campus, ada, damaged):
+    ada.qs("login", pin(campus), stdin=typed("ada"))
+    next(ada.home.glob(damaged)).write_bytes(b"\xff\x00")
+    assert "qm token" not in ada.qs("login", pin(campus).partition("#")[0], status=None).err
+    ada.qs("logout")
+    ada.qs("login", pin(campus), stdin=typed("ada"))
+    assert ada.qs("whoami").out.startswith("ada in the pool at 127.0.0.1")
+
+
+def test_a_login_says_when_the_environment_overrules_it(campus, ada):
+    said = ada.qs("login", pin(campus), stdin=typed("ada"), env={"QYARD_POOL": "personal"}).err
+    assert "QYARD_POOL still names personal" in said
+
+
+def test_a_user_who_wants_the_pools_keys_is_sent_to_root(campus, ada):
+    for words in (("address", campus.pool), ("token", campus.pool, "list")):
+        assert "only root and the owner" in ada.run("qm", *words, status=1).err
+
+
 def test_only_the_newest_logins_are_kept(campus):
     caller, body = callers.remote(campus), {"user": "bob", "password": password("bob")}
     oldest = caller.ok("login", body)

@@ -48,6 +48,8 @@ def login(words: list[str]) -> int:
     endpoints.remember_login(token)
     place = format_address(token.addresses[0])
     say(f"qs: now using the pool at {place} as {name}{until}; qs logout undoes that")
+    if (chosen := os.environ.get("QYARD_POOL")) and chosen != place:
+        options.warn(f"QYARD_POOL still names {chosen}; unset it to use this login")
     return 0
 
 

@@ -79,7 +79,7 @@ def _enable(parser: Parser, words: list[str]) -> None:
 
 
 def _address(parser: Parser, words: list[str]) -> None:
-    directory = _enter(parser.read(words).directory)
+    directory = _unlock(parser.read(words).directory)
     print(format_pin(directory.addresses(), directory.fingerprint()))
 
 
@@ -100,7 +100,7 @@ def _token(parser: Parser, words: list[str]) -> None:
         parser.error("--admin goes with --user, and --owner with --node")
     if name := arguments.node or arguments.user:
         _keep_stdout_private()
-    credentials = Credentials(directory := _enter(arguments.directory))
+    credentials = Credentials(directory := _unlock(arguments.directory))
     if arguments.list or arguments.verb == ["list"]:
         _list_tokens(credentials, as_json=arguments.json)
     elif arguments.revoke or (len(arguments.verb) == 2 and arguments.verb[0] == "revoke"):
@@ -200,6 +200,15 @@ def _enter(path: str) -> PoolDirectory:
     directory = PoolDirectory(path)
     stepping_down.step_down(stepping_down.keeper_of(directory.path))
     directory.require_made()
+    return directory
+
+
+def _unlock(path: str) -> PoolDirectory:
+    """For the commands that read its keys."""
+    directory = _enter(path)
+    if not os.access(directory.config_path, os.R_OK):
+        cause = f"only root and the owner of {directory.path} can do this"
+        raise RefusedError(cause, fix="use sudo, or ask the pool's admin")
     return directory
 
 

@@ -124,14 +124,14 @@ def find_endpoint(name: str | None) -> Endpoint:
 
 
 def login_at(address: Address) -> Token | None:
-    return read_token(path, "user") if os.path.exists(path := _login_path(address)) else None
+    try:
+        return read_token(_login_path(address), "user")
+    except InputError:  # A damaged one must not stand in the way of a new one.
+        return None
 
 
 def last_login() -> Token | None:
-    try:
-        return login_at(parse_address(name)) if (name := _last_login_name()) else None
-    except InputError:  # A damaged one must not stand in the way of a new one.
-        return None
+    return login_at(parse_address(name)) if (name := _last_login_name()) else None
 
 
 def remember_login(token: Token) -> None:
@@ -151,7 +151,12 @@ def forget_login() -> str | None:
 
 
 def _last_login_name() -> str:
-    return (read_if_present(os.path.join(home_directory(), _DEFAULT_POOL)) or b"").decode()
+    """Nothing if there was none, or the file is damaged."""
+    raw = read_if_present(os.path.join(home_directory(), _DEFAULT_POOL), limit=1 << 16) or b""
+    try:
+        return format_address(parse_address(raw.decode().strip())) if raw else ""
+    except (InputError, UnicodeError):
+        return ""
 
 
 def _login_path(address: Address) -> str:
