@@ -117,7 +117,8 @@ def limited(request):
 def test_a_lack_of_memory_falls_on_the_command_unless_it_is_the_jobs_own(limited):
     hog = "dd if=/dev/zero of=/dev/null bs=300M count=1000"
     job = running(limited, "--memory", "50M")
-    limited.qs("exec", job, *hog.split(), status=137)
+    assert "ran out of memory (limit 50M)" in limited.qs("exec", job, *hog.split(), status=137).err
+    assert not limited.qs("exec", job, "false", status=1).err
     limited.qs("exec", job, "touch", "stop")
     limited.qs("wait", job)
 

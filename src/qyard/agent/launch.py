@@ -43,6 +43,10 @@ class CannotStartError(Exception):
         super().__init__(portable(cause + (f": {error.strerror}" if error else "")))
 
 
+class NoProcessError(CannotStartError):
+    """A limit on processes is reached just now, perhaps by another job."""
+
+
 def start(
     launch: Launch, streams: dict[int, int], entrance: Entrance
 ) -> tuple[int, "Container | None"]:
@@ -76,6 +80,8 @@ def _start(
         if entrance.doors or entrance.terminal is not None:
             return _fork_into(entrance, program, argv, environment, streams)
         return os.posix_spawn(program, argv, environment, file_actions=actions, setpgroup=0)
+    except BlockingIOError as error:
+        raise NoProcessError("the node cannot make a process", error) from None
     except (OSError, ValueError) as error:
         if known := why_cannot_start(*where):
             raise CannotStartError(str(known)) from None

@@ -86,6 +86,19 @@ class Meter:
         title = "Memory limit exceeded" if self._polled_limit else "Cgroup limit exceeded"
         return f"qyard: {title}: {self.excess}\n".encode()
 
+    def count_kills(self) -> int:
+        return self._gauge.read().oom_kills if self._gauge else 0
+
+    def explain_visit(self, status: int, earlier_kills: int) -> str:
+        """Whether a command of `qs exec` that has ended so had to give way, in words."""
+        if status and self._gauge and self.count_kills() > earlier_kills:
+            limit = self._gauge.limit_bytes
+            return "the job ran out of memory" + (f" (limit {format_size(limit)})" if limit else "")
+        if status == 128 + signal.SIGKILL and self._polled_limit:
+            limit_text = format_size(self._polled_limit)
+            return f"it was killed, perhaps since the job ran out of memory (limit {limit_text})"
+        return ""
+
     def _read_gauge(self, *, is_excused: bool) -> None:
         if self._gauge is None:
             return

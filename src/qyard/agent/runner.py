@@ -15,13 +15,13 @@ from msgspec.structs import replace
 
 from qyard.agent import control, kept_output, processes
 from qyard.agent.job import Job
-from qyard.agent.launch import CannotStartError, Entrance
+from qyard.agent.launch import CannotStartError, Entrance, NoProcessError
 from qyard.agent.meter import Meter
 from qyard.agent.spawn import InputFailedError, Place, Spawner
 from qyard.agent.streams import Streams
 from qyard.agent.tether import Tether
 from qyard.host.accounts import Account
-from qyard.host.daemon import adopt_orphans, set_process_name
+from qyard.host.daemon import adopt_orphans, restore_open_files, set_process_name
 from qyard.host.removal import remove_tree
 from qyard.model.attempts import Result
 from qyard.model.charter import Charter
@@ -51,6 +51,9 @@ def begin(sock: socket.socket, mark: int, switch: tuple[str, Charter] | None) ->
         signal.set_wakeup_fd(-1)
         os.closerange(3, sock.fileno())
         os.closerange(sock.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+        with sock:  # Its number may be above the limit that follows.
+            sock = sock.dup()
+        restore_open_files()
         sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
         null = os.open(os.devnull, os.O_RDWR)
         for number in range(3):
@@ -222,7 +225,10 @@ class Runner:
         except InputFailedError as error:
             return Result(serial, Outcome.INPUT_FAILED, message=portable(str(error)))
         except CannotStartError as error:
-            return Result(serial, Outcome.CANNOT_START, message=str(error))
+            # A foreground job has begun to take its stdin, which a later try would lack.
+            can_wait = isinstance(error, NoProcessError) and not streams.foreground
+            outcome = Outcome.REFUSED if can_wait else Outcome.CANNOT_START
+            return Result(serial, outcome, message=str(error))
         except OSError as error:
             message = f"the node cannot prepare its output: {error.strerror}"
             return Result(serial, Outcome.CANNOT_START, message=message)
@@ -302,7 +308,7 @@ class Runner:
             case Visit():
                 from qyard.agent.visits import Visits
 
-                self._visits = self._visits or Visits(job, self._terms)
+                self._visits = self._visits or Visits(job, meter, self._terms)
                 self._visits.receive(order)
                 meter.ask_for_visitors = self._visits.recent
 

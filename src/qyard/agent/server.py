@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 
 def serve(directory: str) -> None:
     daemon.begin("qe")
+    daemon.lift_open_files()
     os.umask(0o022)  # Runners read their cgroups, and nobody else may write there.
     post = Post(directory, "qe")
     post.occupy()

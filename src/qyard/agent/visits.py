@@ -15,6 +15,7 @@ from qyard.agent import processes
 from qyard.agent.foreground import Foreground
 from qyard.agent.job import Job
 from qyard.agent.launch import CannotStartError
+from qyard.agent.meter import Meter
 from qyard.host.daemon import adopt_orphans
 from qyard.model.messages import Visit
 from qyard.model.orders import Terms
@@ -33,8 +34,8 @@ FIRST_TO_GO = "1000"  # When memory runs out.
 class Visits:
     """Those of one attempt. Since qe runs an attempt once, no order is ever obeyed twice."""
 
-    def __init__(self, job: Job, terms: Terms) -> None:
-        self._job, self._terms = job, terms
+    def __init__(self, job: Job, meter: Meter, terms: Terms) -> None:
+        self._job, self._meter, self._terms = job, meter, terms
         self._obeyed: set[int] = set()
         self._visitors: dict[int, socket.socket] = {}  # By pid. Either end sees the other close.
         self._recent: set[int] = set()
@@ -55,7 +56,7 @@ class Visits:
             unless_forked.enter_context(ours)
             with theirs:
                 if (pid := os.fork()) == 0:
-                    _begin(visit, self._job, self._terms, theirs.fileno())
+                    _begin(visit, self._job, self._meter, self._terms, theirs.fileno())
             unless_forked.pop_all()
             self._obeyed.add(name)
             self._visitors[pid] = ours
@@ -83,7 +84,7 @@ class Visits:
             self._visitors.pop(pid).close()
 
 
-def _begin(visit: Visit, host: Job, terms: Terms, link: int) -> NoReturn:
+def _begin(visit: Visit, host: Job, meter: Meter, terms: Terms, link: int) -> NoReturn:
     try:
         signal.set_wakeup_fd(-1)
         gc.freeze()  # What the runner has left must not close descriptors that are ours by then.
@@ -94,7 +95,7 @@ def _begin(visit: Visit, host: Job, terms: Terms, link: int) -> NoReturn:
         os.closerange(low, os.sysconf("SC_OPEN_MAX"))
         adopt_orphans()
         with contextlib.suppress(CannotStartError):  # qs has gone.
-            _Visitor(visit, terms, link).serve(host)
+            _Visitor(visit, terms, link).serve(host, meter)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -110,13 +111,13 @@ class _Visitor:
         meeting = (visit.callback, visit.meeting, visit.serial, terms.relay)
         self._foreground = Foreground(*meeting, on_gone=lambda: duplex.write_all(waker, b"\0"))
 
-    def serve(self, host: Job) -> None:
+    def serve(self, host: Job, meter: Meter) -> None:
         visit, foreground = self._visit, self._foreground
         own = {b"TERM": native(visit.term)} if visit.term else {}
         launch = host.launch._replace(
             argv=[*map(native, visit.argv)], environment=host.launch.environment | own
         )
-        streams = foreground.open_streams(range(3))
+        streams, earlier_kills = foreground.open_streams(range(3)), meter.count_kills()
         try:
             entrance = host.entrance._replace(terminal=foreground.terminal)
             command: Job | str = Job(visit.serial, launch, streams, entrance)
@@ -127,6 +128,7 @@ class _Visitor:
         status, message = (
             self._watch(command) if isinstance(command, Job) else (CANNOT_START, command)
         )
+        message = message or meter.explain_visit(status, earlier_kills)
         foreground.finish(f"{status} {message}".encode())
 
     def _watch(self, command: Job) -> tuple[int, str]:

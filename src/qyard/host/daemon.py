@@ -3,11 +3,14 @@
 import ctypes
 import logging
 import os
+import resource
 import sys
 import threading
 
 _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
 _libc = ctypes.PyDLL(None, use_errno=True)
+_ENOUGH_OPEN_FILES = 1 << 16  # No more, since an old kernel closes a range one by one.
+_INHERITED_OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
 
 
 def begin(program: str) -> None:
@@ -24,6 +27,18 @@ def set_process_name(name: str) -> None:
 def adopt_orphans() -> None:
     """Descendants whose parents end become our children, so none can slip away."""
     _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def lift_open_files() -> None:
+    """The usual soft limit of 1,024 is too low for a node of a few hundred CPUs."""
+    soft, hard = _INHERITED_OPEN_FILES
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_OPEN_FILES)), hard))
+
+
+def restore_open_files() -> None:
+    """For jobs, since a program that uses select() counts on the low limit."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(_INHERITED_OPEN_FILES[0], hard), hard))
 
 
 def hide_memory() -> None:

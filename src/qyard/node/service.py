@@ -84,6 +84,7 @@ class _Service:
         options, is_shared = self._options, bool(self._options.account)
         self._agent = AgentLink(options.directory, launches=not options.waits_for_qe)
         inventory = await self._agent.attach(is_shared=is_shared)
+        daemon.lift_open_files()  # Only now, since jobs get the limit that qe was started with.
         self._workload = Workload(self._agent.pid(), inventory.waiting | inventory.running)
         listener = self._post.listen()
         if options.account:
