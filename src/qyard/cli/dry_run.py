@@ -16,15 +16,18 @@ from qyard.model.validation import decode_submission
 
 
 def show(body: Json, *, as_json: bool) -> int:
-    record = SubmissionRecord(
-        1, getpass.getuser(), int(time.time()), decode_submission(encode(body))
-    )
+    ads = ads_of(body)
     if as_json:
-        tables.print_json(_ads(record))
+        tables.print_json(ads)
     else:
-        rows = ([str(ad["ProcId"]), tables.command_line(ad["Argv"])] for ad in _ads(record))
+        rows = ([str(ad["ProcId"]), tables.command_line(ad["Argv"])] for ad in ads)
         tables.print_table(["JOB", "COMMAND"], rows)
     return 0
+
+
+def ads_of(body: Json) -> Iterator[Json]:
+    submission = decode_submission(encode(body))
+    return _ads(SubmissionRecord(1, getpass.getuser(), int(time.time()), submission))
 
 
 def _ads(record: SubmissionRecord) -> Iterator[Json]:

@@ -14,6 +14,7 @@ LIVE_STATES = ("waiting", "idle", "running", "suspended", "held")
 ALL_STATES = (*LIVE_STATES, "done", "failed", "cancelled")
 FOREVER_S = float("inf")
 FOLLOW_INTERVAL_S = 0.2
+FIRST_POLL_S = 0.3  # Only an answer can say that the courier is to be started.
 TERMS_HOLD_S = 1
 COURIER_PATIENCE_S = 60
 
@@ -75,10 +76,10 @@ class Queue:
     def jobs(
         self, ids: Sequence[str] = (), states: Sequence[str] = (), where: str | None = None
     ) -> Iterator[Json]:
-        return self._pages("jobs", {"ids": ids, "states": states, "where": where})
+        return self.pages("jobs", {"ids": ids, "states": states, "where": where})
 
     def submissions(self, states: Sequence[str] = ()) -> Iterator[Json]:
-        return self._pages("submissions", {"states": states})
+        return self.pages("submissions", {"states": states})
 
     def nodes(self, where: str | None = None) -> list[Json]:
         nodes: list[Json] = self.connection.call("nodes", {"where": where})["nodes"]
@@ -117,7 +118,7 @@ class Queue:
         """Writes the jobs' outputs. Gives each parcel, and what kept it from being written."""
         from qyard.client.delivery import Delivery
 
-        for parcel in self._pages("outputs", {"ids": ids}):
+        for parcel in self.pages("outputs", {"ids": ids}):
             is_home = parcel["is_home"] and target is None
             delivery = Delivery(
                 self.connection, parcel, None if is_home else os.path.abspath(target or ".")
@@ -220,7 +221,7 @@ class Queue:
             *_, _ = self.watch([job])
             if (ad := next(self.jobs([job]))).get("OutputState") == "delivered":
                 role = "stderr" if stderr else "stdout"
-                files = (f for one in self._pages("outputs", {"ids": [job]}) for f in one["files"])
+                files = (f for one in self.pages("outputs", {"ids": [job]}) for f in one["files"])
                 # A remap, or another job's claim, may have sent it elsewhere.
                 path = next((file["base"] for file in files if file["role"] == role), path)
                 yield from self._named_output(job, path, follow=False, offset=offset)
@@ -263,7 +264,7 @@ class Queue:
             self._terms = time.monotonic(), self.connection.call("terms", {"host": host})
         return self._terms[1]
 
-    def _pages(self, route: str, request: Json) -> Iterator[Json]:
+    def pages(self, route: str, request: Json) -> Iterator[Json]:
         while True:
             page = self.connection.call(route, request)
             yield from page[route]
@@ -275,9 +276,10 @@ class Queue:
         self, route: str, request: Json, interval_s: float, timeout_s: float | None
     ) -> Iterator[Json]:
         deadline = time.monotonic() + (FOREVER_S if timeout_s is None else timeout_s)
+        patience_s = min(interval_s, FIRST_POLL_S)
         while True:
             left_s = max(0, deadline - time.monotonic())
-            request["timeout_s"] = min(interval_s, left_s)
+            request["timeout_s"], patience_s = min(patience_s, left_s), interval_s
             answer = self.connection.call(route, request, left_s)
             yield answer
             if time.monotonic() >= deadline and not answer.get("jobs"):

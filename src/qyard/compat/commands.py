@@ -9,6 +9,11 @@ from qyard.cli import program
 COMMANDS: dict[str, str] = {
     # Slurm's.
     # HTCondor's.
+    "condor_submit": "condor.submitting",
+    "condor_q": "condor.listing",
+    "condor_history": "condor.listing",
+    "condor_status": "condor.nodes",
+    **dict.fromkeys(("condor_rm", "condor_hold", "condor_release"), "condor.acting"),
 }
 
 

@@ -21,7 +21,7 @@ from qyard.model.spec import Part
 from qyard.model.text import Text
 
 MAX_WARNINGS = 50
-_COMMAND_LINE = "command line"
+_COMMAND_LINE, _APPENDED = "command line", "-append"
 _OTHER_KINDS = {"slurm": "a #SBATCH script", "pbs": "a #PBS script", "script": "a script"}
 
 
@@ -32,23 +32,21 @@ class SubmitFile:
 
 
 def read_submit_file(
-    path: str, assignments: Sequence[str] = (), *, cwd: str, environ: Mapping[str, str]
+    path: str, assignments: Sequence[str] = (), *, cwd: str, environ: Mapping[str, str],
+    appended: Sequence[str] = (), queue_line: str = "",
 ) -> SubmitFile:
     """The jobs that condor_submit would queue if it ran in `cwd`. A `path` of "-" is stdin.
 
-    `assignments` are NAME=VALUE lines that come before the file's own.
+    `assignments` are NAME=VALUE lines that come before the file's own, and `appended` ones come
+    before each queue statement. `queue_line` is for a file that has none.
     """
-    name, text = display_name(path), _read(path, cwd)
+    name, text = display_name(path), _read(path, cwd) + f"\n\n{queue_line}" * bool(queue_line)
     warnings: dict[str, str] = {}  # From message to place, so that each is said once.
     macros = Macros(name, os.path.abspath(cwd), environ, warnings)
     context = Context(os.path.abspath(cwd), environ, warnings)
     sources = Sources(context.cwd, environ, warnings)
     for word in assignments:
-        assignment = None if "\0" in word else parse_assignment(word, _COMMAND_LINE)
-        if assignment is None:
-            fix = "after a submit file, write only NAME=VALUE; options come before it"
-            raise InputError(f"{shown(word)} is not NAME=VALUE", fix=fix, where=_COMMAND_LINE)
-        macros.define(assignment)
+        macros.define(_assignment(word, _COMMAND_LINE))
 
     parts: list[Part] = []
     programs: dict[Text, str] = {}
@@ -59,6 +57,10 @@ def read_submit_file(
             _define(statement, macros, warnings)
             pending.append(statement)
             continue
+        if last_queue and queue_line:
+            raise InputError("the file has a queue statement, and so does -queue", where=last_queue)
+        if appended:
+            _append(appended, macros)
         last_queue, pending = statement.where, []
         queue = read_queue(statement, macros, sources, warnings)
         _within(count + queue.count, limits.MAX_JOBS, "jobs", last_queue)
@@ -101,6 +103,20 @@ def _read(path: str, cwd: str) -> str:
     if kind != "script":
         fix += " (its directives are not read: give --cpus, --memory and --time before --)"
     raise InputError(f"this is {_OTHER_KINDS[kind]}, not a submit file", fix=fix, where=f"{name}:1")
+
+
+def _assignment(word: str, where: str) -> Assignment:
+    if "\0" in word or (assignment := parse_assignment(word, where)) is None:
+        fix = "after a submit file, write only NAME=VALUE; options come before it"
+        raise InputError(f"{shown(word)} is not NAME=VALUE", fix=fix, where=where)
+    return assignment
+
+
+def _append(lines: Sequence[str], macros: Macros) -> None:
+    standing = {key for key, one in macros.definitions.items() if one.where == _APPENDED}
+    for assignment in (_assignment(line, _APPENDED) for line in lines):
+        if assignment.key not in standing:  # One that extends a value does so once.
+            macros.define(assignment)
 
 
 def _define(assignment: Assignment, macros: Macros, warnings: dict[str, str]) -> None:

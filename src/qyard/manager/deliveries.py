@@ -4,17 +4,18 @@ import asyncio
 import contextlib
 import time
 from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
 from qyard.manager.addressing import Parcel, address
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
-from qyard.manager.listings import Json
+from qyard.manager.listings import JOBS_PER_PAGE, Json
 from qyard.manager.requests import Download, Poll, Query, Receipt, Receipts
 from qyard.manager.spool import Spool
 from qyard.manager.store import Store
-from qyard.manager.undelivered import Undelivered
+from qyard.manager.undelivered import Round, Undelivered
 from qyard.model.ranges import RangeSet
 from qyard.model.states import ENDED
 from qyard.scheduling.cluster import Cluster
@@ -36,10 +37,7 @@ class Deliveries:
         """The next parcels for the caller's courier, as soon as there are any."""
         work = self._undelivered.round(caller.name, caller.courier)
         if request.only_count:
-            counts = [sum(map(len, table.values())) for table in (work.pending, work.blocked)]
-            unwritten = (book.unwritten.above(0) - book.blocked for book in work.logbooks.values())
-            counts[0] += sum(map(len, unwritten))
-            return {"coming": counts[0] - counts[1], "blocked": counts[1]}
+            return _census(work)
         work.seen_s = time.monotonic()
         work.stirred.clear()
         if not any(work.due()):
@@ -131,3 +129,15 @@ class Deliveries:
             partial(Store.deliveries, cluster=cluster.id, procs=procs)
         )
         return await self._spool.run(describe)
+
+
+def _census(work: Round) -> Json:
+    coming = {n: procs - work.blocked.get(n, RangeSet()) for n, procs in work.pending.items()}
+    for number, book in work.logbooks.items():
+        coming[number] = (book.unwritten.above(0) - book.blocked) | coming.get(number, RangeSet())
+    jobs = (f"{number}.{proc}" for number, procs in coming.items() for proc in procs)
+    return {
+        "coming": sum(map(len, coming.values())),
+        "blocked": sum(map(len, work.blocked.values())),
+        "jobs": list(islice(jobs, JOBS_PER_PAGE)),
+    }

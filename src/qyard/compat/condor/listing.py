@@ -1,0 +1,148 @@
+"""condor_q and condor_history."""
+
+import os
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from qyard.cli.tables import visible
+from qyard.client.connection import Json
+from qyard.client.queue import Queue, job_id
+from qyard.compat.condor.printing import LISTING, print_as_asked
+from qyard.compat.condor.queue import ENDED_STATES, REMOVED, Choice, open_queue
+from qyard.compat.condor.words import Option, Words
+
+_Q_OPTIONS = {
+    **LISTING,
+    "nobatch": Option(3),
+    "batch": Option(2),
+    "allusers": Option(3),
+    "global": Option(1),
+    "submitter": Option(3, 1),
+    "hold": Option(2),
+    "held": Option(3),
+    "run": Option(1),
+    "idle": Option(3),
+    "totals": Option(3),
+}
+_HISTORY_OPTIONS = {
+    **LISTING,
+    "match": Option(1, 1),
+    "forwards": Option(4),
+    "backwards": Option(1),
+    "completedsince": Option(3, 1),
+}
+_STATUSES = {4: "completed", 3: "removed", 1: "idle", 2: "running", 5: "held", 7: "suspended"}
+_LETTERS = {1: "I", 2: "R", 3: "X", 4: "C", 5: "H", 7: "S"}
+_ONLY = {"hold": 5, "held": 5, "run": 2, "idle": 1}
+_WHOSE = " ID      OWNER          "
+
+
+def condor_q(arguments: list[str]) -> int:
+    words, queue = Words("condor_q", arguments, _Q_OPTIONS), open_queue()
+    conditions = words.values("constraint")
+    conditions += [f"JobStatus == {status}" for name, status in _ONLY.items() if words.has(name)]
+    names = words.plain + words.values("submitter")
+    choice = Choice(queue, names, conditions, own=not words.has("allusers"))
+    ads = islice(choice.in_the_queue(), words.number("limit"))
+    if print_as_asked(words, ads):
+        return 0
+    counts: Counter[int] = Counter()
+
+    def counted() -> Iterator[Json]:
+        for ad in ads:
+            counts[ad["JobStatus"]] += 1
+            yield ad
+
+    lines = _lines(words, queue, counted())
+    first = list(islice(lines, 2))  # An error must not come behind a heading.
+    print(f"\n\n-- Schedd: {queue.connection.endpoint.name} @ {time.strftime('%m/%d/%y %H:%M:%S')}")
+    for line in (line for some in (first, lines) for line in some if not words.has("totals")):
+        print(visible(line))
+    tally = ", ".join(f"{counts[status]} {word}" for status, word in _STATUSES.items())
+    print("\n" * (not words.has("totals")) + f"Total for query: {counts.total()} jobs; {tally}\n")
+    return 0
+
+
+def condor_history(arguments: list[str]) -> int:
+    words = Words("condor_history", arguments, _HISTORY_OPTIONS)
+    conditions, limit = words.values("constraint"), words.number("limit", "match")
+    if (since := words.number("completedsince")) is not None:
+        conditions.append(f"CompletionDate >= {since}")
+    ended = Choice(open_queue(), words.plain, conditions, own=False).ads(ENDED_STATES)
+    ads = islice(ended, limit) if words.has("forwards") else reversed(deque(ended, limit))
+    if not print_as_asked(words, ads):
+        print(f"{_WHOSE}  SUBMITTED     RUN_TIME ST   COMPLETED CMD")
+        for ad in ads:
+            ending = f"{_letter(ad)}  {_date(ad.get('CompletionDate'))} {_command(ad)}"
+            print(visible(f"{_whose(ad)} {_date(ad['QDate'])} {_run_time(ad)} {ending}"))
+    return 0
+
+
+def _lines(words: Words, queue: Queue, ads: Iterable[Json]) -> Iterator[str]:
+    if words.has("hold", "held"):
+        yield f"{_WHOSE}HELD_SINCE  CODE/SUB HOLD_REASON"
+        for ad in ads:
+            code = f"{ad.get('HoldReasonCode', 1):>4}/{ad.get('HoldReasonSubCode', 0):<3}"
+            yield f"{_whose(ad)} {_date(ad.get('EnteredCurrentStatus'))} {code} {ad['HoldReason']}"
+    elif words.has("run") and not words.has("batch"):
+        yield f"{_WHOSE}  SUBMITTED     RUN_TIME HOST(S)"
+        for ad in ads:
+            yield f"{_whose(ad)} {_date(ad['QDate'])} {_run_time(ad)} {ad.get('RemoteHost', '')}"
+    elif words.has("nobatch", "totals"):
+        yield f"{_WHOSE}  SUBMITTED     RUN_TIME ST PRI SIZE CMD"
+        for ad in ads:
+            size_mib = ad.get("ResidentSetSize", 0) / 1024
+            rest = f"{_letter(ad)}  {ad['JobPrio']:<3} {size_mib:4.1f} {_command(ad)}"
+            yield f"{_whose(ad)} {_date(ad['QDate'])} {_run_time(ad)} {rest}"
+    else:
+        yield from _batches(queue, ads)
+
+
+def _batches(queue: Queue, ads: Iterable[Json]) -> Iterator[str]:
+    batches: dict[int, tuple[Json, list[int], Counter[int]]] = {}
+    for ad in ads:
+        _, procs, counts = batches.setdefault(ad["ClusterId"], (ad, [], Counter()))
+        procs.append(ad["ProcId"])
+        counts[ad["JobStatus"]] += 1
+    request = {"ids": [*map(str, batches)]}
+    sizes = {one["ClusterId"]: one["Counts"] for one in queue.pages("submissions", request)} if batches else {}
+    rows = [("OWNER", "BATCH_NAME", "  SUBMITTED   DONE   RUN    IDLE   HOLD  TOTAL JOB_IDS")]
+    for number, (ad, procs, counts) in sorted(batches.items()):
+        done, total = sum(sizes[number][s] for s in ENDED_STATES), sum(sizes[number].values())
+        figures = (done, counts[2] + counts[7], counts[1], counts[5], total)
+        ids = f"{number}.{min(procs)}" + f"-{max(procs)}" * (len(procs) > 1)
+        rest = " ".join([_date(ad["QDate"]), *(f"{n or '_':>6}" for n in figures), ids])
+        rows.append((ad["Owner"], ad.get("JobBatchName", f"ID: {number}"), rest))
+    owners, names = (max(least, *(len(row[n]) for row in rows)) for n, least in enumerate((8, 11)))
+    for owner, name, rest in rows:
+        yield f"{owner:<{owners}} {name:<{names}} {rest}"
+
+
+def _whose(ad: Json) -> str:
+    """Tools count the words, so a name must be one."""
+    cluster, proc = job_id(ad).split(".")
+    return f"{cluster:>4}.{proc:<3} {ad['Owner'].replace(' ', '_'):<14}"
+
+
+def _date(at_s: int | None) -> str:
+    if not at_s:
+        return "   ???     "
+    when = time.localtime(at_s)
+    return f"{when.tm_mon:2}/{when.tm_mday:<2} {when.tm_hour:02}:{when.tm_min:02}"
+
+
+def _run_time(ad: Json) -> str:
+    seconds = int(ad.get("RemoteWallClockTime", 0))
+    if "RemoteHost" in ad:
+        seconds = max(0, int(time.time()) - ad["JobCurrentStartDate"])
+    return f"{seconds // 86_400:3}+{time.strftime('%H:%M:%S', time.gmtime(seconds))}"
+
+
+def _letter(ad: Json) -> str:
+    return _LETTERS[ad["JobStatus"]]
+
+
+def _command(ad: Json) -> str:
+    return f"{os.path.basename(ad['Cmd'])} {ad['Arguments']}".rstrip()
