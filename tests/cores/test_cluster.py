@@ -12,7 +12,7 @@ from qyard.model.states import Action, Outcome, State
 from qyard.scheduling.cluster import Cluster, IllegalMoveError
 from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.manager import Manager
-from qyard.scheduling.rules import Rules
+from qyard.scheduling.rules import Present, Rules
 from tests.simulation.store import Store
 from tests.simulation.users import part
 
@@ -44,7 +44,7 @@ def test_states_follow_the_model_and_survive_a_restart(seed):
     )
     cluster = cluster_of(part(1, 5), part(1, 4, hold=True), part(1, 3))
     model, placed = [IDLE] * 5 + [HELD] * 4 + [IDLE] * 3, []
-    jobs = Jobs(backlog, store.write)
+    jobs = Jobs(Present(Rules(), 0), backlog, store.write)
     jobs.submit(cluster)
     for serial in range(100):
         backlog.admit()

@@ -5,7 +5,7 @@ import pytest
 from qyard.model.changes import Changes
 from qyard.model.ranges import RangeSet
 from qyard.model.states import Action, Outcome, State
-from qyard.scheduling.jobs import MAX_LOSSES
+from qyard.scheduling.endings import MAX_LOSSES
 from qyard.scheduling.manager import Drained
 from tests.cores.pool import Pool
 from tests.simulation.qe import GRACE_MS

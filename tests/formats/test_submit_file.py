@@ -194,7 +194,7 @@ BOMB = "".join(f"m{n} = $(m{n + 1})$(m{n + 1})\n" for n in range(60))
         ("universe = docker", 2, "universe docker needs an image"),
         ("universe = vm", 2, "universe 'vm' is not supported"),
         ("container_target_dir = x", 2, "container_target_dir is not supported"),
-        ("periodic_remove = true", 2, "periodic_remove is not supported"),
+        ("retry_request_disk = 2G", 2, "retry_request_disk is not supported"),
         ("if true", 2, "never closed"),
         ("include : other", 2, "cannot read other"),
         ("a = $$(Memory)\nargs = $(a)", 2, "$$() is not supported"),

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from qyard.model import orders, records
 from qyard.model.ranges import RangeSet
 from qyard.model.states import ENDED, Action, Outcome, State
+from qyard.scheduling.endings import MAX_LOSSES
 from qyard.scheduling.health import SHORTEST_STREAK
-from qyard.scheduling.jobs import MAX_LOSSES
 from tests.simulation import limits
 from tests.simulation.qe import KILL_MS
 

@@ -6,6 +6,7 @@ from qyard.cgroups.kernel.gauge import Gauge
 from qyard.model.attempts import Attempt, Result, Template, Use
 from qyard.model.messages import Visit
 from qyard.model.orders import Terms
+from qyard.model.states import State
 
 
 class _Frame(Struct, frozen=True, array_like=True): ...
@@ -34,6 +35,8 @@ class Run(_Frame, frozen=True, tag=2):
 
 class End(_Frame, frozen=True, tag=3):
     """End the job that is running, if one still is."""
+
+    fate: State | None = None
 
 
 class Freeze(_Frame, frozen=True, tag=4):

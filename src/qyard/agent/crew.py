@@ -19,7 +19,7 @@ from qyard.host.clock import boot_ms
 from qyard.model.attempts import Attempt, Result, Template, Use
 from qyard.model.messages import Visit
 from qyard.model.orders import FOREVER_MS, Terms, claim_of
-from qyard.model.states import Outcome
+from qyard.model.states import Outcome, State
 
 if TYPE_CHECKING:
     from qyard.agent.quarters import Quarters
@@ -73,11 +73,11 @@ class Crew:
         else:
             self._launch(hand, attempt, template, now_ms)
 
-    def terminate(self, serial: int, now_ms: int) -> None:
+    def terminate(self, serial: int, fate: State | None, now_ms: int) -> None:
         if (hand := self._busy.get(serial)) and hand.waiting:
             self._dismiss(hand, Result(serial, Outcome.RETURNED))
         elif hand and not hand.is_packing:
-            hand.peer.send(control.End())
+            hand.peer.send(control.End(fate))
             self._set_due(hand, now_ms + int(self.terms.kill_grace_s * 1000) + OBEY_WITHIN_MS)
 
     def freeze(self, serial: int, frozen: bool) -> None:

@@ -28,7 +28,9 @@ from qyard.model.charter import Charter
 from qyard.model.errors import RefusedError
 from qyard.model.messages import Visit
 from qyard.model.orders import Terms, claim_of
-from qyard.model.states import Outcome
+from qyard.model.signals import ending_terms
+from qyard.model.spec import JobSpec
+from qyard.model.states import Outcome, State
 from qyard.model.text import portable
 from qyard.model.units import format_seconds, format_size
 
@@ -172,7 +174,7 @@ class Runner:
         if isinstance(job, Job):
             meter = Meter(run.bounds)
             streams.close(but_stderr=meter.can_judge)
-            self._watch(job, meter, template.job.time_limit_s, streams)
+            self._watch(job, meter, template.job, streams)
             meter.finish(job.exit_code)
             if meter.excess:
                 job.verdict = job.verdict or (Outcome.OUT_OF_MEMORY, meter.excess)
@@ -252,12 +254,13 @@ class Runner:
                 return bool(ready)
             tether.receive()
 
-    def _watch(self, job: Job, meter: Meter, limit_s: float | None, streams: Streams) -> None:
+    def _watch(self, job: Job, meter: Meter, spec: JobSpec, streams: Streams) -> None:
+        limit_s = spec.time_limit_s
         if streams.foreground:
             streams.foreground.follow(job.signal_group)
         while True:
             for order in self._tether.orders():
-                self._obey(job, meter, order)
+                self._obey(job, meter, spec, order)
             due_at = job.kill_at if job.verdict else min(job.deadline(limit_s), job.stop_at)
             if self._stage and not job.verdict:
                 due_at = min(due_at, self._stage.warn_if_due(job))
@@ -281,26 +284,29 @@ class Runner:
                 meter.look()
                 if use := meter.news(job.result()):
                     self._tether.send(control.Using(use))
-            self._enforce(job, meter, limit_s, streams)
+            self._enforce(job, meter, spec, streams)
 
-    def _enforce(self, job: Job, meter: Meter, limit_s: float | None, streams: Streams) -> None:
+    def _enforce(self, job: Job, meter: Meter, spec: JobSpec, streams: Streams) -> None:
+        limit_s = spec.time_limit_s
         grace_s, most_bytes = self._terms.kill_grace_s, self._terms.max_output_bytes
         if meter.excess:
             job.terminate(Outcome.OUT_OF_MEMORY, meter.excess, 0, signal.SIGKILL)
         elif limit_s and time.monotonic() >= job.deadline(limit_s):
             reason = f"it ran past its time limit of {format_seconds(limit_s)}"
-            job.terminate(Outcome.TIMED_OUT, reason, grace_s)
+            fate = State.HELD if spec.holds_at_time_limit else None
+            job.terminate(
+                Outcome.TIMED_OUT, reason, *ending_terms(spec.attrs, fate, grace_s, signal.SIGTERM)
+            )
         elif streams.foreground and streams.foreground.is_gone:
             job.terminate(*_CALLER_GONE, grace_s)
         elif any(kept_output.size_of(path) > most_bytes for path in streams.kept.values()):
             job.terminate(*_too_much_output(most_bytes), 0)
 
-    def _obey(self, job: Job, meter: Meter, order: control.ToRunner) -> None:
+    def _obey(self, job: Job, meter: Meter, spec: JobSpec, order: control.ToRunner) -> None:
         match order:
-            case control.End():
-                job.terminate(
-                    Outcome.STOPPED, "", self._terms.kill_grace_s, self._terms.warning_signal
-                )
+            case control.End(fate):
+                own = self._terms.kill_grace_s, self._terms.warning_signal
+                job.terminate(Outcome.STOPPED, "", *ending_terms(spec.attrs, fate, *own))
             case control.Freeze(frozen=True):
                 job.freeze()
             case control.Freeze():

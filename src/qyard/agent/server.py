@@ -209,8 +209,8 @@ class Agent:
             match effect:
                 case ledger.Spawn(attempt, template):
                     self._crew.start(attempt, template, now_ms)
-                case ledger.Terminate(serial):
-                    self._crew.terminate(serial, now_ms)
+                case ledger.Terminate(serial, fate):
+                    self._crew.terminate(serial, fate, now_ms)
                 case ledger.Freeze(serial, frozen):
                     self._crew.freeze(serial, frozen)
                 case ledger.Kill(serial):

@@ -9,6 +9,7 @@ import msgspec
 from qyard.classad import Ad, to_json
 from qyard.cli import tables
 from qyard.client.connection import Json, decode, encode
+from qyard.model.history import History
 from qyard.model.job_ad import status_attributes, submitted_attributes
 from qyard.model.records import SubmissionRecord
 from qyard.model.states import State
@@ -34,7 +35,8 @@ def _ads(record: SubmissionRecord) -> Iterator[Json]:
     proc = 0
     for part in record.submission.parts:
         first = State.WAITING if record.submission.after else State.IDLE
-        status = status_attributes(State.HELD if part.job.hold else first, None)
+        history = History(record.submitted_at).as_submitted(held=part.job.hold)
+        status = status_attributes(State.HELD if part.job.hold else first, None, history)
         for index in range(part.count):
             ad = Ad(submitted_attributes(record, part, index, proc) | status)
             yield decode(msgspec.json.encode(to_json(ad)))

@@ -104,7 +104,9 @@ def _explain(queue: Queue, ids: Sequence[str], counts: dict[str, int]) -> None:
     named = " ".join(ids) if len(ids) < 10 else "ID..."
     say(f"qs: {tally(counts)}")
     for ad in islice(queue.jobs(ids, ["held"]), bool(counts["held"])):
-        say(f"  {job_id(ad)} is held: {ad['HoldReason']}; qs release {named} lets it run")
+        say(f"  {job_id(ad)} is held: {visible(ad['HoldReason'])}; qs release {named} lets it run")
+    for ad in islice(queue.jobs(ids, ["cancelled"]), bool(counts["cancelled"])):
+        say(f"  {job_id(ad)}: {visible(ad['RemoveReason'])}")
     failed = list(islice(queue.jobs(ids, ["failed"]), FAILURES_SHOWN)) if counts["failed"] else []
     for ad in failed:
         message = "\n  ".join(map(visible, ad["FailureMessage"].splitlines()))

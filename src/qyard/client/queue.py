@@ -153,7 +153,7 @@ class Queue:
         for answer in self._poll("wait", request, interval_s, timeout_s):
             request |= {"ids": answer["ids"], "retry_outputs": False}
             yield answer
-            if not is_unfinished(answer) or (until_held and answer["counts"]["held"]):
+            if not is_unfinished(answer) or (until_held and answer["stuck"]):
                 return
 
     def as_completed(self, cluster: int, count: int, timeout_s: float | None) -> Iterator[Json]:

@@ -105,14 +105,26 @@ def for_command(argv: Sequence[Word], options: CommandOptions, warn: Warn) -> Js
     return _submission([part], options)
 
 
-def for_file(path: Word, assignments: Sequence[str], options: Options, warn: Warn, appended: Sequence[str] = (), queue_line: str = "") -> Json:
+def for_file(
+    path: Word,
+    assignments: Sequence[str],
+    options: Options,
+    warn: Warn,
+    appended: Sequence[str] = (),
+    queue_line: str = "",
+) -> Json:
     import msgspec
 
     from qyard.formats.submit_file import read_submit_file
 
     refuse_unknown(options, Options.__optional_keys__)
     read = read_submit_file(
-        os.fspath(path), assignments, cwd=current_directory(), environ=os.environ, appended=appended, queue_line=queue_line
+        os.fspath(path),
+        assignments,
+        cwd=current_directory(),
+        environ=os.environ,
+        appended=appended,
+        queue_line=queue_line,
     )
     for warning in read.warnings:
         warn(warning)

@@ -32,8 +32,13 @@ class SubmitFile:
 
 
 def read_submit_file(
-    path: str, assignments: Sequence[str] = (), *, cwd: str, environ: Mapping[str, str],
-    appended: Sequence[str] = (), queue_line: str = "",
+    path: str,
+    assignments: Sequence[str] = (),
+    *,
+    cwd: str,
+    environ: Mapping[str, str],
+    appended: Sequence[str] = (),
+    queue_line: str = "",
 ) -> SubmitFile:
     """The jobs that condor_submit would queue if it ran in `cwd`. A `path` of "-" is stdin.
 

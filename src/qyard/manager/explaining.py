@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from qyard.manager import parents
+from qyard.manager import parents, policy_stories
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.listings import Json
@@ -104,6 +104,9 @@ class Explaining:
         job = (await self._catalog.records(cluster, alike.head(1))).get(proc)
         state = job.state if job else cluster.state_of(proc)
         told = _Explanation(f"{cluster.id}.{proc}", state, len(alike))
+        if story := policy_stories.story(self._core, cluster, proc, state, job):
+            told.reason, *told.notes = story
+            return told
         if state is not State.IDLE or (job and job.placement):
             name = str(cluster.id) if len(alike) == len(cluster.states[state]) > 1 else told.id
             ad = cluster.attributes(proc, state, job)

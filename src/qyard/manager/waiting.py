@@ -49,7 +49,11 @@ class Waiting:
         def ready(touched: set[int]) -> bool:
             for number in touched:
                 counts = count_states(by_id[number], selection[by_id[number]])
-                if request.until_held and counts[State.HELD]:
+                if (
+                    request.until_held
+                    and counts[State.HELD]
+                    and _stuck(by_id[number], selection[by_id[number]])
+                ):
                     return True
                 if request.until_relay and self._relay.waiting(number):
                     return True
@@ -65,6 +69,8 @@ class Waiting:
         for cluster, procs in selection.items():
             counts.update(count_states(cluster, procs))
         answer: Json = {"ids": _pinned(request.ids, selection), "counts": dict(counts)}
+        if request.until_held:
+            answer["stuck"] = sum(_stuck(*chosen) for chosen in selection.items())
         if request.until_relay:
             answer["relays"] = sum(map(self._relay.waiting, by_id))
         if any(cluster.has_outputs for cluster in selection):
@@ -143,6 +149,11 @@ class Waiting:
                     message = record.note if record.delivered_at else record.problem
                     notes.append(f"{cluster.id}.{record.proc}: {message}")
         return {**counts, "notes": notes}
+
+
+def _stuck(cluster: Cluster, procs: RangeSet) -> int:
+    """How many are held, and will stay so unless somebody acts."""
+    return len((cluster.states[State.HELD] & procs) - cluster.releasing)
 
 
 def _pinned(ids: tuple[str, ...], selection: Selection) -> list[str]:

@@ -19,11 +19,12 @@ _SIZE_UNITS = {"memory": MIB, "disk": KIB}
 _SETTINGS: dict[str, tuple[str, type, str]] = {
     "jobprio": ("priority", int, "a whole number"),
     "maxretries": ("retries", int, "a whole number"),
+    "jobmaxretries": ("retries", int, "a whole number"),
     "jobbatchname": ("name", str, "text in double quotes"),
     "preemptible": ("preemptible", bool, "true or false"),
     "exclusive": ("exclusive", bool, "true or false"),
 }
-_FIXED = RESERVED | {"environment", "getenv"}
+_FIXED = RESERVED | {"environment", "getenv", "jobmaterializelimit", "jobmaterializemaxidle"}
 
 
 def with_attributes(changes: Changes | None, attributes: Mapping[str, str]) -> Changes:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from qyard.classad import ERROR, ParseError, parse_expr
 from qyard.model.attempts import Result, Use
 from qyard.model.changes import Changes, with_changes
+from qyard.model.history import History
+from qyard.model.history_ad import history_attributes
 from qyard.model.records import DeliveryRecord, JobRecord, SubmissionRecord
 from qyard.model.resources import as_attributes, gpus_in, request_attribute
 from qyard.model.spec import Dependency, JobSpec, Part
@@ -44,6 +46,8 @@ RESERVED = frozenset(
     | {"exitcode", "exitsignal", "exitbysignal", "failurecause", "failuremessage", "numjobstarts"}
     | {"holdreason", "remotehost", "lastremotehost", "jobcurrentstartdate", "completiondate"}
     | {"remotewallclocktime", "remoteusercpu", "remotesyscpu", "residentsetsize", "memoryusage"}
+    | {"holdreasoncode", "holdreasonsubcode", "numholds", "enteredcurrentstatus", "removereason"}
+    | {"numjobcompletions", "jobstartdate", "numshadowstarts", "jobruncount"}
     | {"containerimage", "retryrequestmemory", "currentmemoryusage", "after", "begintime"}
 )
 
@@ -69,6 +73,7 @@ def submitted_attributes(
         "UserLog": log_path(job, values) if job.log else None,
         "SubmitEventNotes": fill(job.log_notes, values) or None,
         "SubmitEventUserNotes": fill(job.log_user_notes, values) or None,
+        "JobMaxRetries": job.retries if job.retries or "OnExitRemove" in job.attrs else None,
         "Exclusive": job.exclusive or None,
         "ContainerImage": fill(job.image, values) or None,
         "RetryRequestMemory": list(job.retry_memory) or None,
@@ -166,15 +171,17 @@ def varying_attributes(part: Part, job: JobSpec) -> set[str]:
     return templated | {"procid"} | ({"item"} if part.items or part.array else set())
 
 
-def status_attributes(state: State, job: JobRecord | None) -> dict[str, object]:
+def status_attributes(state: State, job: JobRecord | None, history: History) -> dict[str, object]:
     """What has become of a job."""
     status: dict[str, object] = {
         "JobState": state.value,
         "JobStatus": _JOB_STATUS[state],
         "NumJobStarts": job.starts if job else 0,
+        **history_attributes(state, job, history),
     }
-    if state is State.HELD:
-        status["HoldReason"] = "held by its owner"
+    if history.cause and history.cause.result:
+        ending = _ending(history.cause.result, state)
+        return status | ending | {"CompletionDate": history.entered_at}
     if job is None:
         return status | _NEVER_RAN if state is State.FAILED else status
     if job.checkpoint:
@@ -190,7 +197,9 @@ def status_attributes(state: State, job: JobRecord | None) -> dict[str, object]:
     elif job.last:
         status |= _usage(job.last)
         if state in (State.DONE, State.FAILED):
-            status |= _ending(job.last)
+            status |= _ending(job.last, state)
+        elif state is State.HELD:
+            status |= exit_attributes(job.last)
     return status
 
 
@@ -222,19 +231,24 @@ def _amounts(used: Result | Use) -> dict[str, object]:
     }
 
 
-def _ending(result: Result) -> dict[str, object]:
-    ending: dict[str, object] = {}
-    message = result.message
+def exit_attributes(result: Result) -> dict[str, object]:
+    if result.outcome is Outcome.EXITED:
+        return {"ExitBySignal": False, "ExitCode": result.code}
+    if result.outcome is Outcome.SIGNALLED:
+        return {"ExitBySignal": True, "ExitSignal": result.code}
+    return {}
+
+
+def _ending(result: Result, state: State) -> dict[str, object]:
+    ending, message = exit_attributes(result), result.message
     if result.started_at:
         ending["CompletionDate"] = result.started_at + result.wall_ms // 1000
     if result.outcome is Outcome.EXITED:
-        ending |= {"ExitBySignal": False, "ExitCode": result.code}
         message = f"exited with status {result.code}"
     elif result.outcome is Outcome.SIGNALLED:
-        ending |= {"ExitBySignal": True, "ExitSignal": result.code}
         names = {known.value: f" ({known.name})" for known in signal.Signals}
         message = f"killed by signal {result.code}{names.get(result.code, '')}"
-    if not result.succeeded:
+    if state is State.FAILED:
         ending |= {"FailureCause": FAILURE_CAUSES[result.outcome], "FailureMessage": message}
     return ending
 

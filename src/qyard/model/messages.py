@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from qyard.model.attempts import Attempt, Result, Template, Use
 from qyard.model.spec import Callback
+from qyard.model.states import State
 
 NAME_TAKEN = "that name belongs to another node"  # A refusal that a node can act on.
 
@@ -106,6 +107,7 @@ class Revoke(_Message, frozen=True, tag=9):
 
 class Stop(_Message, frozen=True, tag=10):
     serials: tuple[int, ...]
+    fate: State | None = None  # Of their jobs, which may want a signal of its own for it.
 
 
 class Goodbye(_Message, frozen=True, tag=11): ...

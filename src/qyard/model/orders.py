@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from qyard.model.attempts import Attempt, Result, Template, Use
 from qyard.model.messages import Signed, Visit
+from qyard.model.states import State
 
 
 class _Frame(Struct, frozen=True, array_like=True): ...
@@ -36,6 +37,7 @@ class Start(_Frame, frozen=True, tag=3):
 class Recall(_Frame, frozen=True, tag=4):
     serials: tuple[int, ...]
     even_running: bool
+    fate: State | None = None
 
 
 class Forget(_Frame, frozen=True, tag=5):

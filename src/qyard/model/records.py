@@ -5,6 +5,7 @@ from msgspec import Struct
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
 from qyard.model.events import JobEvent
+from qyard.model.history import History
 from qyard.model.spec import Submission
 from qyard.model.states import State
 from qyard.model.transfer import Entry
@@ -28,6 +29,7 @@ class StatesRecord(Struct, frozen=True, array_like=True):
     live: bool
     bounds: dict[State, tuple[int, ...]]
     edits: tuple[tuple[Changes, tuple[int, ...]], ...] = ()  # No job is in two of them.
+    histories: tuple[tuple[History, tuple[int, ...]], ...] = ()
 
 
 class Placement(Struct, frozen=True, array_like=True, gc=False):
@@ -54,6 +56,10 @@ class JobRecord(Struct, frozen=True, array_like=True, gc=False):
     last_node: str = ""
     last: Result | None = None  # Of the last attempt that started, without its output.
     checkpoint: tuple[int, Entry] | None = None  # The serial of the attempt that left it.
+    completions: int = 0  # Runs that ended by themselves, since it was submitted or retried.
+    first_started_at: int = 0
+    wall_ms: int = 0  # Of all its runs.
+    history: History | None = None  # None: the one that its submission has for it.
 
 
 class ResultRecord(Struct, frozen=True, array_like=True, gc=False):

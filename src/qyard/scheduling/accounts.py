@@ -29,6 +29,7 @@ class Account:
         self.weight, self.group = 1.0, Group(1)
         self.open_attempts = 0
         self.shaping, self.matching = Budget(), Budget()
+        self.policing = Budget()
         self._usage, self._at_ms = 0.0, present.now_ms
         self._rate = 0.0
         # What its open attempts are expected to cost. Without this, one user would get every

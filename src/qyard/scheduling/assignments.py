@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from qyard.model import messages, resources
 from qyard.model.attempts import Attempt, Result
 from qyard.model.records import Placement, Record, SerialRecord
-from qyard.model.states import Outcome
+from qyard.model.states import Outcome, State
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.charges import Charges
 from qyard.scheduling.cluster import Cluster
@@ -94,7 +94,7 @@ class Assignments:
         for node, chosen in self._by_node(placements):
             serials = [placement.serial for placement in chosen]
             node.stopping.update(serials)
-            self._tell(node, messages.Stop, serials)
+            self._send_stops(node, serials)
             self._await_answer(node)
 
     def preempt(self, victims: Iterable[OpenAttempt]) -> None:
@@ -200,7 +200,7 @@ class Assignments:
             node.templates.pop(opened.attempt.template, None)  # The node may have dropped it.
         self._send(node, unanswered)
         self._send_turns(node)
-        self._tell(node, messages.Stop, sorted(node.stopping))
+        self._send_stops(node, sorted(node.stopping))
         waiting = {s: opened for s, opened in node.unstarted.items() if s not in node.uncommitted}
         if any(now_ms - opened.sent_ms >= REVOKE_AFTER_MS for opened in waiting.values()):
             # They are stuck behind a job that is not short after all, or their start was not heard.
@@ -279,6 +279,16 @@ class Assignments:
             attempts, floor = tuple(one.attempt for one in batch), next(iter(node.uncommitted))
             self._roster.send(node, messages.Assign(attempts, floor, tuple(templates.values())))
         self._await_answer(node)
+
+    def _send_stops(self, node: NodeView, serials: Iterable[int]) -> None:
+        by_fate: dict[State | None, list[int]] = {}
+        for serial in serials:
+            opened = node.attempts.get(serial)
+            job = opened.lane.cluster.jobs[opened.attempt.proc] if opened else None
+            by_fate.setdefault(job.state if job else None, []).append(serial)
+        for fate, chosen in by_fate.items():
+            for batch in _batches(chosen, messages.SERIALS_PER_MESSAGE):
+                self._roster.send(node, messages.Stop(tuple(batch), fate))
 
     def _send_turns(self, node: NodeView) -> None:
         for batch in _batches(list(node.turning.items()), TURNS_PER_MESSAGE):

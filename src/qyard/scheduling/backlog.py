@@ -81,7 +81,7 @@ class Backlog:
         return lane
 
     def attempt_closed(self, cluster: Cluster) -> None:
-        if cluster.is_limited and cluster.room() == 1:
+        if cluster.is_limited and (cluster.window or cluster.room() == 1):
             self.changed.add(cluster)
 
     def drop(self, cluster: Cluster) -> None:

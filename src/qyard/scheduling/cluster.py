@@ -5,12 +5,16 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from qyard.model.changes import Changes, merge, with_changes
+from qyard.model.history import History
 from qyard.model.job_ad import status_attributes, submitted_attributes
+from qyard.model.policy import triggers
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord, StatesRecord, StoredCluster, SubmissionRecord
 from qyard.model.spec import DISCARD, JobSpec, Part
 from qyard.model.states import LIVE, MOVES, State
 from qyard.model.text import fill, variables
+from qyard.scheduling.histories import Histories
+from qyard.scheduling.window import Window
 
 
 class IllegalMoveError(Exception):
@@ -28,6 +32,8 @@ class Cluster:
         self.offsets = list(accumulate((part.count for part in self.parts), initial=0))
         self.size = self.offsets[-1]
         self.is_limited = (record.submission.max_running or self.size) < self.size
+        self.window = Window.of(self.parts[0].job, self.size)
+        self.is_limited |= bool(self.window)
         transfers = [part.job.transfer for part in self.parts if part.job.transfer]
         self.has_files = bool(transfers)
         self.has_outputs = any(transfer.may_run_anywhere for transfer in transfers)
@@ -40,6 +46,18 @@ class Cluster:
         self.lingering: set[int] = set()  # Cancelled, and still on a node.
         self.undelivered = RangeSet()
         self.logged = RangeSet()  # The jobs that have an event log.
+        self.histories = Histories(record.submitted_at, ())
+        self.policy: set[str] = set()  # The names of the triggers that any of its jobs has had.
+        for part in self.parts:
+            if part.job.attrs or part.job.begin_at:
+                self.policy |= triggers(part.job.attrs) | (
+                    {"begintime"} if part.job.begin_at else set()
+                )
+        # The rest is for a policy, and is worked out anew by a manager that starts again.
+        self.kept_back = RangeSet()  # Idle, and not yet allowed to look for a node.
+        self.releasing = RangeSet()  # Held, and for all that is known the policy will release them.
+        self.reads_usage = False
+        self.last_start_s = 0.0
         first = State.WAITING if record.submission.after else State.IDLE
         for part, start in zip(self.parts, self.offsets, strict=False):
             self.states[State.HELD if part.job.hold else first].add(start, start + part.count)
@@ -56,6 +74,10 @@ class Cluster:
         cluster.lingering = {job.proc for job in stored.jobs if job.state not in LIVE}
         cluster.undelivered = RangeSet(stored.undelivered)
         cluster.edits = {repr(c): (c, RangeSet(bounds)) for c, bounds in stored.states.edits}
+        cluster.policy.update(*(triggers(changes.attrs) for changes, _ in stored.states.edits))
+        cluster.histories = Histories(stored.record.submitted_at, stored.states.histories)
+        if cluster.window:
+            cluster.window.note(*stored.jobs)
         return cluster
 
     def move(self, start: int, stop: int, source: State, target: State) -> None:
@@ -80,18 +102,24 @@ class Cluster:
 
     def room(self) -> int:
         """How many more attempts its owner allows at once."""
-        return (self.record.submission.max_running or self.size) - self.open_attempts
+        room = (self.record.submission.max_running or self.size) - self.open_attempts
+        return min(room, self.window.room(self.open_attempts)) if self.window else room
 
     def snapshot(self) -> StatesRecord:
         bounds = {state: tuple(procs.bounds) for state, procs in self.states.items() if procs}
         edits = tuple((changes, tuple(procs.bounds)) for changes, procs in self.edits.values())
-        return StatesRecord(self.id, self.live, bounds, edits)
+        return StatesRecord(self.id, self.live, bounds, edits, self.histories.stored())
 
     def among(self, states: Iterable[State], procs: RangeSet) -> RangeSet:
         found = RangeSet()
         for state in states:
             found |= self.states[state] & procs
         return found
+
+    def records_among(self, procs: RangeSet) -> list[JobRecord]:
+        if len(procs) < len(self.jobs):
+            return [self.jobs[proc] for proc in procs if proc in self.jobs]
+        return [job for proc, job in self.jobs.items() if proc in procs]
 
     def state_of(self, proc: int) -> State:
         return next(state for state, procs in self.states.items() if proc in procs)
@@ -150,4 +178,11 @@ class Cluster:
         return submitted_attributes(self.record, *self.locate(proc), proc, self.changes(proc))
 
     def attributes(self, proc: int, state: State, job: JobRecord | None) -> dict[str, object]:
-        return self.submitted(proc) | status_attributes(state, job)
+        return self.submitted(proc) | self.status(proc, state, job)
+
+    def status(self, proc: int, state: State, job: JobRecord | None) -> dict[str, object]:
+        return status_attributes(state, job, self.history(proc, job))
+
+    def history(self, proc: int, job: JobRecord | None) -> History:
+        history = (job and job.history) or self.histories.of(proc)
+        return history if history.hold else history.as_submitted(held=self.locate(proc)[0].job.hold)

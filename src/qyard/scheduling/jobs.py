@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
-from qyard.model.limits import MAX_EDITS
+from qyard.model.history import Cause
+from qyard.model.policy import WHILE_RUNNING, triggers
 from qyard.model.ranges import RangeSet
 from qyard.model.records import DeliveryRecord, JobRecord, Placement, Record, ResultRecord
 from qyard.model.states import (
@@ -24,16 +25,20 @@ from qyard.scheduling.chronicle import Chronicle
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.dependencies import Dependencies
 from qyard.scheduling.effects import Befell
-
-MAX_LOSSES = 20  # A job that takes its node down must not do so for ever.
-
-_INTERRUPTIONS = (Outcome.LOST, Outcome.STOPPED, Outcome.EVICTED, Outcome.CHECKPOINTED)
+from qyard.scheduling.endings import EXITS, grow, judge, overrule
+from qyard.scheduling.hearings import Hearings
+from qyard.scheduling.rules import Present
 
 
 class Jobs:
-    def __init__(self, backlog: Backlog, save: Callable[[Record | Befell], None]) -> None:
+    def __init__(
+        self, present: Present, backlog: Backlog, save: Callable[[Record | Befell], None]
+    ) -> None:
         self.clusters: dict[int, Cluster] = {}
-        self._backlog, self._save = backlog, save
+        # By owner: the jobs whose policy is due for a look.
+        self.stirred: dict[str, dict[Cluster, RangeSet]] = {}
+        self.hearings = Hearings(present)
+        self._present, self._backlog, self._save = present, backlog, save
         self._dependencies = Dependencies()
         self._chronicle = Chronicle(save)
 
@@ -48,7 +53,14 @@ class Jobs:
         self.clusters[cluster.id] = cluster
         placed = RangeSet.of(proc for proc, job in cluster.jobs.items() if job.placement)
         cluster.open_attempts = len(placed)
-        self._backlog.add(cluster, cluster.states[State.IDLE] - placed)
+        self._queue(cluster, cluster.states[State.IDLE] - placed)
+        if cluster.policy:
+            cluster.releasing = RangeSet(cluster.states[State.HELD].bounds)
+            cluster.last_start_s = max(
+                (j.placement.started_at + 1 for j in cluster.jobs.values() if j.placement),
+                default=0,
+            )
+            self.stir(cluster, RangeSet.span(0, cluster.size))
         if cluster.parents:
             self._dependencies.expect(cluster)
 
@@ -56,13 +68,28 @@ class Jobs:
         for cluster, ready, doomed in self._dependencies.decide():
             cluster.move_all(ready, [State.WAITING], State.IDLE)
             cluster.move_all(doomed, [State.WAITING], State.FAILED)
-            self._backlog.add(cluster, ready)
+            self._queue(cluster, ready)
             self._dependencies.note(cluster, doomed)
             self._chronicle.doomed(cluster, doomed)
             if doomed or (ready and not cluster.states[State.WAITING]):
                 self._save(cluster.snapshot())
             if not cluster.live:
                 self._retire(cluster)
+
+    def stir(self, cluster: Cluster, procs: RangeSet) -> None:
+        if procs and cluster.policy:
+            stirred = self.stirred.setdefault(cluster.record.owner, {})
+            stirred.setdefault(cluster, RangeSet()).add_all(procs)
+
+    def admit(self, cluster: Cluster, procs: RangeSet) -> None:
+        """Their policy lets these idle jobs look for a node."""
+        cluster.kept_back.remove_all(procs)
+        self._backlog.add(cluster, procs)
+
+    def give_up_on(self, cluster: Cluster, procs: RangeSet) -> None:
+        """Their policy will not release these held jobs."""
+        cluster.releasing.remove_all(procs)
+        self._save(cluster.snapshot())  # It wakes those who wait for them.
 
     def note_delivery(self, cluster: Cluster, proc: int) -> None:
         cluster.undelivered.remove(proc, proc + 1)
@@ -78,6 +105,8 @@ class Jobs:
         if job.placement and not job.placement.started_at:
             job = replace(job, placement=replace(job.placement, started_at=wall_s or 1))
             self._update(cluster, job, State.RUNNING if job.state is State.IDLE else None)
+            if cluster.policy:
+                self._note_start(cluster)
 
     def note_pause(self, cluster: Cluster, proc: int, suspended: bool) -> None:
         job, target = cluster.jobs[proc], State.SUSPENDED if suspended else State.RUNNING
@@ -94,12 +123,13 @@ class Jobs:
                 self._update(cluster, replace(job, placement=turned[-1]))
         return turned
 
-    def preempt(self, cluster: Cluster, proc: int) -> list[Placement]:
+    def preempt(self, cluster: Cluster, proc: int, cause: Cause | None = None) -> list[Placement]:
         job = cluster.jobs[proc]
         if job.placement is None or job.placement.stopping:
             return []
         placement = replace(job.placement, stopping=True, preempted=True)
-        self._update(cluster, replace(job, placement=placement))
+        history = replace(cluster.history(proc, job), cause=cause) if cause else job.history
+        self._update(cluster, replace(job, placement=placement, history=history))
         return [placement]
 
     def finish(self, cluster: Cluster, proc: int, result: Result, *, excused: bool = False) -> None:
@@ -109,25 +139,36 @@ class Jobs:
         if placement is None:
             raise LookupError(f"{cluster.id}.{proc} has no open attempt")
         cluster.open_attempts -= 1
-        job, outcome = _judge(cluster, job, placement, result, excused)
+        job, outcome = judge(cluster, job, placement, result, excused)
         may_grow = result.outcome is Outcome.OUT_OF_MEMORY and job.state is not State.CANCELLED
-        if has_grown := may_grow and _grow(cluster, proc, placement):
+        if has_grown := may_grow and grow(cluster, proc, placement):
             job, outcome = replace(job, failures=job.failures - (not excused)), State.IDLE
+        cause = None
+        if not (has_grown or excused or job.state is State.CANCELLED):
+            outcome, cause = overrule(self.hearings, cluster, job, result, outcome)
+            if cause and result.outcome not in EXITS:  # Such a hold uses up no retry.
+                job = replace(job, failures=job.failures - 1)
         if result.outcome not in NEVER_STARTED:
             self._save(ResultRecord(cluster.id, proc, placement.node, result))
         if job.state is State.CANCELLED or (job.state is State.HELD and outcome is State.IDLE):
             outcome = job.state
-        self._update(cluster, job, outcome)
+        has_run = result.outcome not in NEVER_STARTED and job.state is State.IDLE
+        self._update(cluster, job, outcome, cause, has_run=has_run)
+        if has_run and cluster.policy:  # Its result is the first that is heard of it.
+            self._note_start(cluster)
         if cluster.logged:
             self._chronicle.finished(cluster, before, replace(job, state=outcome), result)
         if has_grown:
             self._save(cluster.snapshot())
-        if outcome in (State.DONE, State.FAILED) and result.parcel and not result.parcel.role:
+        is_over = cause or outcome in (State.DONE, State.FAILED)
+        if is_over and result.parcel and not result.parcel.role:
             who = (cluster.record.owner, cluster.record.submission.courier)
             note = result.message * (result.outcome is Outcome.EXITED)
             self._save(DeliveryRecord(cluster.id, proc, *who, result.serial, result.parcel, note))
             cluster.undelivered.add(proc, proc + 1)
-        if outcome is State.IDLE:
+        if outcome is State.IDLE and cluster.policy:
+            self._queue(cluster, RangeSet.span(proc, proc + 1))
+        elif outcome is State.IDLE:
             self._backlog.add_one(cluster, proc)
         self._backlog.attempt_closed(cluster)
         if not cluster.open_attempts and not cluster.live:
@@ -141,41 +182,52 @@ class Jobs:
         procs: RangeSet,
         failed: Iterable[JobRecord] = (),
         changes: Changes | None = None,
+        cause: Cause | None = None,
     ) -> list[Placement]:
-        """Applies a user's action, and returns the attempts that must now be stopped."""
+        """Applies an action, and returns the attempts that must now be stopped.
+
+        Only a policy gives a cause. One that has a result ends the jobs as if they had run.
+        """
         sources, target = SOURCES[action], TARGETS[action]
+        if cause and cause.result:
+            target = State.DONE if cause.result.succeeded else State.FAILED
         procs = cluster.among(sources, procs)
         if not procs:
             return []
         self.clusters[cluster.id] = cluster
         for job in failed:
             if job.proc in procs:
-                cluster.jobs[job.proc] = replace(job, failures=0, losses=0)
+                cluster.jobs[job.proc] = replace(job, failures=0, losses=0, completions=0)
         if changes and changes != Changes():
             cluster.edits = cluster.edited(procs, changes)
+            cluster.policy |= triggers(changes.attrs)
         if action is Action.RETRY:  # What they concluded from its failure must stand.
             for child in self._dependencies.children_of(cluster):
                 self._save(child.snapshot())
         started = cluster.among(STARTED, procs)
         cluster.move_all(procs, sources, target)
+        records, date = cluster.records_among(procs), int(self._present.wall_s)
+        dispatched = RangeSet.of(sorted(job.proc for job in records))
+        cluster.histories.move(procs - dispatched, target, cause, date)
+        self._note_move(cluster, procs, target, cause)
         if cluster.logged:
             self._chronicle.commanded(cluster, action, procs, started)
         self._dependencies.note(cluster, procs)
         if target is State.IDLE and cluster.record.submission.after:
-            dispatched = RangeSet.of(sorted(cluster.jobs)) & procs
             cluster.move_all(procs - dispatched, [State.IDLE], State.WAITING)
             self._dependencies.expect(cluster)
             procs = dispatched
 
         placements = {}
-        for job in [job for proc, job in cluster.jobs.items() if proc in procs]:
+        for job in records:
             placement = job.placement and replace(job.placement, stopping=True, preempted=False)
-            self._update(cluster, replace(job, state=target, placement=placement))
+            history = cluster.history(job.proc, job).moved(job.state, target, cause, date)
+            self._update(cluster, replace(job, state=target, placement=placement, history=history))
             if placement:
                 placements[job.proc] = placement
         if target is State.IDLE:
             # A released job's next attempt waits for the confirmed end of its last.
-            self._backlog.add(cluster, procs - RangeSet.of(placements))
+            self._queue(cluster, procs - RangeSet.of(placements))
         else:
             self._backlog.remove(cluster, procs)
         self._save(cluster.snapshot())
@@ -186,15 +238,57 @@ class Jobs:
     def edit(self, cluster: Cluster, procs: RangeSet, changes: Changes) -> list[Placement]:
         """Returns the attempts that were made under the old terms."""
         cluster.edits = cluster.edited(procs, changes)
+        cluster.policy |= triggers(changes.attrs)
+        self.stir(cluster, procs)
         self._save(cluster.snapshot())
         jobs = cluster.jobs.items()
         placed = {proc: job.placement for proc, job in jobs if job.placement and proc in procs}
         if waiting := (cluster.states[State.IDLE] & procs) - RangeSet.of(placed):
             self._backlog.remove(cluster, waiting)
-            self._backlog.add(cluster, waiting)
+            self._queue(cluster, waiting)
         return list(placed.values())
 
-    def _update(self, cluster: Cluster, job: JobRecord, target: State | None = None) -> None:
+    def _queue(self, cluster: Cluster, procs: RangeSet) -> None:
+        if cluster.policy:
+            cluster.kept_back.add_all(procs)
+            self.stir(cluster, procs)
+        else:
+            self._backlog.add(cluster, procs)
+
+    def _note_start(self, cluster: Cluster) -> None:
+        cluster.last_start_s = self._present.wall_s
+        if "nextjobstartdelay" in cluster.policy:
+            self.stir(cluster, cluster.kept_back)
+
+    def _note_move(
+        self, cluster: Cluster, procs: RangeSet, target: State, cause: Cause | None
+    ) -> None:
+        if not cluster.policy:
+            return
+        cluster.kept_back.remove_all(procs)
+        if target is State.HELD and cause:
+            cluster.releasing.add_all(procs)
+        else:
+            cluster.releasing.remove_all(procs)
+        if target in LIVE and not (target in STARTED and WHILE_RUNNING.isdisjoint(cluster.policy)):
+            self.stir(cluster, procs)
+        if "nextjobstartdelay" in cluster.policy:  # It may have been the next.
+            self.stir(cluster, cluster.kept_back)
+
+    def _update(
+        self,
+        cluster: Cluster,
+        job: JobRecord,
+        target: State | None = None,
+        cause: Cause | None = None,
+        *,
+        has_run: bool = False,
+    ) -> None:
+        is_dated = cluster.policy or job.history or cause or target is State.SUSPENDED
+        if is_dated and target and (has_run or target is not job.state):
+            history, date = cluster.history(job.proc, job), int(self._present.wall_s)
+            job = replace(job, history=history.moved(job.state, target, cause, date))
+            self._note_move(cluster, RangeSet.span(job.proc, job.proc + 1), target, cause)
         if target and target is not job.state:
             cluster.move(job.proc, job.proc + 1, job.state, target)
             source, job = job.state, replace(job, state=target)
@@ -208,6 +302,9 @@ class Jobs:
             cluster.lingering.add(job.proc)
         elif cluster.lingering:
             cluster.lingering.discard(job.proc)
+        if cluster.window:
+            cluster.window.note(job)
+            self._backlog.attempt_closed(cluster)
         if self._dependencies.is_watched(cluster):
             self._dependencies.note(cluster, RangeSet.span(job.proc, job.proc + 1))
         self._save(job)
@@ -217,50 +314,3 @@ class Jobs:
         self._backlog.drop(cluster)
         self._dependencies.forget(cluster)
         cluster.parents = {}
-
-
-def _grow(cluster: Cluster, proc: int, placement: Placement) -> bool:
-    """Edits a job that ran out of memory to ask for its next size. False if it has none."""
-    had = (placement.claim or cluster.locate(proc)[0].job.requests).get("memory", 0)
-    spec = cluster.spec(proc)
-    if (size := next((size for size in spec.retry_memory if size > had), None)) is None:
-        return False
-    size = max(size, spec.requests.get("memory", 0))  # Its owner may have raised it meanwhile.
-    edits = cluster.edited(RangeSet.span(proc, proc + 1), Changes({"memory": size}))
-    if len(edits) > MAX_EDITS:
-        return False
-    cluster.edits = edits
-    return True
-
-
-def _judge(
-    cluster: Cluster, job: JobRecord, placement: Placement, result: Result, excused: bool
-) -> tuple[JobRecord, State]:
-    """The job without its attempt, and where the result alone would take it."""
-    if result.outcome in NEVER_STARTED:
-        return replace(job, placement=None), State.IDLE
-    if result.parcel and result.parcel.role == "checkpoint":
-        job = replace(job, checkpoint=(result.serial, result.parcel))
-    interrupted = excused or result.outcome in _INTERRUPTIONS
-    # What was merely sent to a node that vanished costs the job nothing.
-    started = bool(result.started_at or placement.started_at) or not interrupted
-    failures = job.failures + (not interrupted and not result.succeeded)
-    gave_way = placement.stopping or result.outcome in (Outcome.EVICTED, Outcome.CHECKPOINTED)
-    losses = job.losses + (interrupted and started and not gave_way)
-    was_asked = placement.stopping and not placement.preempted
-    was_asked |= result.outcome is Outcome.CHECKPOINTED
-    if result.succeeded:
-        outcome = State.DONE
-    elif not interrupted:
-        outcome = State.IDLE if failures <= cluster.spec(job.proc).retries else State.FAILED
-    elif was_asked or (cluster.spec(job.proc).rerun and losses < MAX_LOSSES):
-        outcome = State.IDLE
-    else:
-        outcome = State.FAILED
-    last = result if result.kept == (b"", b"") else replace(result, kept=(b"", b""))
-    if placement.preempted and result.outcome is Outcome.STOPPED:
-        last = replace(last, message=f"it was preempted on {placement.node}")
-    counts = (job.starts + started, failures, losses)
-    checkpoint = None if outcome is State.DONE else job.checkpoint
-    history = (placement.node, last, checkpoint)
-    return JobRecord(job.cluster, job.proc, job.state, None, *counts, *history), outcome

@@ -24,6 +24,7 @@ from qyard.scheduling.health import Health
 from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.matcher import Matcher
 from qyard.scheduling.node_view import NodeView
+from qyard.scheduling.policies import Policies
 from qyard.scheduling.quotas import Quotas
 from qyard.scheduling.roster import Hello, Roster
 from qyard.scheduling.rules import Present, Rules
@@ -99,7 +100,7 @@ class Manager:
         self.accounts = Accounts(present, emit, recovered.usage)
         self.backlog = Backlog(present, self.accounts)
         self.quotas = Quotas(present, self.backlog.changed)
-        self.jobs = Jobs(self.backlog, emit)
+        self.jobs = Jobs(present, self.backlog, emit)
         self.roster = roster = Roster(emit, rng)
         self.matcher = Matcher(present, self.backlog, roster, self.accounts, self.quotas)
         self._charges = Charges(present, self.accounts, self.quotas)
@@ -116,6 +117,7 @@ class Manager:
         self._dispatcher = Dispatcher(
             self.backlog, roster, self.matcher, self.quotas, self._assignments
         )
+        self.policies = Policies(present, self.jobs, self._assignments, roster, self.accounts)
         for record in recovered.nodes:
             roster.restore(record, now_ms)
         known = {
@@ -136,6 +138,7 @@ class Manager:
         return self.present.rules
 
     def step(self, event: Event, now_ms: int) -> list[Effect]:
+        self.present.wall_s += (now_ms - self.present.now_ms) / 1000  # The last tick may be old.
         self.present.now_ms = now_ms
         match event:
             case Heard(session, message):
@@ -169,7 +172,7 @@ class Manager:
             return self.present.now_ms + 1
         alarm_ms = self.roster.wake_at_ms()
         times = (self.backlog.wake_at_ms, self._health.wake_at_ms, *self.matcher.resting.values())
-        at_ms = min(FOREVER_MS if alarm_ms is None else alarm_ms, *times)
+        at_ms = min(FOREVER_MS if alarm_ms is None else alarm_ms, self.policies.wake_at_ms, *times)
         return None if at_ms == FOREVER_MS else at_ms
 
     def _obey(self, command: Commanded) -> None:
@@ -233,6 +236,9 @@ class Manager:
                 self.roster.send(node, renewal)
             case messages.Usage(uses):
                 node.note_uses(uses)
+                for opened in filter(None, (node.attempts.get(use.serial) for use in uses)):
+                    if opened.lane.cluster.reads_usage:
+                        self.jobs.stir(opened.lane.cluster, RangeSet.of([opened.attempt.proc]))
             case messages.Goodbye():
                 # All that it took has been reported, so what is still open never arrived.
                 self._assignments.close_all(node, Outcome.RETURNED)
@@ -254,6 +260,8 @@ class Manager:
         self._health.review()
         self._assignments.settle_doubts()
         self.jobs.end_waits()
+        while self.policies.enforce():
+            self.jobs.end_waits()
         self.accounts.tick()
         self._dispatcher.run()
 

@@ -49,7 +49,15 @@ def limits_in_the_way(core: Manager, cluster: Cluster, proc: int) -> tuple[list[
         elif amount > quota.free_for(lane):
             limited = f"{quota.holder} is limited to {limit} {quota.what}, with {used} in use"
             reached.append(f"{limited} and {quota.kept / quota.unit:g} kept for a larger job")
-    if cluster.room() <= 0:
+    if (window := cluster.window) and window.room(cluster.open_attempts) <= 0:
+        which = (
+            "max_materialize"
+            if cluster.open_attempts + len(window.held) >= window.most_live
+            else "max_idle"
+        )
+        counts = f"{cluster.open_attempts:,} running and {len(window.held):,} held"
+        reached.append(f"its submission has reached its {which}, with {counts}")
+    elif cluster.room() <= 0:
         reached.append(
             f"its submission runs at most {cluster.record.submission.max_running} at once"
         )

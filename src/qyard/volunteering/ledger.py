@@ -27,7 +27,7 @@ from qyard.model.orders import (
     Vacate,
     claim_of,
 )
-from qyard.model.states import Outcome
+from qyard.model.states import Outcome, State
 
 MAX_NEWS_DELAY_MS = 20
 
@@ -67,6 +67,7 @@ class Terminate(Struct, frozen=True):
     """Ask the job to end, and kill it after the grace period."""
 
     serial: int
+    fate: State | None = None
 
 
 class Kill(Struct, frozen=True):
@@ -128,8 +129,8 @@ class Ledger:
                     self.results.pop(serial, None)
             case Lease(until_ms) if until_ms > now_ms:
                 self._lease_until_ms = max(until_ms, self._lease_until_ms or 0)
-            case Recall(serials, even_running):
-                self._recall(serials, even_running)
+            case Recall(serials, even_running, fate):
+                self._recall(serials, even_running, fate)
             case Terms():
                 self._resize(event.resources)
             case Vacate(now):
@@ -191,13 +192,15 @@ class Ledger:
             result = replace(result, outcome=Outcome.LOST, message=reason)
         self._record(result)
 
-    def _recall(self, serials: Iterable[int], even_running: bool) -> None:
+    def _recall(
+        self, serials: Iterable[int], even_running: bool, fate: State | None = None
+    ) -> None:
         for serial in serials:
             if self.waiting.pop(serial, None):
                 self._record(Result(serial, Outcome.RETURNED))
             elif even_running and serial in self.running and serial not in self._terminated:
                 self._terminated.add(serial)
-                self._effects.append(Terminate(serial))
+                self._effects.append(Terminate(serial, fate))
 
     def _is_ending(self, serial: int) -> bool:
         return serial in self._terminated or serial in self._losing

@@ -14,7 +14,7 @@ from qyard.model.attempts import Attempt, Result, Template
 from qyard.model.backoff import Backoff
 from qyard.model.matching import CLOCK_RECHECK_MS
 from qyard.model.messages import Profile
-from qyard.model.states import Outcome
+from qyard.model.states import Outcome, State
 from qyard.volunteering.link import Link
 from qyard.volunteering.policy import Policy, Verdict
 from qyard.volunteering.reporter import Phase, Reporter
@@ -128,8 +128,10 @@ class Node:
                 self._answer(event, now_ms)
             case messages.Renewal():
                 self._renew(event, now_ms)
-            case messages.Revoke(serials) | messages.Stop(serials):
-                self._recall(serials, even_running=isinstance(event, messages.Stop))
+            case messages.Revoke(serials):
+                self._recall(serials, even_running=False)
+            case messages.Stop(serials, fate):
+                self._recall(serials, even_running=True, fate=fate)
             case messages.Suspend(turns):
                 self._pass_on(turns)
             case messages.Farewell():
@@ -278,7 +280,9 @@ class Node:
         resources.take(self._free, claim)
         self._reporter.enter(serial, Phase.WAITING)
 
-    def _recall(self, serials: Iterable[int], even_running: bool) -> None:
+    def _recall(
+        self, serials: Iterable[int], even_running: bool, fate: State | None = None
+    ) -> None:
         with_agent = []
         for serial in serials:
             if serial in self.claims:
@@ -289,7 +293,7 @@ class Node:
                 self._seen.add(serial)
                 self._reporter.deliver(Result(serial, Outcome.RETURNED))
         if with_agent:
-            self._effects.append(orders.Recall(tuple(with_agent), even_running))
+            self._effects.append(orders.Recall(tuple(with_agent), even_running, fate))
 
     def _pass_on(self, turns: tuple[tuple[int, int], ...]) -> None:
         if unheard := tuple(pair for pair in turns if self._supervisor.is_new_turn(*pair)):

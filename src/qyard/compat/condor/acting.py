@@ -24,7 +24,7 @@ def _act(command: str, arguments: list[str]) -> int:
     if words.has("all") == bool(words.plain or conditions):
         raise InputError("name the jobs in one way", fix="give ids, users or -constraint; or -all")
     ids, queue, status = [word for word in words.plain if is_id(word)], open_queue(), 0
-    groups = {f"jobs of user \"{w}\"": owned_by(w) for w in words.plain if not is_id(w)}
+    groups = {f'jobs of user "{w}"': owned_by(w) for w in words.plain if not is_id(w)}
     groups |= {f"jobs matching constraint ({text})": all_of([text]) or "" for text in conditions}
     if words.has("all"):
         groups["jobs"] = owned_by(own_name(queue))

@@ -10,7 +10,7 @@ from qyard.cli.tables import visible
 from qyard.client.connection import Json
 from qyard.client.queue import Queue, job_id
 from qyard.compat.condor.printing import LISTING, print_as_asked
-from qyard.compat.condor.queue import ENDED_STATES, REMOVED, Choice, open_queue
+from qyard.compat.condor.queue import ENDED_STATES, Choice, open_queue
 from qyard.compat.condor.words import Option, Words
 
 _Q_OPTIONS = {
@@ -107,7 +107,11 @@ def _batches(queue: Queue, ads: Iterable[Json]) -> Iterator[str]:
         procs.append(ad["ProcId"])
         counts[ad["JobStatus"]] += 1
     request = {"ids": [*map(str, batches)]}
-    sizes = {one["ClusterId"]: one["Counts"] for one in queue.pages("submissions", request)} if batches else {}
+    sizes = (
+        {one["ClusterId"]: one["Counts"] for one in queue.pages("submissions", request)}
+        if batches
+        else {}
+    )
     rows = [("OWNER", "BATCH_NAME", "  SUBMITTED   DONE   RUN    IDLE   HOLD  TOTAL JOB_IDS")]
     for number, (ad, procs, counts) in sorted(batches.items()):
         done, total = sum(sizes[number][s] for s in ENDED_STATES), sum(sizes[number].values())

@@ -56,7 +56,9 @@ class Choice:
         self, queue: Queue, names: Sequence[str], conditions: Sequence[str], *, own: bool
     ) -> None:
         self._queue, ids = queue, [name for name in names if is_id(name)]
-        owners = [name for name in names if not is_id(name)] or [own_name(queue)] * (own > bool(ids))
+        owners = [name for name in names if not is_id(name)] or [own_name(queue)] * (
+            own > bool(ids)
+        )
         self._ids = known(queue, ids) if ids else []
         self._is_empty = bool(ids and not self._ids and not owners)
         if owners:
@@ -90,4 +92,6 @@ class Choice:
 
 def _having_id(text: str) -> str:
     names = ("ClusterId", "ProcId")
-    return " && ".join(f"{name} == {int(n)}" for name, n in zip(names, text.split("."), strict=False))
+    return " && ".join(
+        f"{name} == {int(n)}" for name, n in zip(names, text.split("."), strict=False)
+    )

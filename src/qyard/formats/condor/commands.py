@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
+from qyard.formats.condor import policy
 from qyard.formats.condor.macros import Macros
 from qyard.formats.condor.settings import WITH_IMAGE, Command, boolean
 from qyard.formats.condor.statements import Assignment
@@ -25,7 +26,7 @@ _SPELLINGS = {
     "requirements": "my.requirements requirements",
     "rank": "my.rank rank preferences",
     "priority": "my.jobprio priority prio",
-    "retries": "max_retries jobmaxretries",
+    "retries": "my.jobmaxretries max_retries jobmaxretries",
     "image": "container_image containerimage docker_image dockerimage my.singularityimage",
     "hold": "hold",
     "name": "my.jobbatchname batch_name jobbatchname",
@@ -63,6 +64,7 @@ _SUPPORTED |= {
     for key, detail in _GROWTH.items()
     for spelling in (key, key.replace("_", ""))
 }
+_SUPPORTED |= policy.SPELLINGS
 _PRECEDENCE = {key: place for place, key in enumerate(_SUPPORTED)}
 
 _TRANSFER = """transfer_input transfer_output transfer_error stream_input stream_output stream_error
@@ -70,12 +72,10 @@ _TRANSFER = """transfer_input transfer_output transfer_error stream_input stream
     dont_encrypt_input_files dont_encrypt_output_files public_input_files skip_filechecks"""
 _BOOKKEEPING = """log_xml ulog_execute_attrs dagman_log notification notify_user
     email_attributes description accounting_group
-    accounting_group_user nice_user job_lease_duration leave_in_queue max_idle max_materialize
-    materialize_max_idle match_list_length job_machine_attrs job_machine_attrs_history_length
-    job_ad_information_attrs keep_claim_idle image_size core_size manifest manifest_dir kill_sig
-    remove_kill_sig hold_kill_sig kill_sig_timeout job_max_vacate_time max_job_retirement_time
-    want_graceful_removal next_job_start_delay run_as_owner load_profile batch_id
-    on_exit_hold_reason on_exit_hold_subcode periodic_hold_reason periodic_hold_subcode
+    accounting_group_user nice_user job_lease_duration
+    match_list_length job_machine_attrs job_machine_attrs_history_length
+    job_ad_information_attrs keep_claim_idle image_size core_size manifest manifest_dir
+    max_job_retirement_time want_graceful_removal run_as_owner load_profile batch_id
     docker_override_entrypoint delegate_job_gsi_credentials_lifetime"""
 _REFUSALS = {
     "remove it; a container has the node's network, and the job's directories": """
@@ -83,24 +83,19 @@ _REFUSALS = {
         mount_under_scratch""",
     "remove it, and use transfer_output_remaps": """output_destination output_directory
         transfer_plugins checkpoint_destination""",
-    "remove it; max_retries repeats a failed job, and qs submit --time limits one": """periodic_hold
-        periodic_release periodic_remove periodic_vacate on_exit_hold on_exit_remove retry_until
-        success_exit_code allowed_execute_duration allowed_job_duration retry_request_disk""",
-    "remove it, and submit when the job should run": """deferral_time deferral_window
-        deferral_prep_time cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week
-        cron_prep_time cron_window""",
+    "remove it, and ask for enough at once": "retry_request_disk",
     "remove it, and choose nodes with requirements": """require_gpus gpus_minimum_capability
         gpus_maximum_capability gpus_minimum_memory gpus_minimum_runtime cuda_version""",
     "remove it, and use qs submit --max-running": "concurrency_limits concurrency_limits_expr",
     "remove it, and give the job the path of its credential": """x509userproxy use_x509userproxy
         use_oauth_services use_scitokens scitokens_file send_credential""",
     "remove it, if the job can do without": """machine_count grid_resource jar_files java_vm_args
-        vm_type noop_job noop_job_exit_code noop_job_exit_signal skip_if_dataflow want_io_proxy
+        vm_type skip_if_dataflow want_io_proxy
         remote_initialdir stack_size encrypt_execute_directory arguments2 environment2 shell
         interactive my.precmd my.postcmd""",
 }
-# The policies with these values are what happens anyway.
-_DEFAULTS = {"onexitremove": "true", "successexitcode": "0", "machinecount": "1"}
+# The commands with these values are what happens anyway.
+_DEFAULTS = {"machinecount": "1"}
 _DEFAULTS |= {"dockernetworktype": "host"}
 _ENTRY_POINT = "/.singularity.d/runscript"  # Where Apptainer keeps an image's own command.
 

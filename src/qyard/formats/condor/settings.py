@@ -12,6 +12,7 @@ from qyard import classad
 from qyard.formats.condor.growth import read_steps, split_sizes
 from qyard.formats.condor.holes import NUMBER_HOLE
 from qyard.formats.condor.macros import HOLE, hole, without_holes
+from qyard.formats.condor.policy import read_word
 from qyard.formats.condor.requests import is_formula
 from qyard.formats.condor.transfers import (
     OUTPUT_ON,
@@ -270,4 +271,7 @@ READERS: dict[str, _Reader] = {
     "hold": lambda command, text, _: (boolean(text, command.name), ()),
     "name": _batch_name,
     "transfer": _transfer,
+    "policy expression": _expression,
+    "policy number": _number(0, limits.MAX_TIME_S),
+    "policy word": lambda command, text, _: (read_word(command.detail, without_holes(text)), ()),
 }

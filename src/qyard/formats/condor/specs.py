@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from qyard.formats.condor.growth import retry_sizes
+from qyard.formats.condor.policy import settle_policy
 from qyard.formats.condor.requests import settle
 from qyard.formats.condor.settings import Command
 from qyard.formats.condor.transfers import transfer_from
@@ -20,6 +21,7 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
     env: dict[str, Text] = {}
     attrs: dict[str, Text] = {}
     transfers, growth, formulas = {}, {}, {}
+    policy: dict[str, tuple[Text, str]] = {}
     requests = {"cpus": 1}
     for command, value, texts in settings:
         if value is None and not texts:
@@ -50,8 +52,12 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
                 transfers[command.detail] = value, texts, command.where
             case "attribute":
                 attrs[command.detail] = texts[0]
+            case "policy expression" | "policy number" | "policy word":
+                policy[command.detail] = texts[0] if texts else str(value), command.where
             case field:
                 fields[field] = texts[0] if texts else value
+    if policy:
+        settle_policy(policy, fields, attrs)
     fields["transfer"] = transfer_from(transfers)
     if formulas:
         fields["formulas"] = settle(formulas, requests, attrs)
