@@ -33,6 +33,7 @@ class Cause(Struct, frozen=True, array_like=True, gc=False):
 
 
 HELD_BY_OWNER = Cause("held by its owner", HoldCode.BY_OWNER.value)
+CANCELLED_BY_HAND = Cause("it was cancelled")
 SUBMITTED_ON_HOLD = Cause("it was submitted on hold", HoldCode.SUBMITTED.value)
 
 

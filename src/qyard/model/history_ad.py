@@ -1,6 +1,6 @@
 """The attributes that tell of a job's holds and earlier runs, as its policy reads them."""
 
-from qyard.model.history import HELD_BY_OWNER, History
+from qyard.model.history import CANCELLED_BY_HAND, HELD_BY_OWNER, History
 from qyard.model.records import JobRecord
 from qyard.model.states import STARTED, State
 
@@ -17,7 +17,7 @@ def history_attributes(state: State, job: JobRecord | None, history: History) ->
         name = "HoldReason" if state is State.HELD else "LastHoldReason"
         found |= {name: hold.reason, f"{name}Code": hold.code, f"{name}SubCode": hold.subcode}
     if state is State.CANCELLED:
-        found["RemoveReason"] = history.cause.reason if history.cause else "cancelled by hand"
+        found["RemoveReason"] = (history.cause or CANCELLED_BY_HAND).reason
     if job is None:
         return found
     started_at = job.placement.started_at if job.placement and state in STARTED else 0

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from qyard.model.attempts import Result, Use
 from qyard.model.events import JobEvent, Kind
+from qyard.model.history import CANCELLED_BY_HAND, HELD_BY_OWNER, Cause, History
 from qyard.model.job_ad import status_attributes
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord
@@ -14,7 +15,6 @@ from qyard.model.states import ENDED, STARTED, Action, Outcome, State
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.effects import Befell
 
-BY_HAND = 1  # HTCondor's code for a hold that a user asked for.
 MAX_REASON_CHARS = 2_000
 
 _EXITS = (Outcome.EXITED, Outcome.SIGNALLED)
@@ -28,7 +28,7 @@ class Chronicle:
         self._tell(cluster, procs, JobEvent(Kind.SUBMIT, cluster.record.submission.host))
 
     def doomed(self, cluster: Cluster, procs: RangeSet) -> None:
-        reason = status_attributes(State.FAILED, None)["FailureMessage"]
+        reason = status_attributes(State.FAILED, None, History(0))["FailureMessage"]
         self._tell(cluster, procs, JobEvent(Kind.ABORTED, str(reason)))
 
     def moved(self, cluster: Cluster, job: JobRecord, source: State) -> None:
@@ -43,15 +43,30 @@ class Chronicle:
             self._tell(cluster, one, JobEvent(kind))
 
     def commanded(
-        self, cluster: Cluster, action: Action, procs: RangeSet, started: RangeSet
+        self,
+        cluster: Cluster,
+        action: Action,
+        procs: RangeSet,
+        started: RangeSet,
+        cause: Cause | None,
     ) -> None:
         """A run is evicted when it is told to stop, since a lost node would never confirm it."""
         if action is Action.RETRY:  # So that condor_wait waits for it again.
             return self.submitted(cluster, procs)
         if action is Action.RELEASE:
-            return self._tell(cluster, procs, JobEvent(Kind.RELEASED, "it was released"))
-        first = procs.bounds[0]
-        event = _halt(cluster, first, cluster.jobs.get(first))
+            return self._tell(
+                cluster,
+                procs,
+                JobEvent(Kind.RELEASED, cause.reason if cause else "it was released"),
+            )
+        if cause and cause.result:
+            ended = replace(_run({}, None, cause.result), kind=Kind.TERMINATED)
+            return self._tell(cluster, procs, ended)
+        if action is Action.HOLD:
+            cause = cause or HELD_BY_OWNER
+            event = JobEvent(Kind.HELD, cause.reason, cause.code, cause.subcode)
+        else:
+            event = JobEvent(Kind.ABORTED, (cause or CANCELLED_BY_HAND).reason)
         for proc in started:
             if placement := cluster.jobs[proc].placement:
                 unknown = Use(placement.serial, 0, 0, 0, 0, 0)
@@ -92,9 +107,9 @@ def _halt(cluster: Cluster, proc: int, job: JobRecord | None) -> JobEvent:
     """For a job that is now held, or has ended without an exit of its own."""
     ad = cluster.attributes(proc, state := cluster.state_of(proc), job)
     if state is State.HELD:
-        code, subcode = ad.get("HoldReasonCode", BY_HAND), ad.get("HoldReasonSubCode", 0)
+        code, subcode = ad["HoldReasonCode"], ad["HoldReasonSubCode"]
         return JobEvent(Kind.HELD, str(ad["HoldReason"]), int(str(code)), int(str(subcode)))
-    reason = ad.get("RemoveReason") or ad.get("FailureMessage") or "it was cancelled"
+    reason = ad.get("RemoveReason") or ad.get("FailureMessage")
     return JobEvent(Kind.ABORTED, str(reason))
 
 

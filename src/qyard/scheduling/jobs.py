@@ -153,11 +153,11 @@ class Jobs:
         if job.state is State.CANCELLED or (job.state is State.HELD and outcome is State.IDLE):
             outcome = job.state
         has_run = result.outcome not in NEVER_STARTED and job.state is State.IDLE
-        self._update(cluster, job, outcome, cause, has_run=has_run)
+        job = self._update(cluster, job, outcome, cause, has_run=has_run)
         if has_run and cluster.policy:  # Its result is the first that is heard of it.
             self._note_start(cluster)
         if cluster.logged:
-            self._chronicle.finished(cluster, before, replace(job, state=outcome), result)
+            self._chronicle.finished(cluster, before, job, result)
         if has_grown:
             self._save(cluster.snapshot())
         is_over = cause or outcome in (State.DONE, State.FAILED)
@@ -211,7 +211,7 @@ class Jobs:
         cluster.histories.move(procs - dispatched, target, cause, date)
         self._note_move(cluster, procs, target, cause)
         if cluster.logged:
-            self._chronicle.commanded(cluster, action, procs, started)
+            self._chronicle.commanded(cluster, action, procs, started, cause)
         self._dependencies.note(cluster, procs)
         if target is State.IDLE and cluster.record.submission.after:
             cluster.move_all(procs - dispatched, [State.IDLE], State.WAITING)
@@ -283,7 +283,7 @@ class Jobs:
         cause: Cause | None = None,
         *,
         has_run: bool = False,
-    ) -> None:
+    ) -> JobRecord:
         is_dated = cluster.policy or job.history or cause or target is State.SUSPENDED
         if is_dated and target and (has_run or target is not job.state):
             history, date = cluster.history(job.proc, job), int(self._present.wall_s)
@@ -308,6 +308,7 @@ class Jobs:
         if self._dependencies.is_watched(cluster):
             self._dependencies.note(cluster, RangeSet.span(job.proc, job.proc + 1))
         self._save(job)
+        return job
 
     def _retire(self, cluster: Cluster) -> None:
         del self.clusters[cluster.id]
