@@ -1,12 +1,16 @@
-"""Nodes that meet the host's limits on open files and on processes."""
+"""Daemons that meet the host's limits on open files and on processes."""
 
+import contextlib
 import uuid
 from pathlib import Path
+
+import psutil
 
 from qyard.cgroups.kernel.removal import remove
 from tests.cgroups.host import hierarchy, need_cgroups, version
 from tests.data import need
-from tests.live.rig import lines, until
+from tests.live.accounts import password
+from tests.live.rig import PIPE, lines, until
 
 
 def test_a_low_limit_on_open_files_binds_the_jobs_and_not_the_node(lab, gate):
@@ -19,19 +23,39 @@ def test_a_low_limit_on_open_files_binds_the_jobs_and_not_the_node(lab, gate):
     assert lines(lab.cwd / "seen") == ["40"] * 40 and listing.split() == ["0", "1", "2", "3"]
 
 
-def test_a_job_waits_while_others_have_all_the_processes(lab):
+@contextlib.contextmanager
+def one_fork_refused(pid, most):
+    """That process and its new children may be `most`, until a fork has failed for it."""
     need_cgroups()
-    need(version() == 1, "cgroup v1, to limit the processes of qe alone")
-    lab.join("node", cpus=1)
+    need(version() == 1, "cgroup v1, to limit the forks of one process")
     (group := Path(hierarchy("pids").home, f"crowd-{uuid.uuid4().hex}")).mkdir()
     try:
-        (group / "cgroup.procs").write_text(str(lab.qe("node")))
-        (group / "pids.max").write_text("2")  # qe and a runner.
-        job = lab.sh("echo ran")
+        (group / "cgroup.procs").write_text(str(pid))
+        (group / "pids.max").write_text(str(most))
+        yield
         until(lambda: lines(group / "pids.events") != ["max 0"])
-        (group / "pids.max").write_text("max")
-        lab.qs("wait", job)
-        assert lab.qs("logs", job).out == "ran\n" and lab.job(job)["NumJobStarts"] == 1
     finally:
-        lab.qds["node"].terminate()
-        until(lambda: remove(group))
+        while not remove(group):
+            for member in lines(group / "cgroup.procs"):
+                with contextlib.suppress(ProcessLookupError):
+                    (group.parent / "cgroup.procs").write_text(member)
+
+
+def test_a_job_waits_while_others_have_all_the_processes(lab):
+    lab.join("node", cpus=1)
+    with one_fork_refused(lab.qe("node"), 2):  # qe and a runner.
+        job = lab.sh("echo ran")
+    lab.qs("wait", job)
+    assert lab.qs("logs", job).out == "ran\n" and lab.job(job)["NumJobStarts"] == 1
+
+
+def test_logins_work_again_after_a_lack_of_processes(campus):
+    (checker,) = psutil.Process(campus.qm.pid).children()
+    login = ("login", campus.run("qm", "address", campus.pool).out.strip())
+    typed = f"{password('cyd')}\n".encode()
+    with contextlib.closing(campus.accounts.user("cyd")) as cyd:
+        with one_fork_refused(checker.pid, 1):
+            first = cyd.start("qs", *login, stdin=PIPE)
+            first.stdin.write(typed)
+            first.stdin.flush()
+        cyd.qs(*login, stdin=typed)

@@ -243,3 +243,24 @@ def test_a_node_works_from_an_installation_that_users_cannot_read(own_campus, ac
     options = ("--input", "in.txt", "--require", late, "--memory", "200M", "--disk", "1M")
     assert ada.qs("run", *options, "--", "cat", "in.txt").out == "carried\n"
     assert "a directory" in ended(ada, ada.submit("--no-check", "--", "/etc"))["FailureMessage"]
+
+
+def test_a_reload_says_what_it_could_not_do(own_campus):
+    campus = own_campus
+    (settings := campus.root / "node.toml").write_text("")
+    settings.chmod(0o600)
+    qd = campus.share("node", "--config", settings)
+    qd.send_signal(signal.SIGHUP)
+    until(lambda: "so let qyard-node read the file" in campus.log("node"))
+    settings.write_text('scratch = "elsewhere"')
+    settings.chmod(0o644)
+    qd.send_signal(signal.SIGHUP)
+    until(lambda: "the new scratch counts from the next start" in campus.log("node"))
+
+    campus.reload('[access]\nbanned = ["@physics", "@phisics", "guest"]')
+    until(lambda: "@phisics, and this host has no such group" in campus.log("qm"))
+    assert campus.log("qm").count("no such group") == 1
+    settings.chmod(0o600)
+    campus.configure(cgroups=str(settings))
+    campus.qm.send_signal(signal.SIGHUP)
+    until(lambda: "so let qyard read the file" in campus.log("qm"))

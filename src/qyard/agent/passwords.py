@@ -42,7 +42,10 @@ def serve() -> None:
             checks = {pid for pid in checks if not os.waitpid(pid, os.WNOHANG)[0]}
             if len(checks) == CHECKS_AT_ONCE:
                 checks.discard(os.wait()[0])
-            checks.add(_fork_check(line, packet))
+            try:
+                checks.add(_fork_check(line, packet))
+            except OSError as error:  # That login times out, and qm could start no other qe.
+                log.error("cannot check a password: %s", error)
     for pid in checks:
         os.kill(pid, signal.SIGKILL)
 

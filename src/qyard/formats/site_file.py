@@ -2,7 +2,7 @@
 
 from qyard.cgroups import syntax
 from qyard.formats.decoding import decode, display_name
-from qyard.model.errors import InputError
+from qyard.host.accounts import unreadable
 
 
 def read_site_file(path: str) -> str:
@@ -12,6 +12,6 @@ def read_site_file(path: str) -> str:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(syntax.MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}", where=name or '""') from None
+        raise unreadable(error, name or '""') from None
     syntax.check_size(len(data), name)
     return decode(data, name)

@@ -80,6 +80,16 @@ def barrier_to(path: str) -> str:
     return ""
 
 
+def unreadable(error: OSError, where: str) -> InputError:
+    """For a file of settings, which a daemon reads after it has given up root."""
+    cause, uid = f"cannot read it: {error.strerror}", os.geteuid()
+    if not isinstance(error, PermissionError):
+        return InputError(cause, where=where)
+    name = next((name for name, spare_id in SERVICES.values() if spare_id == uid), user_name(uid))
+    fix = f"this runs as {name}, so let {name} read the file and enter the directories above it"
+    return InputError(cause, fix=fix, where=where)
+
+
 def import_ahead(modules: Iterable[str] = ()) -> None:
     """For root, before it becomes somebody who may be unable to read this installation.
 

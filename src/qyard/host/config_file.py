@@ -7,6 +7,7 @@ from typing import TypeVar, get_args, get_origin
 
 import msgspec
 
+from qyard.host.accounts import unreadable
 from qyard.model.errors import InputError, suggestion
 from qyard.model.units import parse_seconds, parse_size
 
@@ -23,7 +24,7 @@ def read_config(path: str, kind: type[_Settings]) -> _Settings:
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         table = _parse(text := re.sub(r"\r\n?", "\n", text))
     except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}", where=path) from None
+        raise unreadable(error, path) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not TOML: {error}", where=path) from None
     except InputError as error:

@@ -5,6 +5,7 @@ import contextlib
 import os
 import socket
 import struct
+import threading
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -15,7 +16,7 @@ from aiohttp import web
 from qyard.host.accounts import is_service, user_name
 from qyard.manager.catalog import Caller
 from qyard.manager.credentials import EXPIRED, Credentials
-from qyard.manager.people import People, Person
+from qyard.manager.people import People, Person, warn_of_missing_groups
 from qyard.manager.settings import ManagerSettings
 from qyard.model.errors import QyardError
 
@@ -58,6 +59,8 @@ class Access:
         chosen = settings.access.local_users
         self.admits_local_users = self._has_left_root if chosen is None else chosen
         self._people.forget()
+        if named := (*settings.access.admins, *settings.access.banned):
+            threading.Thread(target=warn_of_missing_groups, args=(named,), daemon=True).start()
 
     @contextlib.asynccontextmanager
     async def admitting(self, request: web.BaseRequest) -> AsyncIterator[Caller]:

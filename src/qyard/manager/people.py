@@ -2,6 +2,7 @@
 
 import asyncio
 import grp
+import logging
 import os
 import pwd
 import time
@@ -11,6 +12,8 @@ from typing import NamedTuple
 
 REMEMBER_S = 30
 MAX_REMEMBERED = 10_000
+
+log = logging.getLogger(__name__)
 
 
 class Person(NamedTuple):
@@ -38,6 +41,15 @@ class People:
                 self.forget()
             self._known[who] = found, time.monotonic() + REMEMBER_S
         return found
+
+
+def warn_of_missing_groups(entries: Iterable[str]) -> None:
+    """A misspelt one would ban nobody. A name needs no account, since a token can carry any."""
+    for name in (entry[1:] for entry in entries if entry[:1] == "@"):
+        try:
+            grp.getgrnam(name)
+        except (KeyError, ValueError):
+            log.warning("[access] names @%s, and this host has no such group", name)
 
 
 def _look_up(who: int | str) -> Person:

@@ -160,6 +160,9 @@ class _Service:
         except InputError as error:
             log.error("kept the old settings: %s", error)
             return
+        for key in ("cache", *["scratch", "allow_root"] * bool(self._options.account)):
+            if getattr(settings, key) != getattr(self._settings, key):
+                log.warning("the new %s counts from the next start", key)
         self._settings = settings
         self._description.configure(settings)
         self._freight.cache.resize(settings.cache_bytes)
