@@ -8,7 +8,7 @@ from qyard.cli import program
 _COMMANDS = {
     "run": ("running", "run a command on the pool, in the foreground"),
     "exec": ("executing", "run a command inside a running job"),
-    "submit": ("submitting", "queue a command or an HTCondor submit file"),
+    "submit": ("submitting", "queue a command, a submit file or a batch script"),
     "wait": ("waiting", "wait until jobs end"),
     "jobs": ("listing", "list jobs"),
     "status": ("waiting", "say in one word how jobs stand"),

@@ -57,12 +57,26 @@ def run(words: list[str]) -> int:
         )
 
     queue = options.open_queue(arguments)
-    endpoint = queue.connection.endpoint
-    terminal = Terminal(endpoint, lend_stdin=is_single, has_pty=has_pty, is_keyed=has_pty)
     # With more jobs to come, a signal would not be the end. On a terminal it cannot be a key.
     forward = is_single and not (arguments.retries or has_pty)
+    return in_foreground(
+        queue, body, has_pty=has_pty, forward=forward, is_single=is_single, check=arguments.check
+    )
+
+
+def in_foreground(
+    queue: Queue,
+    body: Json,
+    *,
+    has_pty: bool,
+    forward: bool,
+    is_single: bool = True,
+    check: bool = True,
+) -> int:
+    endpoint = queue.connection.endpoint
+    terminal = Terminal(endpoint, lend_stdin=is_single, has_pty=has_pty, is_keyed=has_pty)
     try:
-        return _attend(queue, terminal, body, arguments, forward)
+        return _attend(queue, terminal, body, has_pty, forward, check)
     finally:
         terminal.close(LINGER_S)
 
@@ -91,15 +105,15 @@ def catch_signals(terminal: Terminal, *, forward: bool) -> None:
 
 
 def _attend(
-    queue: Queue, terminal: Terminal, body: Json, arguments: Namespace, forward: bool
+    queue: Queue, terminal: Terminal, body: Json, has_pty: bool, forward: bool, check: bool
 ) -> int:
     body["callback"] = terminal.listen()
     cluster = None
     try:
         catch_signals(terminal, forward=forward)
-        if not arguments.pty:  # In the background, stdin is simply at its end.
+        if not has_pty:  # In the background, stdin is simply at its end.
             signal.signal(signal.SIGTTIN, signal.SIG_IGN)
-        cluster = queue.submit(body, options.warn, check=arguments.check)["cluster"]
+        cluster = queue.submit(body, options.warn, check=check)["cluster"]
         progress = _follow(queue, terminal, cluster)
         terminal.take_back()
         status = _exit_status(queue, cluster, progress["counts"], terminal)

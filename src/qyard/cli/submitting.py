@@ -15,11 +15,14 @@ from qyard.model.errors import InputError
 def submit(words: list[str]) -> int:
     parser = options.parser(
         "submit",
-        "Queue a command or an HTCondor submit file, and print the cluster id.",
-        "[OPTIONS] -- COMMAND...\n       qs submit [OPTIONS] FILE [NAME=VALUE...]",
+        "Queue a command, an HTCondor submit file, or a #SBATCH or #PBS script, and print its id.",
+        "[OPTIONS] -- COMMAND...\n       qs submit [OPTIONS] FILE [NAME=VALUE...]\n"
+        "       qs submit [OPTIONS] SCRIPT [--] [ARGS...]",
         "qs submit --each-line files.txt --stdout 'out/{stem}.txt' -- wc -l {}",
     )
-    parser.add_argument("file", nargs="*", help="a submit file, and values for its macros")
+    parser.add_argument(
+        "file", nargs="*", help="a submit file, and values for its macros; or a script"
+    )
     parser.add_argument("--wait", action="store_true", help="then wait, as qs wait does")
     options.add_job_options(parser)
     split = words.index("--") if "--" in words else len(words)
@@ -43,8 +46,20 @@ def submit(words: list[str]) -> int:
 def _body(arguments: Namespace, command: list[str]) -> Json:
     if not arguments.file:
         return submission.for_command(command, options.command_options(arguments), options.warn)
+    from qyard.formats.decoding import display_name, read_bytes
+    from qyard.formats.kinds import script_kind
+
     path, *assignments = arguments.file
     as_command = f"to queue a command, put -- before it: qs submit -- {' '.join(arguments.file)}"
+    data = read_bytes(path) if path == "-" or os.path.exists(path) else b""
+    if kind := script_kind(data, display_name(path)):
+        from qyard.client import scripts
+
+        array, arguments.array = arguments.array, None
+        options.refuse_items(arguments)
+        words, chosen = [*assignments, *command], options.job_options(arguments)
+        body = scripts.for_script(path, data, kind, words, chosen, options.warn, array)
+        return scripts.name_pool(body, arguments.pool)
     if command:
         raise InputError(f"{path!r} is neither an option nor part of the command after --")
     if path != "-" and not os.path.exists(path):
@@ -53,4 +68,6 @@ def _body(arguments: Namespace, command: list[str]) -> Json:
         if "=" not in word:
             raise InputError(f"{word!r} is not NAME=VALUE", fix=as_command)
     options.refuse_items(arguments)
-    return submission.for_file(path, assignments, options.job_options(arguments), options.warn)
+    return submission.for_file(
+        path, assignments, options.job_options(arguments), options.warn, data=data
+    )

@@ -10,18 +10,20 @@ from qyard.client.connection import Connection, Json
 from qyard.client.endpoints import find_endpoint
 from qyard.client.queue import ALL_STATES, Queue
 from qyard.client.submission import CommandOptions, Options, Word
+from qyard.model.errors import InputError
 
 
 def connect(pool: Word | None = None) -> "Pool":
     """The pool that `qs` would use, or the one named as for `qs --pool`."""
-    return Pool(Queue(Connection(find_endpoint(None if pool is None else os.fspath(pool)))))
+    name = None if pool is None else os.fspath(pool)
+    return Pool(Queue(Connection(find_endpoint(name))), name)
 
 
 class Pool:
     """Jobs outlive the connection. Threads may share it."""
 
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
+    def __init__(self, queue: Queue, name: str | None = None) -> None:
+        self._queue, self._name = queue, name
 
     def __enter__(self) -> Self:
         return self
@@ -37,11 +39,30 @@ class Pool:
         return self._submit(submission.for_command(argv, options, warn), options)
 
     def submit_file(
-        self, path: Word, macros: Mapping[str, object] | None = None, **options: Unpack[Options]
+        self,
+        path: Word,
+        macros: Mapping[str, object] | None = None,
+        *,
+        args: Sequence[Word] = (),
+        **options: Unpack[Options],
     ) -> Batch:
-        """Queues an HTCondor submit file."""
+        """Queues an HTCondor submit file with its `macros`, or a batch script with its `args`."""
+        from qyard.client import scripts
+        from qyard.formats.decoding import display_name, read_bytes
+        from qyard.formats.kinds import script_kind
+
+        data = read_bytes(path := os.fspath(path))
+        kind = script_kind(data, display_name(path))
+        if isinstance(args, str) or (macros if kind else args):
+            raise InputError("a script takes a list of args, and a submit file takes macros")
+        if kind:
+            words = [os.fspath(w) if isinstance(w, os.PathLike) else str(w) for w in args]
+            body = scripts.for_script(path, data, kind, words, options, warn)
+            return self._submit(scripts.name_pool(body, self._name), options)
         assignments = [f"{name}={value}" for name, value in (macros or {}).items()]
-        return self._submit(submission.for_file(path, assignments, options, warn), options)
+        return self._submit(
+            submission.for_file(path, assignments, options, warn, data=data), options
+        )
 
     def batch(self, cluster: int | str) -> Batch:
         """An earlier submission, by its id or as "last"."""

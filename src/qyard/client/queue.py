@@ -48,6 +48,10 @@ class Queue:
         if has_log := any(part["job"].get("log") for part in submission["parts"]):
             preflight.check_logs(submission)
             submission = submission | {"courier": self.connection.courier.name}
+        if submission["parts"][0]["job"].get("script"):
+            from qyard.client.scripts import settle
+
+            submission = settle(submission, self, warn)
         terms = self._pool_terms(submission["host"])
         submission = sandboxing.settled(
             submission, by_default=terms["sandbox"], shared=terms["shared"]
@@ -78,8 +82,12 @@ class Queue:
     ) -> Iterator[Json]:
         return self.pages("jobs", {"ids": ids, "states": states, "where": where})
 
-    def submissions(self, states: Sequence[str] = ()) -> Iterator[Json]:
-        return self.pages("submissions", {"states": states})
+    def submissions(self, states: Sequence[str] = (), first: int = 0) -> Iterator[Json]:
+        return self.pages("submissions", {"states": states, "start": (first, 0)})
+
+    def owner(self) -> str:
+        """Who the caller is to the pool."""
+        return str(self.connection.call("whoami", {})["user"])
 
     def nodes(self, where: str | None = None) -> list[Json]:
         nodes: list[Json] = self.connection.call("nodes", {"where": where})["nodes"]
@@ -182,6 +190,9 @@ class Queue:
             raise InputError(f"{job} is {count:,} jobs", fix=f"name one of them, such as {job}.0")
         ad = next(self.jobs([job]))
         if (path := ad.get("Err" if stderr else "Out")) is not None:
+            if "ScriptKind" in ad:  # Only its node could fill these in.
+                node, starts = ad.get("LastRemoteHost", ""), max(0, ad["NumJobStarts"] - 1)
+                path = path.replace("%N", ad.get("RemoteHost", node)).replace("%r", str(starts))
             path = os.path.join(ad["Iwd"], path)
             if ad.get("ShouldTransferFiles") == "YES" and path != os.devnull:
                 return self._carried_output(job_id(ad), stderr, path, follow)

@@ -112,6 +112,7 @@ def for_file(
     warn: Warn,
     appended: Sequence[str] = (),
     queue_line: str = "",
+    data: bytes | None = None,
 ) -> Json:
     import msgspec
 
@@ -125,6 +126,7 @@ def for_file(
         environ=os.environ,
         appended=appended,
         queue_line=queue_line,
+        data=data,
     )
     for warning in read.warnings:
         warn(warning)
@@ -136,6 +138,13 @@ def for_file(
             part["job"]["transfer"] = msgspec.structs.asdict(transfer)
         _apply(part["job"], options, _Templater({}, warn), warn if number == 0 else lambda _: None)
     return _submission(parts, options)
+
+
+def with_options(part: Json, options: Options, warn: Warn) -> Json:
+    """The submission of one part that was made elsewhere."""
+    refuse_unknown(options, Options.__optional_keys__)
+    _apply(part["job"], options, _Templater({"": "item"} if "array" in part else {}, warn), warn)
+    return _submission([part], options)
 
 
 def changes(needs: Needs, warn: Warn) -> Json:

@@ -3,12 +3,12 @@
 from importlib import import_module
 
 from qyard.cli import program
+from qyard.host.launchers import SLURM_COMMANDS
 
 # By command: the module of this package that has a function of the same name. That takes the
 # arguments and returns the exit status, and is loaded only when it is wanted.
 COMMANDS: dict[str, str] = {
-    # Slurm's.
-    # HTCondor's.
+    **{name: f"slurm.{name}" for name in SLURM_COMMANDS},
     "condor_submit": "condor.submitting",
     "condor_q": "condor.listing",
     "condor_history": "condor.listing",

@@ -39,13 +39,15 @@ def read_submit_file(
     environ: Mapping[str, str],
     appended: Sequence[str] = (),
     queue_line: str = "",
+    data: bytes | None = None,
 ) -> SubmitFile:
     """The jobs that condor_submit would queue if it ran in `cwd`. A `path` of "-" is stdin.
 
     `assignments` are NAME=VALUE lines that come before the file's own, and `appended` ones come
-    before each queue statement. `queue_line` is for a file that has none.
+    before each queue statement. `queue_line` is for a file that has none. `data` is the file's
+    content, if it has been read.
     """
-    name, text = display_name(path), _read(path, cwd) + f"\n\n{queue_line}" * bool(queue_line)
+    name, text = display_name(path), _read(path, cwd, data) + f"\n\n{queue_line}" * bool(queue_line)
     warnings: dict[str, str] = {}  # From message to place, so that each is said once.
     macros = Macros(name, os.path.abspath(cwd), environ, warnings)
     context = Context(os.path.abspath(cwd), environ, warnings)
@@ -92,8 +94,8 @@ def read_submit_file(
     return SubmitFile(tuple(parts), _listed(warnings))
 
 
-def _read(path: str, cwd: str) -> str:
-    name, data = display_name(path), read_bytes(path, cwd=cwd)
+def _read(path: str, cwd: str, data: bytes | None) -> str:
+    name, data = display_name(path), read_bytes(path, cwd=cwd) if data is None else data
     program = "./script" if path == "-" else path if "/" in path else f"./{path}"
     fix = f"to run it as a job, write: qs submit -- {shlex.quote(program)}"
     if is_program(data):
@@ -106,7 +108,7 @@ def _read(path: str, cwd: str) -> str:
         cause = "this is a DAG, and workflows are not supported"
         raise InputError(cause, fix="submit its nodes' files one by one", where=f"{name}:1")
     if kind != "script":
-        fix += " (its directives are not read: give --cpus, --memory and --time before --)"
+        fix = f"write: qs submit {shlex.quote(path)}"
     raise InputError(f"this is {_OTHER_KINDS[kind]}, not a submit file", fix=fix, where=f"{name}:1")
 
 

@@ -31,17 +31,19 @@ class Steps:
             except FileExistsError:
                 number += 1
 
-    def send(self, number: int, *, shell: bool, steps: bool) -> None:
+    def send(self, number: int, *, shell: bool, steps: bool, below_shell: bool = False) -> None:
         import psutil
 
         pids = []
         with contextlib.suppress(OSError, ValueError):
             pids += [int(read_if_present(f"{self.directory}/shell") or b"")] if shell else []
-        for pid, is_task in self._running() if steps else ():
+        running = self._running() if steps else []
+        for pid, is_task in [(pid, True) for pid in pids if below_shell] + running:
             pids += [pid] * is_task
             with contextlib.suppress(psutil.Error):
                 pids += [child.pid for child in psutil.Process(pid).children(recursive=True)]
-        for pid in dict.fromkeys(pids):
+        watchers = {pid for pid, is_task in running if not is_task}  # They would pass it on.
+        for pid in dict.fromkeys(pid for pid in pids if pid not in watchers):
             with contextlib.suppress(OSError):
                 os.kill(pid, number)
 

@@ -1,0 +1,127 @@
+"""Submitting a #SBATCH or #PBS script: the body, and then what only its pool can settle."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from qyard.client import submission
+from qyard.client.connection import Json
+from qyard.client.submission import Options, Warn
+from qyard.client.surroundings import current_directory
+from qyard.formats.decoding import display_name
+from qyard.formats.scripts import jobs, placing, values
+from qyard.formats.scripts.reading import Reading, read_script
+from qyard.model.errors import RefusedError
+from qyard.model.task_numbers import from_task_number
+
+if TYPE_CHECKING:
+    from qyard.client.queue import Queue
+
+_WISHES = {"Partition": "partition", "Queue": "queue", "Features": "feature", "GpuType": "GPU type"}
+
+
+def for_script(
+    path: str,
+    data: bytes,
+    kind: Literal["slurm", "pbs"],
+    arguments: Sequence[str],
+    options: Options,
+    warn: Warn,
+    array: str | None = None,
+) -> Json:
+    """With the options of qs, of which some must be known before variables and names are made."""
+    reading = read_script(data, display_name(path), kind, os.environ)
+    request = reading.request
+    request.name = options.get("name") or request.name
+    if array is not None:
+        values.set_array(request, array)
+    if cpus := options.get("cpus"):
+        request.cpus_per_task = max(1, cpus // request.task_count)
+        request.least_cpus = request.least_cpus and cpus
+    if options.get("memory") is not None:
+        request.memory = None
+    if (gpus := options.get("gpus")) is not None:
+        request.gpus, request.gpus_per_task = int(gpus), 0
+    if "wait" in request.switches:
+        request.warn("--wait is for sbatch; write qs submit --wait", reading.name)
+    return for_reading(reading, arguments, options, warn)
+
+
+def for_reading(reading: Reading, arguments: Sequence[str], options: Options, warn: Warn) -> Json:
+    request, directory = reading.request, current_directory()
+    for warning in request.warnings:
+        warn(warning)
+    part = jobs.as_part(reading, arguments, directory, os.environ)
+    body = submission.with_options(part, options, warn)
+    if transfer := (job := part["job"])["transfer"]:
+        job["transfer"] = transfer | {"program": False, "keep_paths": True}  # It is in the spec.
+        job["cwd"] = job["cwd"] if request.cwd or options.get("cwd") else directory
+    waits = [{"job": job_id, "on": on, "each": each} for job_id, on, each in request.after]
+    return body | {
+        "environment": jobs.exported(request, body["environment"]),
+        "max_running": body["max_running"] or request.max_running,
+        "after": [*body["after"], *waits],
+        "umask": body["umask"] if request.umask is None else request.umask,
+    }
+
+
+def name_pool(body: Json, pool: str | None) -> Json:
+    """So that the script's own sbatch and scancel reach the pool that it runs in."""
+    if pool and (job := body["parts"][0]["job"]).get("script"):
+        is_path = pool != "personal" and os.path.exists(pool)
+        job["env"].setdefault("QYARD_POOL", os.path.abspath(pool) if is_path else pool)
+    return body
+
+
+def settle(body: Json, queue: "Queue", warn: Warn) -> Json:
+    (part,) = body["parts"]
+    job = part["job"]
+    for attribute, noun in _WISHES.items():
+        if not isinstance(text := job["requirements"], str):
+            break
+        if (lenience := placing.leniently(attribute)) not in text:
+            continue
+        if queue.nodes(f"{attribute} isnt undefined"):
+            job = job | {"requirements": text.replace(lenience, "", 1)}
+        else:
+            wished = f"the {noun} {job['attrs'][attribute]} is ignored"
+            warn(f"{wished}, since no node of this pool has the attribute {attribute}")
+    after = [
+        one | {"job": job_id}
+        for one in body["after"]
+        for job_id in _awaited(queue, one["job"], job["name"])
+    ]
+    return body | {"parts": [part | {"job": job}], "after": after}
+
+
+def find_job(queue: "Queue", slurm_id: str) -> str:
+    """Our id for 12, 12_3, or the number of a job of an array."""
+    cluster, _, index = slurm_id.partition("_")
+    if not index:
+        found = from_task_number(int(cluster))
+        return f"{found[0]}.{found[1]}" if found else cluster
+    first = next(queue.jobs([f"{cluster}.0"]))
+    guess = f"{cluster}.{max(0, int(index) - (index_of(first) or 0))}"  # Most have no gaps.
+    for ids, where in (([guess], None), ([cluster], f'Item is "{int(index)}"')):
+        try:
+            ad = next(queue.jobs(ids, where=where), None)
+        except RefusedError:
+            continue
+        if ad and (index_of(ad) or 0) == int(index):
+            return f"{cluster}.{ad['ProcId']}"
+    raise RefusedError(f"there is no job {slurm_id}")
+
+
+def index_of(ad: Json) -> int | None:
+    """A job's index in its array. Jobs that no script made go by their place if they must."""
+    item = ad.get("Item", "")
+    if item.isascii() and item.isdigit() and len(item) < 19:
+        return int(item)
+    return int(ad["ProcId"]) if "Item" in ad or ad["ProcId"] else None
+
+
+def _awaited(queue: "Queue", written: str, name: str) -> list[str]:
+    if written == "singleton":
+        wanted, live = (queue.owner(), name), queue.submissions()
+        return [str(s["ClusterId"]) for s in live if (s["Owner"], s["JobBatchName"]) == wanted]
+    return [find_job(queue, written) if written.replace("_", "").isdigit() else written]

@@ -1,0 +1,1 @@
+"""Slurm's commands, each in a module of its name."""

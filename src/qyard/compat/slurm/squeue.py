@@ -1,0 +1,129 @@
+"""squeue."""
+
+import os
+import time
+from collections.abc import Iterable
+
+from qyard.client.connection import Json
+from qyard.client.queue import Queue
+from qyard.client.scripts import index_of
+from qyard.compat.slurm import ads, calling, columns, finding
+from qyard.compat.slurm.columns import Column
+from qyard.formats.scripts.getopt import Given, Grammar
+from qyard.model.errors import InputError, RefusedError
+
+SHOWN_AFTER_END_S = 300  # Slurm's MinJobAge.
+
+_GRAMMAR = Grammar(
+    "squeue",
+    [
+        *calling.COMMON,
+        *("A,account=", "j,jobs=", "me", "n,name=", "w,nodelist=", "p,partition=", "t,states="),
+        *("u,user=", "a,all", "r,array", "o,format=", "O,Format=", "l,long", "h,noheader"),
+        *("noconvert", "only-job-state", "S,sort="),
+    ],
+)
+_SHORT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
+_LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+
+
+def _limit(ad: Json, used_s: int = 0) -> str:
+    return (
+        ads.clock(max(0, ads.limit_s(ad) - used_s), short=True) if ads.limit_s(ad) else "UNLIMITED"
+    )
+
+
+def _end(ad: Json) -> int:
+    expected = ads.started_at(ad) and ads.limit_s(ad) and ads.started_at(ad) + ads.limit_s(ad)
+    return ads.ended_at(ad) or expected
+
+
+def _index(ad: Json) -> object:
+    return ad.get("Folded") or ("N/A" if index_of(ad) is None else index_of(ad))
+
+
+_COLUMNS: dict[str, Column[Json]] = {
+    "i": Column("jobarrayid", "JOBID", ads.job_id),
+    "A": Column("jobid", "JOBID", ads.number),
+    "F": Column("arrayjobid", "ARRAY_JOB_ID", lambda ad: ad["ClusterId"]),
+    "K": Column("arraytaskid", "ARRAY_TASK_ID", _index),
+    "j": Column("name", "NAME", ads.name),
+    "u": Column("username", "USER", lambda ad: ad["Owner"]),
+    "a": Column("account", "ACCOUNT", lambda ad: ad.get("Account", "(null)")),
+    "k": Column("comment", "COMMENT", lambda ad: ad.get("Comment", "(null)")),
+    "q": Column("qos", "QOS", lambda ad: "(null)"),
+    "P": Column("partition", "PARTITION", ads.partition),
+    # Nextflow knows no OOM, and takes a job in a state that it does not know for lost.
+    "t": Column("statecompact", "ST", lambda ad: ads.CODES[ads.state(ad)].replace("OOM", "F")),
+    "T": Column("state", "STATE", ads.state),
+    "r": Column("reason", "REASON", ads.reason),
+    "R": Column("reasonlist", "NODELIST(REASON)", lambda ad: ads.node(ad) or f"({ads.reason(ad)})"),
+    "N": Column("nodelist", "NODELIST", ads.node),
+    "B": Column("batchhost", "EXEC_HOST", lambda ad: ads.node(ad) or "n/a"),
+    "D": Column("numnodes", "NODES", lambda ad: 1),
+    "C": Column("numcpus", "CPUS", lambda ad: ad["RequestCpus"]),
+    "c": Column("mincpus", "MIN_CPUS", lambda ad: ad["RequestCpus"]),
+    "m": Column("minmemory", "MIN_MEMORY", ads.memory),
+    "b": Column(
+        "tres-per-node",
+        "TRES_PER_NODE",
+        lambda ad: f"gres/gpu:{ad['RequestGPUs']}" if ad.get("RequestGPUs") else "N/A",
+    ),
+    "f": Column("feature", "FEATURES", lambda ad: ad.get("Features", "(null)")),
+    "E": Column("dependency", "DEPENDENCY", lambda ad: ad.get("After", "(null)")),
+    "Q": Column("prioritylong", "PRIORITY", lambda ad: ad["JobPrio"]),
+    "M": Column("timeused", "TIME", lambda ad: ads.clock(ads.elapsed_s(ad), short=True)),
+    "l": Column("timelimit", "TIME_LIMIT", _limit),
+    "L": Column("timeleft", "TIME_LEFT", lambda ad: _limit(ad, ads.elapsed_s(ad))),
+    "V": Column("submittime", "SUBMIT_TIME", lambda ad: ads.date(ad["QDate"], "N/A")),
+    "S": Column("starttime", "START_TIME", lambda ad: ads.date(ads.started_at(ad), "N/A")),
+    "e": Column("endtime", "END_TIME", lambda ad: ads.date(_end(ad), "N/A")),
+    "o": Column("command", "COMMAND", lambda ad: ad["Cmd"]),
+    "Z": Column("workdir", "WORK_DIR", lambda ad: ad["Iwd"]),
+}
+
+
+def squeue(words: list[str]) -> int:
+    options, rest = calling.read(_GRAMMAR, words, "squeue [OPTIONS]")
+    last, queue = {given.name: given.value for given in options}, calling.open_queue()
+    if "me" in last:
+        options.append(Given("user", queue.owner()))
+    states = ads.states_named(calling.listed(options, "states")) or set(ads.LIVE)
+    options += [] if "states" in last else [Given("states", ",".join(states))]
+    ids = finding.split_ids([*(one.value for one in options if one.name == "jobs"), *rest])
+    found = finding.filtered(_jobs(queue, ids, options, states), options)
+    rows: Iterable[Json] = found if "array" in last else finding.folded(found)
+    for key in reversed(calling.listed(options, "sort")):
+        rows = _sorted(rows, key)
+    usual = _LONG if "long" in last else os.environ.get("SQUEUE_FORMAT") or _SHORT
+    usual = "%.18i %.2t" if "only-job-state" in last else usual
+    text = columns.as_letters(last["Format"], _COLUMNS) if "Format" in last else usual
+    for line in columns.lines(
+        last.get("format", text), _COLUMNS, rows, header="noheader" not in last
+    ):
+        print(line)
+    return 0
+
+
+def _jobs(queue: Queue, ids: list[str], options: list[Given], states: set[str]) -> Iterable[Json]:
+    if ids:
+        if not (ours := finding.named(queue, ids)) and len(ids) == 1:
+            raise RefusedError("Invalid job id specified")  # Scripts look for these words.
+        return queue.jobs(ours) if ours else ()
+    if states <= set(ads.LIVE):
+        return queue.jobs()
+    return finding.recent(queue, options, time.time() - SHOWN_AFTER_END_S)
+
+
+def _sorted(rows: Iterable[Json], key: str) -> list[Json]:
+    if (letter := key.lstrip("+-")) not in _COLUMNS:
+        raise InputError(f"jobs cannot be sorted by {letter!r}", fix="give a letter of --format")
+    figures = {"M": ads.elapsed_s, "l": ads.limit_s}
+
+    def order(ad: Json) -> tuple[float, int, str]:
+        if letter == "i":
+            return ad["ClusterId"], ad["ProcId"], ""
+        value = figures.get(letter, _COLUMNS[letter].value)(ad)
+        return (value, 0, "") if isinstance(value, int | float) else (0, 0, str(value))
+
+    return sorted(rows, key=order, reverse=key.startswith("-"))

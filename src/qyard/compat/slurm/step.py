@@ -1,0 +1,242 @@
+"""One srun inside a job: its tasks, which share the job's node, cgroups and process group."""
+
+import contextlib
+import fcntl
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from qyard.cli.program import say
+from qyard.client.surroundings import current_environment
+from qyard.formats.program import find_program, why_cannot_start
+from qyard.formats.scripts.file_names import NO_INDEX, slurm_name
+from qyard.formats.scripts.jobs import exported, user_name
+from qyard.formats.scripts.request import Request
+from qyard.host import steps
+from qyard.model.errors import InputError, RefusedError
+from qyard.model.text import DEFAULT_PATH, fill
+
+LOOK_FOR_CPUS_EVERY_S = 0.05
+KILL_GRACE_S = 5
+LONGEST_WAIT_S = 3_600
+MAX_LINE_BYTES = 1 << 16
+_PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+_PASSED_ON |= {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM}
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def run_step(request: Request, command: list[str]) -> int:
+    environment, directory = current_environment(), os.environ[steps.VARIABLE]
+    count = request.tasks or request.tasks_per_node or _number("SLURM_NTASKS")
+    _take_cpus(request, count, directory)
+    os.chdir(request.cwd or ".")
+    if request.exports != "all":
+        own = {k: v for k, v in environment.items() if k.startswith(("SLURM", "QYARD_", "CUDA_"))}
+        environment = exported(request, environment) | own
+    environment |= {k: v for k in request.env if (v := request.env[k] or os.environ.get(k))}
+    argv = _executable(command, os.environ.get("PATH", DEFAULT_PATH))
+
+    # One task needs nobody to watch over it, and then no Python stays in the job's memory.
+    is_task = count == 1 and not (request.time_s or "label" in request.switches)
+    if not is_task:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
+    number = steps.Steps(directory).enter(is_task=is_task)
+    environment |= _step_variables(request, number, count)
+    if is_task:
+        _become(request, number, argv, environment)
+    return _Tasks(request, number).run(argv, environment, count)
+
+
+def _become(request: Request, number: int, argv: list[str], environment: dict[str, str]) -> None:
+    for stream, descriptor in _open_files(request, number, 0).items():
+        os.dup2(descriptor, stream)
+    for ignored in _IGNORED_BY_PYTHON:
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execve(argv[0], argv[1:], environment | {"SLURM_TASK_PID": str(os.getpid())})
+
+
+def _number(variable: str) -> int:
+    return int(text) if (text := os.environ.get(variable, "")).isdecimal() else 1
+
+
+def _take_cpus(request: Request, count: int, directory: str) -> None:
+    """Waits until other steps leave enough. Each CPU is a locked byte, which exec keeps."""
+    total = _number("SLURM_CPUS_ON_NODE")
+    asked = (request.tasks or request.tasks_per_node or 1) * (request.cpus_per_task or 1)
+    if "overcommit" in request.switches:
+        return
+    if asked > total:
+        fix = "ask for more in the job, or give --overcommit"
+        raise RefusedError(f"the step needs {asked} CPUs, and the job has {total}", fix=fix)
+    if "overlap" in request.switches or "SLURM_STEP_ID" in os.environ:
+        return
+    wanted = min(total, count * (request.cpus_per_task or _number("SLURM_CPUS_PER_TASK")))
+    locks = os.open(f"{directory}/cpus", os.O_RDWR | os.O_CREAT, 0o600)
+    os.set_inheritable(locks, True)
+    fcntl.lockf(
+        locks, fcntl.LOCK_EX, 1, total
+    )  # One gathers at a time, or two could each get half.
+    held: set[int] = set()
+    while len(held) < wanted:
+        for cpu in range(total):
+            with contextlib.suppress(BlockingIOError, PermissionError):
+                if len(held) < wanted:
+                    fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
+                    held.add(cpu)
+        time.sleep(LOOK_FOR_CPUS_EVERY_S * (len(held) < wanted))
+    fcntl.lockf(locks, fcntl.LOCK_UN, 1, total)
+
+
+def _executable(command: list[str], path: str) -> list[str]:
+    """The program's file, and then its arguments. Slurm looks in the directory after PATH."""
+    if program := find_program(command[0], ".", f"{path}:."):
+        if not (problem := why_cannot_start(program, ".", path)):
+            return [program, *command]
+    else:
+        problem = why_cannot_start(command[0], ".", path)
+    raise problem or InputError(f"cannot start {command[0]}")
+
+
+def _step_variables(request: Request, number: int, count: int) -> dict[str, str]:
+    counts = ("NTASKS", "NPROCS", "TASKS_PER_NODE", "STEP_NUM_TASKS", "STEP_TASKS_PER_NODE")
+    found: dict[str, object] = {
+        **dict.fromkeys(counts, count),
+        **dict.fromkeys(("STEP_ID", "STEPID"), number),
+        **dict.fromkeys(("PROCID", "LOCALID"), 0),
+        **({"CPUS_PER_TASK": request.cpus_per_task} if request.cpus_per_task else {}),
+        "GTIDS": ",".join(map(str, range(count))),
+        "STEP_NUM_NODES": 1,
+        "STEP_NODELIST": os.environ.get("SLURM_JOB_NODELIST", ""),
+    }
+    return {f"SLURM_{name}": str(value) for name, value in found.items()}
+
+
+def _open_files(request: Request, step: int, task: int) -> dict[int, int]:
+    def of_job(name: str, otherwise: str = "") -> str:
+        return os.environ.get(f"SLURM_{name}", otherwise)
+
+    job, index = of_job("JOB_ID"), of_job("ARRAY_TASK_ID", NO_INDEX)
+    meanings = {"j": job, "J": f"{job}.{step}", "A": of_job("ARRAY_JOB_ID", job), "a": index}
+    meanings |= {"b": index[-1:], "s": str(step), "t": str(task), "n": "0", "u": user_name()}
+    meanings |= {"N": os.environ.get("SLURMD_NODENAME", ""), "r": of_job("RESTART_COUNT", "0")}
+    meanings["x"] = request.name or of_job("JOB_NAME")
+    appends = of_job("OPEN_MODE") == "a" if request.appends is None else request.appends
+    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    opened = {}
+    for stream, pattern in enumerate(
+        (request.stdin, request.stdout, request.stderr or request.stdout)
+    ):
+        if pattern and pattern.lower() != "all":
+            path = (
+                os.devnull if pattern.lower() == "none" else fill(slurm_name(pattern, meanings), {})
+            )
+            # Of a file that all tasks share, only the first may empty it.
+            is_own = task == 0 or path != fill(slurm_name(pattern, meanings | {"t": "0"}), {})
+            flags = writing | os.O_TRUNC * (is_own and not appends) if stream else os.O_RDONLY
+            opened[stream] = os.open(path, flags, 0o666)
+    return opened
+
+
+class _Tasks:
+    def __init__(self, request: Request, step: int) -> None:
+        self._request, self._step = request, step
+        self._running: dict[int, int] = {}  # By pid.
+        self._inputs: list[int] = []
+        self._labellers: list[threading.Thread] = []
+
+    def run(self, argv: list[str], environment: Mapping[str, str], count: int) -> int:
+        shares_input = count > 1 and not os.path.samestat(os.fstat(0), os.stat(os.devnull))
+        try:
+            for task in range(count):
+                rank = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID"), str(task))
+                streams = self._streams(task, len(str(count - 1)), shares_input)
+                actions = [(os.POSIX_SPAWN_DUP2, opened, n) for n, opened in streams.items()]
+                pid = os.posix_spawn(
+                    argv[0],
+                    argv[1:],
+                    {**environment, **rank},
+                    file_actions=actions,
+                    setsigmask=(),
+                    setsigdef=_IGNORED_BY_PYTHON,
+                )
+                self._running[pid] = task
+                for descriptor in streams.values():
+                    os.close(descriptor)
+        except OSError:
+            self._send(signal.SIGKILL)
+            raise
+        if self._inputs:
+            _in_background(self._share_input)
+        status = self._watch()
+        for thread in self._labellers:
+            thread.join(KILL_GRACE_S)  # Something that a task has left may keep the pipe open.
+        return status
+
+    def _streams(self, task: int, digits: int, shares_input: bool) -> dict[int, int]:
+        streams = _open_files(self._request, self._step, task)
+        if shares_input and 0 not in streams:
+            streams[0], writing = os.pipe()
+            self._inputs.append(writing)
+        for stream in (1, 2) if "label" in self._request.switches else ():
+            target = streams.get(stream, stream)
+            reading, streams[stream] = os.pipe()
+            label = f"{task:>{digits}}: ".encode()
+            self._labellers.append(_in_background(_label, reading, target, label))
+        return streams
+
+    def _watch(self) -> int:
+        worst, ending = 0, signal.SIGTERM
+        due_at = time.monotonic() + (self._request.time_s or math.inf)
+        while self._running:
+            wait_s = min(max(0, due_at - time.monotonic()), LONGEST_WAIT_S)
+            news = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, wait_s)
+            # What comes from a terminal or from the runner has gone to the tasks as well.
+            if news and news.si_signo in _PASSED_ON and news.si_pid not in (0, os.getsid(0)):
+                self._send(news.si_signo)
+            while self._running and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                task, code = self._running.pop(ended[0], None), os.waitstatus_to_exitcode(ended[1])
+                if code and task is not None:
+                    how = f"Exited with exit code {code}" if code > 0 else signal.strsignal(-code)
+                    say(f"srun: error: task {task}: {how}")
+                    worst = max(worst, code if code > 0 else 128 - code)
+                    if self._request.switches.get("kill-on-bad-exit", "0") != "0":
+                        due_at = 0 if ending == signal.SIGTERM else due_at
+            if time.monotonic() >= due_at:
+                self._send(ending)
+                due_at, ending = time.monotonic() + KILL_GRACE_S, signal.SIGKILL
+        return worst
+
+    def _send(self, number: int) -> None:
+        import psutil
+
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+
+    def _share_input(self) -> None:
+        with contextlib.suppress(OSError):
+            while self._inputs and (data := os.read(0, 1 << 16)):
+                for descriptor in self._inputs.copy():
+                    try:
+                        os.write(descriptor, data)
+                    except BrokenPipeError:
+                        self._inputs.remove(descriptor)
+        for descriptor in self._inputs:
+            os.close(descriptor)
+
+
+def _label(source: int, target: int, label: bytes) -> None:
+    with contextlib.suppress(OSError), open(source, "rb") as file:
+        is_fresh = True
+        while line := file.readline(MAX_LINE_BYTES):
+            os.write(target, label * is_fresh + line)
+            is_fresh = line.endswith(b"\n")
+
+
+def _in_background(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
