@@ -197,7 +197,7 @@ BOMB = "".join(f"m{n} = $(m{n + 1})$(m{n + 1})\n" for n in range(60))
         ("retry_request_disk = 2G", 2, "retry_request_disk is not supported"),
         ("if true", 2, "never closed"),
         ("include : other", 2, "cannot read other"),
-        ("a = $$(Memory)\nargs = $(a)", 2, "$$() is not supported"),
+        ("a = $$(Memory)\nrank = $(a)", 3, "before there is a match"),
         ("args = $INT(a)", 2, "'a' is not a number"),
         ("requirements = Cpus >", 2, "not a ClassAd expression"),
         ("rank = nope(1)", 2, "nope()"),

@@ -9,6 +9,9 @@ import pathlib, sys
 here = pathlib.Path(__file__).parent
 if (here / "broken").exists():
     sys.exit(255)
+if sys.argv[1:] == ["-q", "-d", "COMPUTE"]:
+    print("Driver Version      : 550.90.12\\nCUDA Version        : 12.4")
+    sys.exit()
 subject, fields = sys.argv[1].split("=")
 if "compute_cap" in fields and (here / "old").exists() or sys.argv[2:] != [FORMAT]:
     sys.exit(2)

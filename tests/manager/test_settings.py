@@ -37,7 +37,6 @@ def test_a_users_own_terms_lie_over_everyones(tmp_path):
         ("[users.ann]\nweight = nan", "the weight of ann must be from"),
         ("[users.ann]\nmax_running = -1", "max_running of ann"),
         ('[users.ann]\nmembers = ["bob"]', "users.ann.members is not a setting"),
-        ('[groups.a]\nmembers = ["x"]\n[groups.b]\nmembers = ["x"]', "both a and b"),
         ('[groups.a]\nmembers = "x"', "qm.toml:2: groups.a.members: Expected `array`"),
         ('[users.a]\nweight = 1\n[users.b]\nweight = "x"', "qm.toml:4: users.b.weight: Expected"),
         ('[spool]\nquota = 1\ncalculate = ["sha1"]', "qm.toml:3: spool.calculate: qs cannot"),

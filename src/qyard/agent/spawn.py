@@ -106,7 +106,7 @@ class Spawner:
 
         claim = claim_of(attempt, self.template)
         environment = self._environment | {
-            b"QYARD_CPUS": b"%d" % claim["cpus"],
+            b"QYARD_CPUS": b"%d" % (claim["cpus"] or 1),
             b"PWD": cwd,
             b"QYARD_JOB_ID": b"%d.%d" % (cluster, attempt.proc),
             b"QYARD_PROC_ID": b"%d" % attempt.proc,

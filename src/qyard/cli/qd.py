@@ -3,6 +3,8 @@
 import os
 from argparse import SUPPRESS, Namespace
 
+from msgspec.structs import replace
+
 from qyard import __version__
 from qyard.cli import program
 from qyard.cli.program import Parser, assignment, checked, whole_number
@@ -12,7 +14,7 @@ from qyard.model.errors import InputError
 from qyard.model.units import parse_size
 from qyard.node.options import NodeOptions
 from qyard.node.service import serve
-from qyard.node.settings import NodeSettings, read_settings
+from qyard.node.settings import PERSONAL_LOCAL_JOBS, NodeSettings, read_settings
 
 
 def _run(words: list[str]) -> int:
@@ -96,7 +98,9 @@ def _account(arguments: Namespace) -> Account | None:
 def _read_settings(arguments: Namespace, usual: str) -> NodeSettings:
     path = arguments.config or (usual if os.path.exists(usual) else None)
     given = {"cpus": arguments.cpus, "memory": arguments.memory, "vntype": arguments.vntype}
-    return read_settings(path, given, dict(arguments.attr or ()))
+    settings = read_settings(path, given, dict(arguments.attr or ()))
+    is_personal = arguments.personal and settings.local_jobs is None
+    return replace(settings, local_jobs=PERSONAL_LOCAL_JOBS) if is_personal else settings
 
 
 def main() -> None:

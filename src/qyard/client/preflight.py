@@ -10,11 +10,11 @@ from qyard.client.parts import count_jobs, each_job
 from qyard.formats.program import why_cannot_start
 from qyard.model.errors import InputError
 from qyard.model.images import may_travel
-from qyard.model.text import DEFAULT_PATH, ONLY_ON_THE_NODE, Text, fill, source_of
+from qyard.model.text import DEFAULT_PATH, MATCHED, ONLY_ON_THE_NODE, Text, fill, source_of
 
 MAX_JOBS_CHECKED = 1_000
 _CLUSTER = "$(Cluster)"
-_UNKNOWN_YET = ("cluster", "task", *ONLY_ON_THE_NODE)
+_UNKNOWN_YET = ("cluster", "task", *ONLY_ON_THE_NODE, MATCHED)
 
 
 def check(submission: Json) -> None:

@@ -7,6 +7,7 @@ from qyard.manager.requests import Drain, NodeName, Nothing
 from qyard.model.errors import RefusedError, suggestion
 from qyard.scheduling.manager import Drained, Forgotten
 from qyard.scheduling.node_view import NodeView
+from qyard.scheduling.quotas import POOL
 
 
 class Administering:
@@ -38,7 +39,7 @@ class Administering:
         users = [
             {
                 "user": account.owner,
-                "group": core.rules.group_of.get(account.owner),
+                "group": account.group_name,
                 "weight": account.weight,
                 "usage_cpu_s": round(account.usage() / 1000, 3),
                 "running": account.open_attempts,
@@ -46,10 +47,11 @@ class Administering:
             }
             for account in sorted(waiting, key=lambda account: account.standing())
         ]
-        used = {q.what: q.used for q in core.quotas.all.values() if q.holder == "the pool"}
+        drawn = [quota for quota in core.quotas.all.values() if quota.holder == POOL and quota.used]
+        used = {q.what: q.used / q.unit if q.used % q.unit else q.used // q.unit for q in drawn}
         resources = [
-            {"name": name, "limit": limit, "used": used.get(name, 0)}
-            for name, limit in core.rules.resources.items()
+            {"name": name, "limit": core.rules.limit_of(name), "used": used.get(name, 0)}
+            for name in core.rules.resources | used
         ]
         return {"users": users, "resources": resources}
 

@@ -167,7 +167,10 @@ class Explaining:
         told.place = prospects.place_in_line(self._core, lane, proc)
         told.users_ahead = users = prospects.users_ahead(self._core, lane)
         told.notes.append(f"it is number {told.place:,} in line among its owner's jobs")
-        told.notes += filter(None, [prospects.tier_note(lane)])
+        told.notes += filter(
+            None,
+            [prospects.tier_note(lane), prospects.accounting_note(self._core, lane.cluster, proc)],
+        )
         if users:
             more = f" and {len(users) - MAX_USERS_NAMED} more" * (len(users) > MAX_USERS_NAMED)
             told.notes.append(f"jobs of {', '.join(users[:MAX_USERS_NAMED])}{more} go first")

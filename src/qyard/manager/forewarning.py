@@ -19,6 +19,8 @@ async def warnings(core: Manager, cluster: Cluster) -> list[str]:
     groups = unlike_groups(cluster, RangeSet.span(0, cluster.size))
     for proc in (alike.bounds[0] for alike in groups):
         subject = f"{cluster.id}.{proc}" if groups[1:] else str(cluster.id)
+        if note := prospects.accounting_note(core, cluster, proc):
+            found.append(f"{subject}: {note}")
         if never := prospects.limits_in_the_way(core, cluster, proc)[0]:
             found.append(f"{subject} can never start: {'; '.join(never)}")
         elif _has_volunteer(core, cluster, proc):

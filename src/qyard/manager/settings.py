@@ -1,15 +1,17 @@
 """qm.toml."""
 
 import math
+import re
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from qyard.host.config_file import seconds, size
+from qyard.model import concurrency
 from qyard.model.errors import InputError, suggestion
 from qyard.model.job_ad import CHECKSUM_PREFIX, CHECKSUMS
 from qyard.model.limits import MAX_REQUEST
-from qyard.model.resources import GPU_REQUESTS
+from qyard.model.resources import GPU_REQUESTS, LOCAL_JOBS
 from qyard.model.units import MIB
 from qyard.model.validation import check_attribute_name
 from qyard.scheduling.rules import EVERYONE, Rules, Terms
@@ -58,7 +60,7 @@ listen = "{listen}"
 # weight = 2
 # members = ["USER"]
 
-# Counted across the pool, and asked for with --resource NAME=N.
+# Counted across the pool, and asked for with --resource NAME=N or concurrency_limits.
 # [resources]
 # matlab = 10
 
@@ -199,7 +201,7 @@ class ManagerSettings(Struct, frozen=True):
     @property
     def rules(self) -> Rules:
         _check_within(self.gpu_weight, 0, MOST_WEIGHT, "it")
-        defaults = self.users.get(EVERYONE)
+        defaults, memberships = self.users.get(EVERYONE), self._memberships()
         return Rules(
             lease_ms=int(seconds(self.lease, at_least=1) * 1000),
             shared_files=self.shared_file_system,
@@ -208,7 +210,8 @@ class ManagerSettings(Struct, frozen=True):
             set_aside_ms=math.ceil(seconds(self.set_aside, at_least=0) * 1000),
             users={name: user.terms(name, defaults) for name, user in self.users.items()},
             groups={name: group.terms(name) for name, group in self.groups.items()},
-            group_of=self._group_of(),
+            group_of={user: groups[0] for user, groups in memberships.items()},
+            other_groups_of={user: tuple(own[1:]) for user, own in memberships.items() if own[1:]},
             resources=self._resources(),
         )
 
@@ -218,27 +221,26 @@ class ManagerSettings(Struct, frozen=True):
             limits = replace(limits, **self.users[name].limits) if name in self.users else limits
         return limits
 
-    def _group_of(self) -> dict[str, str]:
-        found: dict[str, str] = {}
+    def _memberships(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
         for name, group in self.groups.items():
             if EVERYONE in (name, *group.members):
                 fix = 'name each group and member; [users."*"] gives defaults for users'
                 raise InputError('"*" does not stand for all groups or members', fix=fix)
-            for user in group.members:
-                if found.setdefault(user, name) != name:
-                    cause = f"{user} is a member of both {found[user]} and {name}"
-                    raise InputError(cause, fix="a user can be in one group")
+            for user in dict.fromkeys(group.members):
+                found.setdefault(user, []).append(name)
         return found
 
     def _resources(self) -> dict[str, int]:
         found: dict[str, int] = {}
         for name, count in self.resources.items():
-            check_attribute_name(name)
+            if not re.fullmatch(rf"\*|\w+\.\*|{concurrency.NAME}", name.lower(), re.ASCII):
+                check_attribute_name(name)
             if name.lower() in found:
                 raise InputError(f"{name} is given twice", fix="capitals make no difference")
             found[name.lower()] = count
             _check_within(count, 0, MAX_REQUEST, name)
-            if name.lower() in ("cpus", "memory", "disk", *GPU_REQUESTS):
+            if name.lower() in ("cpus", "memory", "disk", LOCAL_JOBS, *GPU_REQUESTS):
                 fix = "max_cpus and max_gpus limit a user or a group"
                 raise InputError(f"{name} belongs to each node, and not to the pool", fix=fix)
         return found

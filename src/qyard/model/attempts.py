@@ -39,6 +39,7 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     claim: dict[str, int] | None = None  # What it takes from the node, if not its job's requests.
     inputs: tuple[Entry, ...] = ()  # Beside its template's: its own, and then its checkpoint.
     starts: int = 0  # How often its job has started before.
+    matched: dict[str, str] | None = None  # The values of its job's references.
 
 
 class Result(Struct, frozen=True, array_like=True, gc=False):
@@ -86,4 +87,5 @@ def parcel_link_name(serial: int) -> str:
 
 
 def variables_of(attempt: Attempt, template: Template) -> dict[str, str]:
-    return variables(template.cluster, attempt.proc, attempt.step, attempt.item, attempt.cells)
+    values = variables(template.cluster, attempt.proc, attempt.step, attempt.item, attempt.cells)
+    return values | attempt.matched if attempt.matched else values

@@ -5,7 +5,8 @@ import re
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 
-from qyard.classad import ERROR, ParseError, parse_expr
+from qyard.classad import ERROR, ParseError, parse_expr, unparse
+from qyard.model import references
 from qyard.model.attempts import Result, Use
 from qyard.model.changes import Changes, with_changes
 from qyard.model.history import History
@@ -32,6 +33,8 @@ _JOB_STATUS = {
     State.SUSPENDED: 7,
 }
 
+_UNIVERSES = {"scheduler": 7, "local": 12}
+
 MAX_DEPENDENCIES_SHOWN = 100
 _NEVER_RAN: dict[str, object] = {
     "FailureCause": "dependency",
@@ -53,12 +56,18 @@ RESERVED = frozenset(
 
 
 def submitted_attributes(
-    record: SubmissionRecord, part: Part, index: int, proc: int, changes: Changes | None = None
+    record: SubmissionRecord,
+    part: Part,
+    index: int,
+    proc: int,
+    changes: Changes | None = None,
+    matched: dict[str, str] | None = None,
 ) -> dict[str, object]:
     """What was asked of job `proc`, which is number `index` of its part."""
     job = with_changes(part.job, changes)
     step, item, cells = part.row(index)
     values = variables(record.cluster, proc, step, item, cells)
+    values |= matched or {}
     argv = [fill(word, values) for word in job.argv]
     optional = {
         "Item": item,
@@ -76,6 +85,8 @@ def submitted_attributes(
         "JobMaxRetries": job.retries if job.retries or "OnExitRemove" in job.attrs else None,
         "Exclusive": job.exclusive or None,
         "ContainerImage": fill(job.image, values) or None,
+        "JobUniverse": _UNIVERSES.get(job.universe),
+        "SubmitHost": record.submission.host if job.universe else None,
         "RetryRequestMemory": list(job.retry_memory) or None,
     }
     return {
@@ -101,11 +112,24 @@ def submitted_attributes(
         "FileSystemDomain": record.submission.host,
         **(_transfer(job.transfer, part.inputs_of(index), values) if job.transfer else {}),
         **{name: _expression(text, values) for name, text in job.attrs.items()},
+        **(_match_attributes(job, values, matched) if matched else {}),
     }
 
 
 def log_path(job: JobSpec, values: Mapping[str, str]) -> str:
     return posixpath.join(fill(job.cwd, values), fill(job.log, values))
+
+
+def _match_attributes(
+    job: JobSpec, values: dict[str, str], matched: Mapping[str, str]
+) -> dict[str, object]:
+    quoted = values | {name: unparse(text)[1:-1] for name, text in matched.items()}
+    found: dict[str, object] = {}
+    for name, text in job.attrs.items():
+        if isinstance(text, tuple) and not matched.keys().isdisjoint(text[1::2]):
+            found[name] = found[f"MATCH_EXP_{name}"] = _expression(text, quoted)
+    named = ((references.attribute(reference), text) for reference, text in matched.items())
+    return found | {f"MATCH_{name}": text for name, text in named if name}
 
 
 def _listed(after: Sequence[Dependency]) -> str:
@@ -194,6 +218,9 @@ def status_attributes(state: State, job: JobRecord | None, history: History) -> 
         status["JobCurrentStartDate"] = job.placement.started_at
         if gpus := gpus_in(job.placement.claim or {}):
             status["AssignedGPUs"] = ",".join(gpus)
+        claim = job.placement.claim or {}
+        had = {name: n for name, n in claim.items() if name in ("cpus", "memory", "disk")}
+        status |= {f"{name}Provisioned": n for name, n in as_attributes(had).items()}
     elif job.last:
         status |= _usage(job.last)
         if state in (State.DONE, State.FAILED):

@@ -14,6 +14,7 @@ RUNNING_POLICY = ("suspend", "continue", "evict")
 RUN_TIME, SUSPEND_TIME = "TotalJobRunTime", "TotalJobSuspendTime"  # Which those can also read.
 # A job's condition on each GPU that it is given, and a node's list of its GPUs' ads.
 REQUIRE_GPUS, AVAILABLE_GPUS = "RequireGPUs", "AvailableGPUs"
+ACCOUNTING_GROUP, NICE_GROUP = "AccountingGroup", "nice-user"
 ANY_NAME = "*"  # Stands for every attribute, where a name is computed as in TARGET[key].
 
 

@@ -41,6 +41,7 @@ class Placement(Struct, frozen=True, array_like=True, gc=False):
     claim: dict[str, int] | None = None  # What it takes, if not the requests that were submitted.
     preempted: bool = False  # It is stopping, and not because its owner asked.
     turn: int = 0  # How often it was suspended or resumed by hand. Odd: it is to be suspended.
+    matched: dict[str, str] | None = None  # What the node filled in.
 
 
 class JobRecord(Struct, frozen=True, array_like=True, gc=False):
@@ -60,6 +61,7 @@ class JobRecord(Struct, frozen=True, array_like=True, gc=False):
     first_started_at: int = 0
     wall_ms: int = 0  # Of all its runs.
     history: History | None = None  # None: the one that its submission has for it.
+    matched: dict[str, str] | None = None  # What the node of its last attempt filled in.
 
 
 class ResultRecord(Struct, frozen=True, array_like=True, gc=False):

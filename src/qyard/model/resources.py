@@ -20,6 +20,7 @@ WHOLE_GPU = 1_000
 LOCAL_JOBS = "localjobs"  # What a job of the local universe takes in place of a slot.
 
 _SPELLING = {"cpus": "Cpus", "memory": "Memory", "disk": "Disk", GPUS: "GPUs", GPU_SHARE: "GPUs"}
+_SPELLING[LOCAL_JOBS] = "LocalJobs"
 
 
 def attribute_name(resource: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from qyard.classad import Expr, ParseError, parse_expr
-from qyard.model import limits
+from qyard.model import limits, references
 from qyard.model.bodies import decode_body
 from qyard.model.changes import Changes, with_changes
 from qyard.model.errors import InputError
@@ -18,6 +18,7 @@ from qyard.model.resources import GPU_SHARE, GPUS, WHOLE_GPU, request_attribute
 from qyard.model.script import Script
 from qyard.model.spec import Callback, JobSpec, Part, Submission
 from qyard.model.text import (
+    MATCHED,
     NAMED_VARIABLES,
     SCRIPT_VARIABLE,
     Text,
@@ -89,6 +90,24 @@ def checked_expression(text: str, what: str) -> Expr:
     return expression
 
 
+def check_reference(reference: str) -> None:
+    if not (source := references.source(reference)) or "\0" in reference:
+        fix = "write $$(NAME), $$(NAME:DEFAULT) or $$([EXPRESSION]); $$(DOLLARDOLLAR) gives $$"
+        raise InputError(f"{reference[:100]!r} names no attribute of a node", fix=fix)
+    checked_expression(source, reference[:100])
+
+
+def travelling_references(job: JobSpec) -> list[str]:
+    """The references in the names of files that would be carried to the node or back."""
+    if (transfer := job.transfer) is None:
+        return []
+    texts = [job.cwd, job.stdin, job.stdout, job.stderr, job.image, *job.argv[: transfer.program]]
+    texts += (*transfer.inputs, *(transfer.outputs or ()), *(transfer.checkpoint_files or ()))
+    texts += (text for pair in transfer.remaps for text in pair)
+    names = (name for text in texts if isinstance(text, tuple) for name in text[1::2])
+    return [name for name in names if name.startswith(MATCHED)]
+
+
 def check_attribute_name(name: str) -> None:
     if not re.fullmatch(_NAME, name):
         fix = "use letters, digits and _, and do not begin with a digit"
@@ -139,6 +158,13 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
 
     longest = {str(place): max(column, key=len) for place, column in enumerate(part.columns)}
     longest |= dict.fromkeys(NAMED_VARIABLES[:3], "0" * 10)
+    _within(len(job.references), 0, references.MAX_REFERENCES, "the number of kinds of $$()")
+    _check_length(sum(map(len, job.references)))
+    for reference in job.references:
+        check_reference(reference)
+        longest[reference] = reference
+    if job.references and (moving := travelling_references(job)):
+        raise InputError(f"{moving[0]} names a file that travels, and those are settled at submit")
     if part.items or part.array:
         longest |= dict.fromkeys(("item", "stem"), max(part.items, key=len, default="0" * 20))
     size = inherited_bytes + len(longest.get("item", ""))

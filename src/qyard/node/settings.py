@@ -11,12 +11,13 @@ from msgspec.structs import asdict
 from qyard.classad import Ad, evaluate
 from qyard.host.config_file import read_config, seconds, size
 from qyard.model.errors import InputError, suggestion
-from qyard.model.resources import GPU_SHARE, GPUS
+from qyard.model.resources import GPU_SHARE, GPUS, LOCAL_JOBS
 from qyard.model.units import KIB, MIB
 from qyard.model.validation import check_attribute_name, checked_expression
 from qyard.node.probes import SHORTEST_PERIOD_S, Probe, read_probes
 
 MAX_GPUS = 256
+PERSONAL_LOCAL_JOBS = 200
 _OWN_KEYS = ("cpus", "memory", "disk")
 _UNFIT_TO_WARN = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGCONT")
 
@@ -45,12 +46,17 @@ class NodeSettings(Struct, frozen=True):
     max_output: str | int = "8G"
     vntype: str | None = None
     allow_root: bool = False
+    local_jobs: int | None = None
     resources: dict[str, int] = {}
     attrs: dict[str, str | bool | int | float] = {}
     probes: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
-        for name, amount in {**self.resources, "cpus": self.cpus or 0}.items():
+        for name, amount in {
+            **self.resources,
+            "cpus": self.cpus or 0,
+            "local_jobs": self.local_jobs or 0,
+        }.items():
             check_attribute_name(name)
             if not 0 <= amount < 1 << 40:
                 raise InputError(f"a node cannot have {amount} {name}")
@@ -129,6 +135,8 @@ class NodeSettings(Struct, frozen=True):
         declared.pop(GPUS, None)
         if self.cpus is not None:
             declared["cpus"] = self.cpus
+        if self.local_jobs:
+            declared[LOCAL_JOBS] = self.local_jobs
         if self.memory is not None:
             declared["memory"] = size(self.memory, unit=MIB)
         if self.disk is not None:

@@ -9,6 +9,7 @@ from qyard.scheduling.budget import Budget
 from qyard.scheduling.rules import Present
 
 SAVE_EVERY_MS = 10_000
+_UNDER = "\n"  # Between owner and group in an account's name. No user's name has it.
 
 
 class Group:
@@ -24,8 +25,10 @@ class Group:
 class Account:
     """Usage is in CPU-milliseconds, and fades with the pool's half-life."""
 
-    def __init__(self, owner: str, present: Present) -> None:
-        self.owner, self._present = owner, present
+    def __init__(self, name: str, present: Present) -> None:
+        self.name, self._present = name, present
+        self.owner, _, self.wanted_group = name.partition(_UNDER)
+        self.group_name: str | None = None
         self.weight, self.group = 1.0, Group(1)
         self.open_attempts = 0
         self.shaping, self.matching = Budget(), Budget()
@@ -87,9 +90,20 @@ class Accounts:
 
     def __getitem__(self, owner: str) -> Account:
         if owner not in self.by_owner:
-            self.by_owner[owner] = Account(owner, self._present)
-            self._enrol(self.by_owner[owner])
+            account = self.by_owner[owner] = Account(owner, self._present)
+            if account.wanted_group:  # The manager's time goes by user, in however many groups.
+                usual = self[account.owner]
+                account.shaping, account.matching = usual.shaping, usual.matching
+            self._enrol(account)
         return self.by_owner[owner]
+
+    def charged(self, owner: str, label: object) -> Account:
+        """For a job with this AccountingGroup. It is always one of its owner's own."""
+        rules = self._present.rules
+        if others := rules.other_groups_of.get(owner):
+            group = rules.group_named(label)
+            return self[f"{owner}{_UNDER}{group}" if group in others else owner]
+        return self[owner]
 
     def configure(self) -> None:
         self._groups = {}
@@ -111,7 +125,7 @@ class Accounts:
         if is_due := present.now_ms - self._saved_ms >= SAVE_EVERY_MS:
             self._saved_ms = present.now_ms
         for account in [one for one in self.unsaved if is_due or not one.open_attempts]:
-            self._save(UsageRecord(account.owner, account.usage() / 1000, present.wall_s))
+            self._save(UsageRecord(account.name, account.usage() / 1000, present.wall_s))
             if not account.open_attempts:
                 del self.unsaved[account]
 
@@ -119,7 +133,8 @@ class Accounts:
         rules = self._present.rules
         account.weight = rules.terms_of(account.owner).weight
         account.group = Group(account.weight)
-        if name := rules.group_of.get(account.owner):
+        account.group_name = rules.group_charged(account.owner, account.wanted_group)
+        if name := account.group_name:
             account.group = self._groups.setdefault(name, Group(rules.groups[name].weight))
         account.group.members.append(account)
         account.group.summed_ms = None

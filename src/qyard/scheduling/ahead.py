@@ -36,6 +36,8 @@ class Ahead:
         if (found := self._next_lane(node, short)) is None:
             return
         lane, pairing = found
+        if lane.shape.extras.is_local:
+            return
         if _is_short(lane) and any(lane.shape.requests == one.shape.requests for one in short):
             if node.reservation is None:
                 self._top_up(node, lane, pairing, sum(node.by_lane[one] for one in short))
@@ -82,5 +84,7 @@ def _is_short(lane: Lane) -> bool:
     job, run_ms = lane.template.job, lane.cluster.run_ms
     # A job that may not run twice would fail if its node vanished while it only waited there.
     if run_ms is None or run_ms > AHEAD_MS or not job.rerun:
+        return False
+    if job.formulas or job.universe:  # What it takes differs from node to node.
         return False
     return not any(map(job.requests.get, GPU_REQUESTS))  # Which GPU will be free is not known.

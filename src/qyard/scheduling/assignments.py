@@ -12,6 +12,7 @@ from qyard.model.states import Outcome, State
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.charges import Charges
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.fitting import with_gpus
 from qyard.scheduling.health import Health
 from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.lineup import Lane
@@ -57,6 +58,9 @@ class Assignments:
             takes = resources.claim(pairing.takes, node.free)
             claim = None if takes == lane.cluster.locate(proc)[0].job.requests else takes
             placement = Placement(self._next_serial, node.name, node.incarnation, claim=claim)
+            if (job := lane.template.job).references:
+                matched = with_gpus(pairing.matched, job, resources.gpus_in(takes))
+                placement = replace(placement, matched=matched)
             self._next_serial += 1
             self._jobs.place(lane.cluster, proc, placement)
             opened = self._open(node, lane, proc, placement, takes, ahead)
@@ -224,7 +228,14 @@ class Assignments:
         if checkpoint := lane.cluster.jobs[proc].checkpoint:
             inputs += (checkpoint[1],)
         which = (placement.serial, lane.template.id, proc, ahead)
-        attempt = Attempt(*which, *part.row(index), stated, inputs, lane.cluster.jobs[proc].starts)
+        attempt = Attempt(
+            *which,
+            *part.row(index),
+            stated,
+            inputs,
+            lane.cluster.jobs[proc].starts,
+            placement.matched,
+        )
         if lane.template.job.transfer:
             node.cached.note(lane.template.owner, part.inputs_of(index))
         opened = OpenAttempt(attempt, lane, placement.incarnation, self._present.now_ms)

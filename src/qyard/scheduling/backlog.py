@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 from itertools import count
 
+from qyard.classad import Ad
 from qyard.model.attempts import Template
 from qyard.model.job_ad import varying_attributes
+from qyard.model.matching import ACCOUNTING_GROUP
 from qyard.model.orders import FOREVER_MS
 from qyard.model.ranges import RangeSet
 from qyard.scheduling.accounts import Account, Accounts
 from qyard.scheduling.budget import OverBudgetError
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.history import reads_history, with_history
 from qyard.scheduling.lineup import Lane, Line, Shape, Tier
 from qyard.scheduling.rules import Present
 from qyard.scheduling.shapes import Shapes
@@ -38,7 +41,11 @@ class Backlog:
             arriving[cluster] = arriving.get(cluster, RangeSet()) | procs
 
     def add_one(self, cluster: Cluster, proc: int) -> None:
-        self._line_up(self.lane_for(cluster, proc), RangeSet.span(proc, proc + 1))
+        lane = self.lane_for(cluster, proc)
+        if lane.reads_history:
+            self.add(cluster, RangeSet.span(proc, proc + 1))
+        else:
+            self._line_up(lane, RangeSet.span(proc, proc + 1))
 
     def admit(self) -> None:
         self.wake_at_ms = FOREVER_MS
@@ -90,8 +97,16 @@ class Backlog:
 
     def nodes_read(self, names: Iterable[str]) -> None:
         """Makes the shapes afresh if a node's policy looks at something new."""
-        if not self.shapes.nodes_read(names):
-            return
+        if self.shapes.nodes_read(names):
+            self.line_up_again()
+
+    def account_of(self, cluster: Cluster, attributes: dict[str, object]) -> Account:
+        owner, label = cluster.record.owner, None
+        if owner in self._present.rules.other_groups_of:
+            label = Ad(attributes).get(ACCOUNTING_GROUP)
+        return self._accounts.charged(owner, label)
+
+    def line_up_again(self) -> None:
         for cluster in list(self._lanes):
             waiting = RangeSet()
             for lane in list(self.lanes_of(cluster)):
@@ -121,8 +136,11 @@ class Backlog:
         self, cluster: Cluster, proc: int, key: tuple[object, ...], varying: set[str] | None
     ) -> Lane:
         record, submission, spec = cluster.record, cluster.record.submission, cluster.spec(proc)
-        shape = self.shapes.of(spec, cluster.submitted(proc), varying or set())
-        account = self._accounts[record.owner]
+        attributes = cluster.submitted(proc)
+        if has_past := reads_history(spec, attributes):
+            attributes = with_history(cluster, proc, first=varying is not None)
+        shape = self.shapes.of(spec, attributes, varying or set())
+        account = self.account_of(cluster, attributes)
         work_us = LANE_US + LANE_US_PER_CHAR * cluster.weight(proc)
         account.shaping.spend(work_us, self._present.now_ms)
         lanes, key = self._lanes.setdefault(cluster, {}), key + (shape,) * (varying is None)
@@ -139,12 +157,13 @@ class Backlog:
             )
             template = Template(next(self._ids), cluster.id, record.owner, spec, *common)
             lanes[key] = Lane(line, cluster, shape, template, proc)
-            lanes[key].key = key
+            lanes[key].key, lanes[key].reads_history = key, has_past
             self.shapes.hold(shape)
         return lanes[key]
 
     def _domain(self, shape: Shape) -> str | None:
-        return None if self._present.rules.shared_files else str(shape.ad.get("FileSystemDomain"))
+        is_near = self._present.rules.shared_files or shape.extras.is_local
+        return None if is_near else str(shape.ad.get("FileSystemDomain"))
 
     def _line(self, tier: Tier, account: Account) -> Line:
         if (tier, account) not in self._all_lines:
@@ -155,8 +174,22 @@ class Backlog:
         while procs:
             account.shaping.check(self._present.now_ms)
             alike = cluster.like_first(procs)
-            self._line_up(self.lane_for(cluster, alike.bounds[0]), alike)
+            lane = self.lane_for(cluster, alike.bounds[0])
+            if lane.reads_history:
+                self._admit_veterans(lane, alike, procs)
+                alike &= procs
+            if alike:
+                self._line_up(lane, alike)
             procs.remove_all(alike)
+
+    def _admit_veterans(self, origin: Lane, alike: RangeSet, arriving: RangeSet) -> None:
+        """Those that have run before get the shapes that their own pasts give them."""
+        known = origin.cluster.jobs
+        few = alike if len(alike) < len(known) else sorted(known)
+        for proc in [proc for proc in few if proc in known and proc in alike]:
+            origin.line.account.shaping.check(self._present.now_ms)
+            self._line_up(self.detailed_lane(origin, proc), RangeSet.span(proc, proc + 1))
+            arriving.remove(proc, proc + 1)
 
     def _line_up(self, lane: Lane, procs: RangeSet) -> None:
         lane.waiting.add_all(procs)

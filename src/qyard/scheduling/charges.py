@@ -28,7 +28,7 @@ class Charges:
 
     def reopen(self, opened: OpenAttempt) -> None:
         """After a restart, when nothing is known yet of its node."""
-        draws = self._quotas.draws(opened.lane.template.owner, opened.takes)
+        draws = self._quotas.draws(opened.lane.line.account, opened.takes)
         self.open(opened, self._accounts.rate(opened.takes, {}), draws)
 
     def reprice(self, node: NodeView) -> None:
@@ -57,5 +57,5 @@ class Charges:
         """Under new rules."""
         self._quotas.all.clear()
         for opened in attempts:
-            opened.draws = self._quotas.draws(opened.lane.template.owner, opened.takes)
+            opened.draws = self._quotas.draws(opened.lane.line.account, opened.takes)
             self._quotas.take(opened.draws)

@@ -174,11 +174,15 @@ class Cluster:
         job, values = self.spec(proc), variables(self.id, proc, *part.row(index))
         return sum(len(fill(t, values)) for t in (job.requirements, job.rank, *job.attrs.values()))
 
-    def submitted(self, proc: int) -> dict[str, object]:
-        return submitted_attributes(self.record, *self.locate(proc), proc, self.changes(proc))
+    def submitted(self, proc: int, job: JobRecord | None = None) -> dict[str, object]:
+        """With its record, as the node of its latest attempt filled it in."""
+        matched = (job.placement or job).matched if job else None
+        return submitted_attributes(
+            self.record, *self.locate(proc), proc, self.changes(proc), matched
+        )
 
     def attributes(self, proc: int, state: State, job: JobRecord | None) -> dict[str, object]:
-        return self.submitted(proc) | self.status(proc, state, job)
+        return self.submitted(proc, job) | self.status(proc, state, job)
 
     def status(self, proc: int, state: State, job: JobRecord | None) -> dict[str, object]:
         return status_attributes(state, job, self.history(proc, job))

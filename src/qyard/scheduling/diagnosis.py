@@ -1,13 +1,22 @@
 """One job against the nodes, clause by clause: who says no, and what would change that."""
 
 import copy
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from qyard.classad import Ad, Expr, Trace, clauses, is_true, parse_expr, unparse
+from qyard.classad import Ad, Expr, Trace, clauses, evaluate, is_true, parse_expr, unparse
+from qyard.model.concurrency import LIMITS
 from qyard.model.job_ad import NEEDS_APPTAINER, varying_attributes
-from qyard.model.matching import RUN_TIME, SUSPEND_TIME, overlap
+from qyard.model.matching import (
+    ACCOUNTING_GROUP,
+    AVAILABLE_GPUS,
+    REQUIRE_GPUS,
+    RUN_TIME,
+    SUSPEND_TIME,
+    overlap,
+)
 from qyard.model.ranges import RangeSet
 from qyard.model.resources import (
     GPU_PREFIX,
@@ -15,9 +24,15 @@ from qyard.model.resources import (
     GPUS,
     WHOLE_GPU,
     as_attributes,
+    attribute_name,
+    gpus_in,
+    is_gpu,
     times_it_fits,
 )
+from qyard.model.spec import JobSpec
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.fitting import Fit, extras_of
+from qyard.scheduling.history import with_history
 from qyard.scheduling.lineup import travels
 from qyard.scheduling.manager import Manager
 from qyard.scheduling.matcher import share_files, without
@@ -38,6 +53,7 @@ class Refusal(NamedTuple):
     is_passing: bool = False  # It read the clock or a figure such as the load.
     hit_limit: bool = False
     of_job: frozenset[str] = frozenset()  # The attributes that it read.
+    problem: str = ""  # What is wrong, where the text is no clause that could be mended.
 
     @property
     def is_want(self) -> bool:
@@ -45,6 +61,8 @@ class Refusal(NamedTuple):
 
     @property
     def cause(self) -> str:
+        if self.problem:
+            return self.problem
         if self.resource:
             return f"not enough {GPUS if self.resource == GPU_SHARE else self.resource}"
         if self.side == POOL:
@@ -58,12 +76,13 @@ class Refusal(NamedTuple):
 
 class Diagnosis:
     def __init__(self, core: Manager, cluster: Cluster, proc: int) -> None:
-        self.job, self.spec = job, spec = Ad(cluster.submitted(proc)), cluster.spec(proc)
+        self.job, self.spec = job, spec = Ad(with_history(cluster, proc)), cluster.spec(proc)
         self.refusals: dict[NodeView, list[Refusal]] = {}
         self._present, self._memo = core.present, core.matcher.memo
-        self._needs = {n: a for n, a in without(spec.requests, core.rules.resources).items() if a}
+        self.takes: dict[NodeView, dict[str, int]] = {}
+        self._extras, self._dropped = extras_of(spec), list[str]()
         self.pool_resources = core.rules.resources
-        self._needs_files = not (core.rules.shared_files or travels(spec))
+        self._needs_files = not (core.rules.shared_files or travels(spec) or spec.universe)
         self._clauses = _conditions(job)
         self._varying = varying_attributes(cluster.locate(proc)[0], spec)
 
@@ -73,8 +92,7 @@ class Diagnosis:
         lacking = [one.resource for one in self.refusals[node] if one.is_want]
         names = as_attributes(dict.fromkeys(lacking, 0))
         lesser.job = self.job.overlay({f"Request{name}": there.get(name, 0) for name in names})
-        lesser._needs = {name: n for name, n in self._needs.items() if name not in lacking}
-        lesser.refusals = {}
+        lesser._dropped, lesser.refusals, lesser.takes = lacking, {}, {}
         return lesser
 
     def is_particular(self) -> bool:
@@ -88,13 +106,17 @@ class Diagnosis:
         """Pauses after each evaluation, so that the caller can let others work."""
         total = node.profile.resources
         at_best = total | {name: WHOLE_GPU for name in total if name.startswith(GPU_PREFIX)}
+        fit = self._fit(node)
+        self.takes[node] = fit.takes
         found = [
-            Refusal(
-                JOB, _resource_clause(name, n), None, name, bool(times_it_fits({name: n}, at_best))
-            )
-            for name, n in self._needs.items()
-            if not times_it_fits({name: n}, total)
+            Refusal(JOB, self._clause(name), None, name, bool(times_it_fits({name: n}, at_best)))
+            for name, n in without(fit.takes, self.pool_resources).items()
+            if n and name not in self._dropped and not times_it_fits({name: n}, total)
         ]
+        if not any(is_gpu(one.resource) and one.is_want for one in found):
+            found += self._unsuited_gpus(node, fit, at_best)
+        found += (Refusal(JOB, text, problem=problem) for text, problem in fit.lacking.items())
+        yield
         if self._needs_files and not share_files(self.job, node.ad):
             found.append(Refusal(POOL, SAME_FILES))
         if node.only_owner not in ("", self.job["Owner"]):
@@ -113,6 +135,37 @@ class Diagnosis:
                 found.append(_refusal(NODE, f"!({unparse(my[name])})", clause, trace, node))
             yield
         self.refusals[node] = found
+
+    def _fit(self, node: NodeView) -> Fit:
+        def trace(expr: Expr, slot: Ad) -> Trace:
+            return self._memo.trace(expr, self.job, slot, now=self._present.wall_s)
+
+        return Fit(self._extras, self.spec.requests, node.ad, node.profile.resources, trace)
+
+    def _clause(self, name: str) -> str:
+        if formula := self.spec.formulas.get(GPUS if name == GPU_SHARE else name):
+            return f"TARGET.{attribute_name(name)} >= {formula}"
+        return _resource_clause(name, self.spec.requests.get(name, 1))
+
+    def _gpu_clause(self) -> str:
+        """With the job's own numbers in place of their names."""
+
+        def value(word: re.Match[str]) -> str:
+            found = self.job.get(word[0])
+            return unparse(found) if type(found) in (int, float) else word[0]
+
+        text = re.sub(r'"[^"]*"|[\w.]+', value, unparse(self.job[REQUIRE_GPUS]))
+        return f"GPUs with {text}"
+
+    def _unsuited_gpus(self, node: NodeView, fit: Fit, at_best: dict[str, int]) -> list[Refusal]:
+        wanted = {name: n for name, n in fit.takes.items() if is_gpu(name)}
+        if not gpus_in(wanted) or not wanted.keys().isdisjoint(self._dropped):
+            return []
+        if times_it_fits(wanted, node.profile.resources):
+            return []
+        text, is_passing = self._gpu_clause(), bool(times_it_fits(wanted, at_best))
+        problem = f"it needs {text}, and {node.name} has {_gpus_of(node.ad, self.job)}"
+        return [Refusal(JOB, text, is_passing=is_passing, problem=problem)]
 
     def trace(self, expr: Expr, side: str, node: NodeView) -> Trace:
         my, target = (node.ad, self.job) if side == NODE else (self.job, node.ad)
@@ -135,11 +188,14 @@ class Diagnosis:
 
     def table(self) -> list[tuple[str, str, int]]:
         """Side, clause and how many nodes pass. A node passes a clause that it does not have."""
-        rows = [(JOB, _resource_clause(name, amount)) for name, amount in self._needs.items()]
+        asked = dict.fromkeys(self.spec.formulas, 1) | self.spec.requests
+        rows = [(JOB, self._clause(n)) for n, a in without(asked, self.pool_resources).items() if a]
+        if self._extras.chooses_gpus and any(map(is_gpu, asked)):
+            rows.append((JOB, self._gpu_clause()))
         rows += [(JOB, text) for text in self._clauses]
         rows += [(POOL, SAME_FILES)] * self._needs_files
         failed = Counter(refusal[:2] for found in self.refusals.values() for refusal in found)
-        rows += [row for row, _ in failed.most_common() if row[0] == NODE]
+        rows += [row for row, _ in failed.most_common()]
         return [(*row, len(self.refusals) - failed[row]) for row in dict.fromkeys(rows)]
 
 
@@ -156,9 +212,30 @@ def unlike_groups(cluster: Cluster, procs: RangeSet) -> list[RangeSet]:
             break
         alike = cluster.like_first(procs)
         job = cluster.spec(alike.bounds[0])
-        key = repr((job.requests, job.requirements, job.exclusive, bool(job.image)))
+        key = repr((job.requests, job.requirements, job.exclusive, bool(job.image), _demands(job)))
         groups[key], procs = groups.get(key, RangeSet()) | alike, procs - alike
     return list(groups.values())[:MAX_GROUPS]
+
+
+def _demands(job: JobSpec) -> object:
+    named = (job.attrs.get(name) for name in (REQUIRE_GPUS, LIMITS, ACCOUNTING_GROUP))
+    return job.formulas, job.references, job.universe, *named
+
+
+def _gpus_of(node: Ad, job: Ad) -> str:
+    """The properties that the job asks about, for each kind of GPU."""
+    gpus, wish = node.get(AVAILABLE_GPUS), parse_expr(unparse(job[REQUIRE_GPUS]))
+    kinds = Counter(
+        ", ".join(
+            f"{name} = {unparse(evaluate(unparse(gpu[name]), node))}"
+            for name in gpu
+            if name.lower() in wish.references
+        )
+        for gpu in (gpus if isinstance(gpus, list) else ())
+        if isinstance(gpu, Ad)
+    )
+    told = (f"{count} with {kind or 'no such property'}" for kind, count in kinds.most_common(3))
+    return "; ".join(told) or "none that it describes"
 
 
 def _refusal(side: str, text: str, clause: Expr, trace: Trace, node: NodeView) -> Refusal:

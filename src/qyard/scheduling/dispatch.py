@@ -9,7 +9,7 @@ from functools import cache, partial
 from heapq import heapify, heappop, heapreplace
 from itertools import dropwhile, takewhile
 
-from qyard.model.resources import times_it_fits
+from qyard.model.resources import LOCAL_JOBS, times_it_fits
 from qyard.scheduling.ahead import Ahead, is_streaming
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.backlog import Backlog
@@ -108,7 +108,9 @@ class Dispatcher:
     def _has_room(self, node: NodeView) -> bool:
         """Whether any job might fit that it has yet to be considered for."""
         lines = self._lines_for(node)
-        return node.free.get("cpus", 0) > 0 and any(self._may_fit(line, node) for line in lines)
+        if node.free.get("cpus", 0) > 0:
+            return any(self._may_fit(line, node) for line in lines)
+        return node.free.get(LOCAL_JOBS, 0) > 0 and any(line.has_local for line in lines)
 
     def _may_fit(self, line: Line, node: NodeView) -> bool:
         return line.may_fit(node.free, self._present.rules.resources)
@@ -255,7 +257,7 @@ class Dispatcher:
         for node in asked:
             if passed_some_over or node.is_overlooked:
                 self._await_answer(node, lane)
-        if lane.available() > asked_room:
+        if lane.available() > asked_room and LOCAL_JOBS not in candidates[0][1].needs:
             self._hold_back(lane, candidates)
 
     def _wanted(self, lane: Lane, pairing: Pairing) -> int:

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from qyard.classad import ERROR, UNDEFINED, Ad, Expr, is_true, parse_expr, unparse
+from qyard.classad import ERROR, UNDEFINED, Ad, Expr, Trace, is_true, parse_expr, unparse
+from qyard.classad.limits import MAX_STEPS
 from qyard.model import concurrency, references
 from qyard.model.matching import AVAILABLE_GPUS, REQUIRE_GPUS
 from qyard.model.resources import (
@@ -23,9 +24,9 @@ MAX_QUOTED_CHARS = 100
 ON_SUBMIT_HOST = "TARGET.Machine == MY.SubmitHost"
 
 _SUITED = parse_expr(f"evalInEachContext(MY.{REQUIRE_GPUS}, TARGET.{AVAILABLE_GPUS})")
-_GPU_IDS = parse_expr(f"evalInEachContext(Id, TARGET.{AVAILABLE_GPUS})")
+_GPU_IDS = parse_expr(f"evalInEachContext(string(Id), TARGET.{AVAILABLE_GPUS})")
 
-Ask = Callable[[Expr, Ad], object]  # Evaluates in the job's ad, against that ad of the node.
+Tracer = Callable[[Expr, Ad], Trace]  # Evaluates in the job's ad, against that ad of the node.
 
 
 class Extras(Struct, frozen=True):
@@ -66,12 +67,12 @@ class Fit:
     """`takes` is what the job would claim. It cannot run there if anything is `lacking`."""
 
     def __init__(
-        self, extras: Extras, requests: dict[str, int], node: Ad, total: Amounts, ask: Ask
+        self, extras: Extras, requests: dict[str, int], node: Ad, total: Amounts, trace: Tracer
     ) -> None:
         self.takes = dict(requests)
         self.matched: dict[str, str] = {}
         self.lacking: dict[str, str] = {}  # From a condition to what is wrong with it.
-        self._node, self._ask = node, ask
+        self._node, self._trace, self._steps = node, trace, 0
         for resource in extras.formulas:
             self._size(resource)
         if extras.is_local:
@@ -82,6 +83,14 @@ class Fit:
             self._count_limits()
         if extras.references:
             self._fill_in(extras.references)
+
+    def _ask(self, expr: Expr, node: Ad) -> object:
+        """All of them together get the steps of one evaluation, and at worst of two."""
+        if self._steps > MAX_STEPS:
+            return ERROR
+        trace = self._trace(expr, node)
+        self._steps += trace.steps
+        return trace.value
 
     def _size(self, resource: str) -> None:
         name = request_attribute(resource)

@@ -140,6 +140,7 @@ class Jobs:
             raise LookupError(f"{cluster.id}.{proc} has no open attempt")
         cluster.open_attempts -= 1
         job, outcome = judge(cluster, job, placement, result, excused)
+        job = replace(job, matched=placement.matched) if placement.matched else job
         may_grow = result.outcome is Outcome.OUT_OF_MEMORY and job.state is not State.CANCELLED
         if has_grown := may_grow and grow(cluster, proc, placement):
             job, outcome = replace(job, failures=job.failures - (not excused)), State.IDLE

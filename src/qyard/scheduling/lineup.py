@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Container, Iterator, Set
 from enum import IntEnum
+from math import inf
 from operator import attrgetter
 
 from qyard.classad import Ad
@@ -18,6 +19,7 @@ from qyard.model.resources import Amounts, times_it_fits
 from qyard.model.spec import JobSpec
 from qyard.scheduling.accounts import Account
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.fitting import Extras
 
 Order = tuple[float, ...]
 FIRST: Order = ()
@@ -38,9 +40,12 @@ def travels(job: JobSpec) -> bool:
 
 
 class Shape:
-    def __init__(self, number: int, ad: Ad, text: str, job: JobSpec, withheld: set[str]) -> None:
-        self.id, self.ad, self.text = number, ad, text
+    def __init__(
+        self, number: int, ad: Ad, text: str, job: JobSpec, withheld: set[str], extras: Extras
+    ) -> None:
+        self.id, self.ad, self.text, self.extras = number, ad, text, extras
         self.requests, self.exclusive = job.requests, job.exclusive
+        self.least = {"cpus": 0} if extras.is_local else job.requests  # On any node.
         self.withheld, self.travels = withheld, travels(job)
         self.lane_count = 0
 
@@ -53,12 +58,14 @@ class Lane:
         self.waiting = RangeSet()
         self.is_lined_up = False
         self.key: tuple[object, ...] = ()  # In the backlog.
+        self.reads_history = False  # Its jobs that have run before are matched one by one.
         self.origin: Lane | None = None  # The lane with attributes withheld that it came out of.
         # A submission at its own limit must not hold up others of the same shape, nor a job that is
         # too long to be backfilled one that is not.
         self.file = line, shape, cluster if cluster.is_limited else None, template.job.time_limit_s
         # Somebody sits and waits for a foreground job, so it goes before others of its priority.
-        place = (-template.job.priority, template.callback is None, cluster.id)
+        priority = inf if shape.extras.is_local else template.job.priority
+        place = (-priority, template.callback is None, cluster.id)
         within = (cluster.part_number(first), bool(shape.withheld), first, template.id)
         self.order: Order = place + within
 
@@ -94,6 +101,10 @@ class Line:
     def standing(self) -> Order:
         """The lowest goes first, and of two that are level the one that has waited longer."""
         return self.tier, *self.account.standing(), self.heads[0].cluster.id if self.heads else 0
+
+    @property
+    def has_local(self) -> bool:
+        return bool(self.heads) and self.heads[0].shape.extras.is_local
 
     def is_in(self, news: Set[object]) -> bool:
         return self in news or not self._subjects.keys().isdisjoint(news)
@@ -148,7 +159,7 @@ class Line:
         self._subjects.update((lane.shape, lane.cluster))
         if lane.shape.withheld:
             insort(self.withholding, lane, key=_order)
-        for name, amount in lane.shape.requests.items():
+        for name, amount in lane.shape.least.items():
             insort(self._requested.setdefault(name, []), amount)
 
     def _remove_head(self, lane: Lane) -> None:
@@ -159,7 +170,7 @@ class Line:
                 del self._subjects[subject]
         if lane.shape.withheld:
             del self.withholding[bisect_left(self.withholding, lane.order, key=_order)]
-        for name, amount in lane.shape.requests.items():
+        for name, amount in lane.shape.least.items():
             amounts = self._requested[name]
             del amounts[bisect_right(amounts, amount) - 1]
             if not amounts:

@@ -186,7 +186,9 @@ class Manager:
             self._assignments.stop(stopped)
 
     def _configure(self, rules: Rules) -> None:
-        self.present.rules = rules
+        before, self.present.rules = self.present.rules, rules
+        if before.other_groups_of or rules.other_groups_of:
+            self.backlog.line_up_again()
         self.accounts.configure()
         nodes = self.roster.nodes.values()
         self._charges.recount(opened for node in nodes for opened in node.attempts.values())

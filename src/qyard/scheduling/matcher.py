@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from qyard.classad import Ad, Expr, Memo, as_rank, is_true, parse_expr
+from qyard.classad import Ad, Expr, Memo, Trace, as_rank, is_true, parse_expr
+from qyard.model import concurrency
 from qyard.model.matching import CLOCK_RECHECK_MS, overlap
 from qyard.model.orders import FOREVER_MS
 from qyard.model.resources import times_it_fits
 from qyard.scheduling.accounts import Accounts
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.budget import US_PER_STEP, Budget, OverBudgetError
+from qyard.scheduling.fitting import PLAIN, Fit
 from qyard.scheduling.lineup import FIRST, LAST, Lane, Line
 from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing, Stance
 from qyard.scheduling.quotas import Quotas
@@ -35,14 +37,17 @@ class _Hearing:
         budget.check(self._present.now_ms)
 
     def ask(self, expr: Expr, *, of_node: bool) -> object:
-        now_ms, ads = self._present.now_ms, (self._job, self._node.ad)
+        return self.trace(expr, self._node.ad, of_node).value
+
+    def trace(self, expr: Expr, node: Ad, of_node: bool = False) -> Trace:
+        now_ms, ads = self._present.now_ms, (self._job, node)
         trace = self._memo.trace(expr, ads[of_node], ads[not of_node], now=self._present.wall_s)
         self._budget.spend(EVALUATION_US + US_PER_STEP * trace.steps, now_ms)
         read = (trace.mine, trace.theirs)
         self.of_job |= read[of_node]
         if trace.reads_clock or overlap(read[not of_node], self._node.reading_names):
             self.holds_until_ms = now_ms + CLOCK_RECHECK_MS
-        return trace.value
+        return trace
 
 
 class Matcher:
@@ -132,18 +137,25 @@ class Matcher:
         """Whether an offer could succeed. The node's own Requirements are for it to judge."""
         shape, rules, total = lane.shape, self.present.rules, node.profile.resources
         hearing = _Hearing(self, shape.ad, node, lane.line.account.matching)
-        takes = shape.requests
+        takes, fit = shape.requests, None
+        if shape.extras is not PLAIN:
+            takes = (fit := Fit(shape.extras, takes, node.ad, total, hearing.trace)).takes
         if shape.exclusive:
             takes = takes | {"cpus": max(takes["cpus"], total.get("cpus", 0))}
         pairing = standing or Pairing(takes, without(takes, rules.resources))
-        is_possible = node.only_owner in ("", lane.template.owner)
-        is_possible = is_possible and times_it_fits(pairing.needs, total) > 0
-        is_near = rules.shared_files or shape.travels or share_files(shape.ad, node.ad)
+        is_allowed = node.only_owner in ("", lane.template.owner)
+        if fit:
+            pairing.takes, pairing.needs = takes, without(takes, rules.resources)
+            pairing.matched = fit.matched
+        is_void = fit is not None and overlap(hearing.of_job, shape.withheld)
+        is_possible = is_allowed and (is_void or times_it_fits(pairing.needs, total) > 0)
+        is_near = rules.shared_files or shape.travels or shape.extras.is_local
+        is_near = (is_near or share_files(shape.ad, node.ad)) and not (fit and fit.lacking)
         is_match = is_possible and is_near and is_true(hearing.ask(_REQUIREMENTS, of_node=False))
         if is_match:
             pairing.job_rank = as_rank(hearing.ask(_RANK, of_node=False))
             pairing.node_rank = as_rank(hearing.ask(_RANK, of_node=True)) if node.is_ranked else 0
-            pairing.draws = self._quotas.draws(lane.template.owner, takes)
+            pairing.draws = self._quotas.draws(lane.line.account, takes)
             pairing.rate = self._accounts.rate(takes, total)
             if shape.withheld:
                 hearing.ask(_REQUIREMENTS, of_node=True)
@@ -196,9 +208,11 @@ class Matcher:
 
 
 def without(amounts: dict[str, int], names: dict[str, int]) -> dict[str, int]:
-    if names.keys().isdisjoint(amounts):
+    """What is taken of a node: neither the pool's resources nor concurrency limits."""
+    if names.keys().isdisjoint(amounts) and concurrency.PREFIX not in "".join(amounts):
         return amounts
-    return {name: amount for name, amount in amounts.items() if name not in names}
+    of_node = (name for name in amounts if not name.startswith(concurrency.PREFIX))
+    return {name: amounts[name] for name in of_node if name not in names}
 
 
 def share_files(job: Ad, node: Ad) -> bool:

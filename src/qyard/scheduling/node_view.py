@@ -34,12 +34,22 @@ class Pairing:
     """One shape and one node."""
 
     __slots__ = (
-        *("count", "draws", "job_rank", "judged_until_ms", "needs", "node_rank", "offers"),
+        *(
+            "count",
+            "draws",
+            "job_rank",
+            "judged_until_ms",
+            "matched",
+            "needs",
+            "node_rank",
+            "offers",
+        ),
         *("rate", "stance", "takes", "until_ms", "wants_detail"),
     )
 
     def __init__(self, takes: dict[str, int], needs: dict[str, int]) -> None:
         self.takes, self.needs = takes, needs  # In all, and of the node.
+        self.matched: dict[str, str] = {}
         self.draws: Draws = ()
         self.rate = self.job_rank = self.node_rank = 0.0
         self.stance = Stance.UNASKED

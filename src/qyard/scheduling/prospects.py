@@ -2,12 +2,17 @@
 
 from collections import Counter
 
+from qyard.classad import Ad, unparse
+from qyard.model.matching import ACCOUNTING_GROUP, NICE_GROUP
 from qyard.model.resources import times_it_fits
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.fitting import PLAIN, Fit, extras_of
+from qyard.scheduling.history import with_history
 from qyard.scheduling.lineup import Lane, Line, Tier
 from qyard.scheduling.manager import Manager
 from qyard.scheduling.matcher import is_barred, without
 from qyard.scheduling.node_view import NodeView
+from qyard.scheduling.quotas import Draws
 
 
 def lane_of(core: Manager, cluster: Cluster, proc: int) -> Lane | None:
@@ -40,7 +45,7 @@ def limits_in_the_way(core: Manager, cluster: Cluster, proc: int) -> tuple[list[
     """Those that the job can never pass, and those that are reached at the moment."""
     never, reached = [], []
     lane = lane_of(core, cluster, proc)
-    for quota, amount in core.quotas.draws(cluster.record.owner, cluster.spec(proc).requests):
+    for quota, amount in _draws(core, cluster, proc, lane):
         limit, used, asked = (f"{n / quota.unit:g}" for n in (quota.limit, quota.used, amount))
         if amount > quota.limit:
             never.append(f"it needs {asked} {quota.what}, and {quota.holder} is limited to {limit}")
@@ -62,6 +67,45 @@ def limits_in_the_way(core: Manager, cluster: Cluster, proc: int) -> tuple[list[
             f"its submission runs at most {cluster.record.submission.max_running} at once"
         )
     return never, reached
+
+
+def _draws(core: Manager, cluster: Cluster, proc: int, lane: Lane | None) -> Draws:
+    """On a node that it matches, or else on one of which nothing is known."""
+    job = cluster.spec(proc)
+    for node in core.roster.sessions.values() if lane and lane.shape.extras is not PLAIN else ():
+        if lane and (pairing := node.pairings.get(lane.shape.id)) and pairing.draws:
+            return pairing.draws
+    takes, attributes = job.requests, {}
+    if (extras := extras_of(job)) is not PLAIN or job.attrs:
+        attributes = with_history(cluster, proc)
+        ad, wall_s = Ad(attributes), core.present.wall_s
+        takes = Fit(
+            extras,
+            takes,
+            Ad(),
+            {},
+            lambda e, node: core.matcher.memo.trace(e, ad, node, now=wall_s),
+        ).takes
+    return core.quotas.draws(core.backlog.account_of(cluster, attributes), takes)
+
+
+def accounting_note(core: Manager, cluster: Cluster, proc: int) -> str:
+    """If the job asks to be charged to anybody that it will not be."""
+    if not cluster.spec(proc).attrs:
+        return ""
+    ad, owner = Ad(cluster.submitted(proc)), cluster.record.owner
+    if not isinstance(label := ad.get(ACCOUNTING_GROUP), str):
+        return ""
+    wanted = core.rules.group_named(label)
+    group = core.rules.group_charged(owner, wanted)
+    charged = f"it is charged to {owner}" + f" in the group {group}" * bool(group)
+    if wanted and wanted != group:
+        return f"{owner} is not a member of the group {wanted}, so {charged}"
+    if ad.get("AcctGroupUser", owner) != owner:
+        return f"a job cannot be charged to another user, so {charged}"
+    if not (wanted or label == owner or label.startswith(f"{NICE_GROUP}.")):
+        return f"the pool has no group for {unparse(label[:200])}, so {charged}"
+    return ""
 
 
 def conditions(core: Manager, lane: Lane, nodes: list[NodeView]) -> Counter[str]:
@@ -89,6 +133,7 @@ def _condition(core: Manager, lane: Lane, node: NodeView) -> str:
         if kept.lane.file != lane.file:
             return "being kept for a larger job"
         return "preempting other jobs for it" if kept.displacing else "being kept for it"
-    needs = without(lane.shape.requests, core.rules.resources)
+    pairing = node.pairings.get(lane.shape.id)
+    needs = pairing.needs if pairing else without(lane.shape.requests, core.rules.resources)
     is_free = times_it_fits(needs, node.free) and not (lane.shape.exclusive and node.by_lane)
     return "free" if is_free else "busy"

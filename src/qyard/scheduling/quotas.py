@@ -1,9 +1,15 @@
 """Limits that span nodes: a user's, a group's, and the pool's own resources such as licences."""
 
+from weakref import WeakValueDictionary
+
+from qyard.model import concurrency
 from qyard.model.limits import MAX_JOBS
 from qyard.model.resources import WHOLE_GPU, Amounts, as_attributes
+from qyard.scheduling.accounts import Account
 from qyard.scheduling.lineup import Lane, Line
 from qyard.scheduling.rules import Present, Terms
+
+POOL = "the pool"
 
 
 class Quota:
@@ -25,17 +31,22 @@ Draws = tuple[tuple[Quota, int], ...]  # What one job takes from each quota that
 class Quotas:
     def __init__(self, present: Present, stir: set[object]) -> None:
         self._present, self._stir = present, stir
-        self.all: dict[tuple[str, str], Quota] = {}
+        # Users choose the names under a default limit, so one lasts only while it is drawn on.
+        self.all = WeakValueDictionary[tuple[str, str], Quota]()
 
-    def draws(self, owner: str, amounts: Amounts) -> Draws:
-        rules = self._present.rules
-        found = [
-            (self._quota("the pool", name, rules.resources[name]), amount)
-            for name, amount in amounts.items()
-            if amount and name in rules.resources
-        ]
+    def draws(self, account: Account, amounts: Amounts) -> Draws:
+        rules, owner = self._present.rules, account.owner
+        counted: dict[Quota, int] = {}
+        for key, amount in amounts.items():
+            name = key.removeprefix(concurrency.PREFIX)
+            limit = rules.resources.get(name) if name == key else rules.limit_of(name)
+            if amount and limit is not None:
+                quota = self._quota(POOL, name, limit * concurrency.WHOLE, concurrency.WHOLE)
+                thousandths = amount * concurrency.WHOLE if name == key else amount
+                counted[quota] = counted.get(quota, 0) + thousandths
+        found = list(counted.items())
         found += self._under(f"user {owner}", rules.terms_of(owner), amounts)
-        if group := rules.group_of.get(owner):
+        if group := account.group_name:
             found += self._under(f"group {group}", rules.groups[group], amounts)
         return tuple(found)
 
@@ -71,7 +82,7 @@ class Quotas:
         found = []
         if terms.max_running is not None:
             found.append((self._quota(holder, "jobs", terms.max_running), 1))
-        if terms.max_cpus is not None:
+        if terms.max_cpus is not None and amounts["cpus"]:
             found.append((self._quota(holder, "CPUs", terms.max_cpus), amounts["cpus"]))
         if terms.max_gpus is not None and (gpus := as_attributes(amounts).get("GPUs")):
             quota = self._quota(holder, "GPUs", round(terms.max_gpus * WHOLE_GPU), WHOLE_GPU)
@@ -79,6 +90,6 @@ class Quotas:
         return found
 
     def _quota(self, holder: str, what: str, limit: int, unit: int = 1) -> Quota:
-        if (holder, what) not in self.all:
-            self.all[holder, what] = Quota(holder, what, limit, unit)
-        return self.all[holder, what]
+        if (quota := self.all.get((holder, what))) is None:
+            quota = self.all[holder, what] = Quota(holder, what, limit, unit)
+        return quota

@@ -69,7 +69,9 @@ class Remedy:
 
     def _mend(self, node: NodeView, refusal: Refusal) -> _Step:
         if refusal.is_passing:
-            return _Step(f"wait until {refusal.text}", 0)
+            return _Step(f"wait {'for' if refusal.problem else 'until'} {refusal.text}", 0)
+        if refusal.problem:
+            return _Step(refusal.problem)
         if refusal.resource:
             return self._ask_for_less(node, refusal.resource)
         if refusal.side == POOL:
@@ -85,7 +87,7 @@ class Remedy:
         return self._relax(node, refusal)
 
     def _ask_for_less(self, node: NodeView, name: str) -> _Step:
-        ((attribute, asked),) = as_attributes({name: self._diagnosis.spec.requests[name]}).items()
+        ((attribute, asked),) = as_attributes({name: self._diagnosis.takes[node][name]}).items()
         there = as_attributes(node.profile.resources).get(attribute, 0)
         if name == "cpus" and not there:
             return _Step("the node would have to be given CPUs")

@@ -65,6 +65,8 @@ class Reservations:
         room, kept = times_it_fits(pairing.needs, node.free), node.reservation
         if not room or kept is None or self.may_take_over(node, lane, pairing):
             return room
+        if not pairing.needs["cpus"]:  # A local job, which takes no slot.
+            return room
         if kept.displacing:
             return 0
         gives_way = lane.line.tier is Tier.PREEMPTIBLE and kept.lane.line.tier is not lane.line.tier

@@ -25,10 +25,29 @@ class Rules(Struct, frozen=True):
     groups: dict[str, Terms] = {}
     group_of: dict[str, str] = {}
     resources: dict[str, int] = {}  # Those that belong to the pool and to no node.
+    other_groups_of: dict[str, tuple[str, ...]] = {}  # Those that a user's jobs must ask for.
 
     @property
     def heartbeat_ms(self) -> int:
         return min(LONGEST_HEARTBEAT_MS, self.lease_ms // 8)
+
+    def group_named(self, label: object) -> str | None:
+        """The group that an AccountingGroup such as "group_physics.higgs.ada" falls under."""
+        if not isinstance(label, str):
+            return None
+        dotted = label.lower().removeprefix("group_") + "."
+        fitting = (
+            g for g in self.groups if dotted.startswith(f"{g.lower().removeprefix('group_')}.")
+        )
+        return max(fitting, key=len, default=None)
+
+    def group_charged(self, user: str, wanted: str | None) -> str | None:
+        return wanted if wanted in self.other_groups_of.get(user, ()) else self.group_of.get(user)
+
+    def limit_of(self, name: str) -> int | None:
+        """Of a concurrency limit: its own, or the default for its set, or the default for all."""
+        keys = (name, name.partition(".")[0] + ".*" * ("." in name), EVERYONE)
+        return next((self.resources[key] for key in keys if key in self.resources), None)
 
     def terms_of(self, user: str) -> Terms:
         return self.users.get(user) or self.users.get(EVERYONE) or Terms()

@@ -6,11 +6,12 @@ from itertools import count
 from qyard.classad import Ad
 from qyard.model.matching import ANY_NAME, WITHHELD, reachable
 from qyard.model.spec import JobSpec
+from qyard.scheduling.fitting import Extras, extras_of
 from qyard.scheduling.lineup import Shape, travels
 
 MAX_UNUSED_SHAPES = 256  # Kept so that the next such job finds its volunteers standing.
 
-_Key = tuple[str, str, bool, bool]
+_Key = tuple[str, str, bool, bool, Extras]
 
 
 class Shapes:
@@ -29,7 +30,8 @@ class Shapes:
 
     def of(self, job: JobSpec, attributes: dict[str, object], varying: set[str]) -> Shape:
         """Attributes that differ by job are withheld: most are read in no branch that is taken."""
-        visible = reachable(Ad(attributes), self._read_by_nodes)
+        extras = extras_of(job)
+        visible = reachable(Ad(attributes), self._read_by_nodes | extras.roots())
         withheld = varying if ANY_NAME in visible else varying & visible
         plain = visible - withheld
         shown = {
@@ -38,9 +40,9 @@ class Shapes:
             if name.lower() in plain or (name.startswith("Request") and name.lower() not in varying)
         }
         ad = Ad(shown | ({WITHHELD: sorted(withheld)} if withheld else {}))
-        key = _key(text := str(ad), job.requests, job.exclusive, travels(job))
+        key = _key(text := str(ad), job.requests, job.exclusive, travels(job), extras)
         if key not in self._shapes:
-            self._shapes[key] = Shape(next(self._ids), ad, text, job, withheld)
+            self._shapes[key] = Shape(next(self._ids), ad, text, job, withheld, extras)
             self._unused[self._shapes[key]] = None
         return self._shapes[key]
 
@@ -55,9 +57,12 @@ class Shapes:
         while len(self._unused) > MAX_UNUSED_SHAPES:
             oldest = next(iter(self._unused))
             del self._unused[oldest]
-            del self._shapes[_key(oldest.text, oldest.requests, oldest.exclusive, oldest.travels)]
+            traits = (oldest.exclusive, oldest.travels, oldest.extras)
+            del self._shapes[_key(oldest.text, oldest.requests, *traits)]
             self.retired.append(oldest.id)
 
 
-def _key(text: str, requests: dict[str, int], exclusive: bool, travels: bool) -> _Key:
-    return text, repr(sorted(requests.items())), exclusive, travels
+def _key(
+    text: str, requests: dict[str, int], exclusive: bool, travels: bool, extras: Extras
+) -> _Key:
+    return text, repr(sorted(requests.items())), exclusive, travels, extras

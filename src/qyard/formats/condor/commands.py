@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from qyard.formats.condor import policy
+from qyard.formats.condor import policy, wishes
 from qyard.formats.condor.macros import Macros
 from qyard.formats.condor.settings import WITH_IMAGE, Command, boolean
 from qyard.formats.condor.statements import Assignment
@@ -65,14 +65,14 @@ _SUPPORTED |= {
     for spelling in (key, key.replace("_", ""))
 }
 _SUPPORTED |= policy.SPELLINGS
+_SUPPORTED |= {key: ("wish", d) for d, keys in wishes.SPELLINGS.items() for key in keys.split()}
 _PRECEDENCE = {key: place for place, key in enumerate(_SUPPORTED)}
 
 _TRANSFER = """transfer_input transfer_output transfer_error stream_input stream_output stream_error
     max_transfer_input_mb max_transfer_output_mb encrypt_input_files encrypt_output_files
     dont_encrypt_input_files dont_encrypt_output_files public_input_files skip_filechecks"""
 _BOOKKEEPING = """log_xml ulog_execute_attrs dagman_log notification notify_user
-    email_attributes description accounting_group
-    accounting_group_user nice_user job_lease_duration
+    email_attributes description job_lease_duration
     match_list_length job_machine_attrs job_machine_attrs_history_length
     job_ad_information_attrs keep_claim_idle image_size core_size manifest manifest_dir
     max_job_retirement_time want_graceful_removal run_as_owner load_profile batch_id
@@ -84,9 +84,7 @@ _REFUSALS = {
     "remove it, and use transfer_output_remaps": """output_destination output_directory
         transfer_plugins checkpoint_destination""",
     "remove it, and ask for enough at once": "retry_request_disk",
-    "remove it, and choose nodes with requirements": """require_gpus gpus_minimum_capability
-        gpus_maximum_capability gpus_minimum_memory gpus_minimum_runtime cuda_version""",
-    "remove it, and use qs submit --max-running": "concurrency_limits concurrency_limits_expr",
+    "remove it, and use gpus_minimum_runtime": "cuda_version",
     "remove it, and give the job the path of its credential": """x509userproxy use_x509userproxy
         use_oauth_services use_scitokens scitokens_file send_credential""",
     "remove it, if the job can do without": """machine_count grid_resource jar_files java_vm_args
@@ -142,6 +140,9 @@ def in_force(
         if lesser in chosen and (listed := chosen.get(("growth", "list"))):
             message = f"{chosen[lesser].name} is ignored, because {listed.name} is set"
             warnings.setdefault(message, chosen[lesser].where)
+    if ("request", "gpus") not in chosen:
+        for idle in (chosen[key] for key in wishes.ABOUT_GPUS if key in chosen):
+            warnings.setdefault(f"{idle.name} has no effect without request_gpus", idle.where)
     _settle_container(chosen)
     if ("executable", "") not in chosen:
         unused = [one.name for key, one in definitions.items() if not _is_command(key)]

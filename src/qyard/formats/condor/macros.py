@@ -143,9 +143,8 @@ class Macros:
             result = functions.call(*reference, scope)
             scope.open.pop()
             return result
-        if reference.function == "$":
-            fix = "work the value out beforehand, and pass it as an item or as NAME=VALUE"
-            raise InputError(f"${reference.function}() is not supported", fix=fix)
+        if reference.function == "$":  # It is left for the match.
+            return f"$$({self._nested(reference.body, scope)})"
         written, colon, default = reference.body.partition(":")
         name = self._nested(written, scope)
         if not NAME.fullmatch("0".join(name.split(HOLE)[::2])):

@@ -12,6 +12,7 @@ from qyard import classad
 from qyard.formats.condor.growth import read_steps, split_sizes
 from qyard.formats.condor.holes import NUMBER_HOLE
 from qyard.formats.condor.macros import HOLE, hole, without_holes
+from qyard.formats.condor.matched import read_with_references
 from qyard.formats.condor.policy import read_word
 from qyard.formats.condor.requests import is_formula
 from qyard.formats.condor.transfers import (
@@ -20,6 +21,7 @@ from qyard.formats.condor.transfers import (
     split_files,
     split_remaps,
 )
+from qyard.formats.condor.wishes import read_wish
 from qyard.formats.condor.words import split_arguments, split_environment
 from qyard.formats.decoding import shown
 from qyard.model import limits
@@ -27,12 +29,14 @@ from qyard.model.errors import InputError
 from qyard.model.images import is_reference
 from qyard.model.job_ad import RESERVED
 from qyard.model.resources import GPUS
+from qyard.model.text import MATCHED
 from qyard.model.units import KIB, MIB, parse_size
 from qyard.model.validation import check_attribute_name
 
 SMALL_MEMORY_MIB = 32
 WITH_IMAGE = ("container", "docker")  # Universes.
 
+_ON_SUBMIT_HOST = {"local": "local", "12": "local", "scheduler": "scheduler", "7": "scheduler"}
 _BOOLEANS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
 _LITERAL = re.compile(r'"[^"\\\n]{0,9999}"|[1-9][0-9]{0,17}')
 _SIZE_UNITS = {"memory": MIB, "disk": KIB}
@@ -64,7 +68,12 @@ def read_setting(command: Command, text: str, context: Context) -> Setting:
     """An empty value is the same as leaving the command out, but for an attribute."""
     if not text and command.field not in ("executable", "attribute"):
         return UNSET
-    return READERS[command.field](command, text, context)
+    reader = READERS[command.field]
+    if MATCHED in text:
+        return read_with_references(
+            command.field, command.name, text, lambda rest: reader(command, rest, context)
+        )
+    return reader(command, text, context)
 
 
 def whole_number(text: str, what: str, low: int, high: int, *, round_up: bool = False) -> int:
@@ -201,6 +210,8 @@ def _batch_name(command: Command, text: str, context: Context) -> Setting:
 
 
 def _universe(command: Command, text: str, context: Context) -> Setting:
+    if universe := _ON_SUBMIT_HOST.get(without_holes(text).lower()):
+        return universe, ()
     if without_holes(text).lower() not in ("vanilla", "5", *WITH_IMAGE):
         fix = _comment_fix(text) or "write universe = vanilla, if it can run as a plain process"
         raise InputError(f"the universe {shown(text)} is not supported", fix=fix)
@@ -212,6 +223,12 @@ def _image(command: Command, text: str, context: Context) -> Setting:
         return UNSET
     is_bare = command.name.lower().startswith("docker") and not is_reference(image)
     return None, [f"docker://{image}" if is_bare else image]
+
+
+def _wish(command: Command, text: str, context: Context) -> Setting:
+    if command.detail == "nice":
+        return boolean(text, command.name), ()
+    return read_wish(command.detail, command.name, without_holes(text)), ()
 
 
 def _path(command: Command, text: str, context: Context) -> Setting:
@@ -274,4 +291,5 @@ READERS: dict[str, _Reader] = {
     "policy expression": _expression,
     "policy number": _number(0, limits.MAX_TIME_S),
     "policy word": lambda command, text, _: (read_word(command.detail, without_holes(text)), ()),
+    "wish": _wish,
 }

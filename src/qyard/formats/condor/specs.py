@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from qyard.formats.condor import matched, wishes
 from qyard.formats.condor.growth import retry_sizes
 from qyard.formats.condor.policy import settle_policy
 from qyard.formats.condor.requests import settle
 from qyard.formats.condor.settings import Command
 from qyard.formats.condor.transfers import transfer_from
-from qyard.model.resources import GPUS, gpu_request
+from qyard.model.resources import GPU_REQUESTS, GPUS, gpu_request
 from qyard.model.spec import JobSpec
 from qyard.model.text import Text
 
@@ -20,7 +21,7 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
     copied: dict[str, Text] = {}
     env: dict[str, Text] = {}
     attrs: dict[str, Text] = {}
-    transfers, growth, formulas = {}, {}, {}
+    transfers, growth, formulas, wished = {}, {}, {}, {}
     policy: dict[str, tuple[Text, str]] = {}
     requests = {"cpus": 1}
     for command, value, texts in settings:
@@ -50,6 +51,8 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
                 requests[command.detail] = value
             case "transfer":
                 transfers[command.detail] = value, texts, command.where
+            case "wish":
+                wished[command.detail] = value, command.where
             case "attribute":
                 attrs[command.detail] = texts[0]
             case "policy expression" | "policy number" | "policy word":
@@ -58,9 +61,16 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
                 fields[field] = texts[0] if texts else value
     if policy:
         settle_policy(policy, fields, attrs)
-    fields["transfer"] = transfer_from(transfers)
+    fields["transfer"] = None if "universe" in fields else transfer_from(transfers)
+    matched.settle(fields, [(texts, command.where) for command, _, texts in settings], argv[0])
     if formulas:
         fields["formulas"] = settle(formulas, requests, attrs)
+    if wished:
+        has_gpus = any(name in requests or name in formulas for name in GPU_REQUESTS)
+        own = set(map(str.lower, attrs))
+        attrs |= {
+            n: t for n, t in wishes.settle(wished, fields, has_gpus).items() if n.lower() not in own
+        }
     if growth:
         fields["retry_memory"] = retry_sizes(requests.get("memory", 0), growth)
     return JobSpec(argv=tuple(argv), env=copied | env, requests=requests, attrs=attrs, **fields)

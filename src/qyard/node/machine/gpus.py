@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import psutil
 from msgspec import Struct
 
+from qyard.classad import Ad, parse_expr
+from qyard.model.matching import AVAILABLE_GPUS
 from qyard.model.resources import GPU_PREFIX, WHOLE_GPU
 from qyard.node.command import CommandError
 from qyard.node.machine.nvidia import Gpu, find_gpus, locate
@@ -28,7 +30,7 @@ class GpuStock(Struct, frozen=True):
         return {GPU_PREFIX + uuid: 0 if uuid in self.offline else WHOLE_GPU for uuid in uuids}
 
     def attributes(self) -> dict[str, object]:
-        """A job may get any of them, so only what holds for all is said."""
+        """Beside the list of them, what holds for all."""
         gpus = self.offered
         names, drivers = {gpu.name for gpu in gpus}, {gpu.driver for gpu in gpus}
         facts = {
@@ -38,10 +40,26 @@ class GpuStock(Struct, frozen=True):
             "GPUs_NvidiaDriver": drivers.pop() if len(drivers) == 1 else None,
             "GPUs_GlobalMemoryMb": min((gpu.memory_mib or 0 for gpu in gpus), default=0),
             "GPUs_Capability": min((gpu.capability or 0 for gpu in gpus), default=0),
+            AVAILABLE_GPUS: [_described(gpu) for gpu in gpus],
             "GPUsError": self.error,
         }
         known = {name: value for name, value in facts.items() if value}
         return {"GPUs": 0, "TotalGPUs": len(gpus), **known}
+
+
+def _described(gpu: Gpu) -> Ad:
+    """Where the driver is silent, the admin's GPUs_Capability and its like speak for it."""
+    facts = {
+        "DeviceName": gpu.name,
+        "Capability": gpu.capability,
+        "GlobalMemoryMb": gpu.memory_mib,
+        "NvidiaDriver": gpu.driver,
+        "DriverVersion": gpu.cuda and float(f"{gpu.cuda // 1000}.{gpu.cuda % 1000 // 10}"),
+        "MaxSupportedVersion": gpu.cuda,
+    }
+    return Ad(
+        {"Id": gpu.uuid} | {name: v or parse_expr(f"GPUs_{name}") for name, v in facts.items()}
+    )
 
 
 def take_stock(

@@ -16,6 +16,8 @@ from qyard.node.command import Command, CommandError
 SMI_TIMEOUT_S, MAX_SMI_BYTES = 30, 1 << 20
 _SMI_BAD_ARGUMENT, _SMI_NO_DEVICE, _SMI_NO_DRIVER = 2, 6, 9
 
+_cuda_versions: dict[str, int | None] = {}
+
 
 class Gpu(Struct, frozen=True):
     uuid: str
@@ -25,6 +27,7 @@ class Gpu(Struct, frozen=True):
     capability: float | None = None
     driver: str | None = None
     pids: tuple[int, ...] = ()
+    cuda: int | None = None  # The newest version that the driver supports: 12040 for 12.4.
 
 
 def find_gpus() -> list[Gpu]:
@@ -79,7 +82,7 @@ def _ask_nvml() -> list[Gpu] | None:
 def _nvml_device(nvml: Any, index: int) -> Gpu:
     handle = nvml.nvmlDeviceGetHandleByIndex(index)
     major, minor = nvml.nvmlDeviceGetCudaComputeCapability(handle)
-    memory_mib, pids = None, []
+    memory_mib, cuda, pids = None, None, []
     unavailable = (nvml.NVMLError_NotSupported, nvml.NVMLError_NoPermission)
     with contextlib.suppress(*unavailable):
         memory_mib = nvml.nvmlDeviceGetMemoryInfo(handle).total // MIB
@@ -87,7 +90,9 @@ def _nvml_device(nvml: Any, index: int) -> Gpu:
         pids = [process.pid for process in nvml.nvmlDeviceGetComputeRunningProcesses(handle)]
     uuid, name = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle)
     driver = nvml.nvmlSystemGetDriverVersion()
-    return Gpu(uuid, index, name, memory_mib, float(f"{major}.{minor}"), driver, tuple(pids))
+    with contextlib.suppress(nvml.NVMLError):
+        cuda = nvml.nvmlSystemGetCudaDriverVersion()
+    return Gpu(uuid, index, name, memory_mib, float(f"{major}.{minor}"), driver, tuple(pids), cuda)
 
 
 def _ask_smi() -> list[Gpu]:
@@ -106,8 +111,33 @@ def _ask_smi() -> list[Gpu]:
         pids = tuple(int(pid) for gpu, pid in users if gpu == uuid and pid.isdecimal())
         level = float(capability) if capability.replace(".", "", 1).isdecimal() else None
         if uuid.startswith("GPU-"):
-            found.append(Gpu(uuid, _whole(index), name, _whole(memory), level, driver, pids))
+            found.append(
+                Gpu(
+                    uuid,
+                    _whole(index),
+                    name,
+                    _whole(memory),
+                    level,
+                    driver,
+                    pids,
+                    _cuda_version(driver),
+                )
+            )
     return found
+
+
+def _cuda_version(driver: str) -> int | None:
+    """No --query has it, and it changes only with the driver."""
+    if driver not in _cuda_versions:
+        try:
+            report = Command(
+                ["nvidia-smi", "-q", "-d", "COMPUTE"], SMI_TIMEOUT_S, MAX_SMI_BYTES
+            ).run()
+        except CommandError:
+            return None
+        found = re.search(rb"CUDA (?:UMD )?Version\s*:\s*(\d{1,3})\.(\d\d?)", report)
+        _cuda_versions[driver] = int(found[1]) * 1000 + int(found[2]) * 10 if found else None
+    return _cuda_versions[driver]
 
 
 def _query(subject: str, fields: list[str]) -> list[list[str]]:

@@ -1,0 +1,30 @@
+"""A job's ad as matching sees it: what was submitted, and what its earlier attempts showed."""
+
+from qyard.classad import Ad, parse_expr
+from qyard.model.job_ad import RESERVED
+from qyard.model.matching import overlap, reachable
+from qyard.model.spec import JobSpec
+from qyard.model.states import State
+from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.fitting import PLAIN, extras_of
+
+# HTCondor's own default requests read these. It gives no job less than 128 MiB.
+_ESTIMATES = {
+    "ImageSize": parse_expr("max({131072, MY.ResidentSetSize ?: 0})"),
+    "DiskUsage": parse_expr("1024 * (1 + (MY.TransferInputSizeMB ?: 0))"),
+}
+_STATUS = RESERVED | set(map(str.lower, _ESTIMATES))
+
+
+def reads_history(job: JobSpec, submitted: dict[str, object]) -> bool:
+    extras = extras_of(job)
+    if extras is PLAIN and (job.requirements, job.rank) == ("true", "0"):
+        return False
+    read = reachable(Ad(submitted), {"requirements", "rank"} | extras.roots())
+    return overlap(read, _STATUS.difference(map(str.lower, submitted)))
+
+
+def with_history(cluster: Cluster, proc: int, *, first: bool = False) -> dict[str, object]:
+    """`first` gives the ad that it had before it ever ran."""
+    job = None if first else cluster.jobs.get(proc)
+    return _ESTIMATES | cluster.submitted(proc) | cluster.status(proc, State.IDLE, job)
