@@ -13,7 +13,11 @@ _ESTIMATES = {
     "ImageSize": parse_expr("max({131072, MY.ResidentSetSize ?: 0})"),
     "DiskUsage": parse_expr("1024 * (1 + (MY.TransferInputSizeMB ?: 0))"),
 }
-_STATUS = RESERVED | set(map(str.lower, _ESTIMATES))
+_STATUS = RESERVED.union(
+    map(str.lower, _ESTIMATES),
+    (f"lastholdreason{part}" for part in ("", "code", "subcode")),
+    ("cumulativeremotewallclocktime", "cumulativesuspensiontime", "totalsuspensions"),
+)
 
 
 def reads_history(job: JobSpec, submitted: dict[str, object]) -> bool:
