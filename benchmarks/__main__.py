@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import qyard
-from benchmarks import classads, dispatch, fences, files, shared_pool
+from benchmarks import classads, dispatch, fences, files, policies, shared_pool
 from benchmarks.rig import Pool
 
 BENCHMARKS = {
@@ -20,6 +20,7 @@ BENCHMARKS = {
     "sustained": dispatch.array_of_100_000,
     "run": dispatch.foreground_job,
     "million": dispatch.held_million,
+    "policies": policies.policies,
 }
 WITHOUT_POOL = {
     "fenced": shared_pool.fenced_array,
