@@ -9,11 +9,14 @@ from tests.data import ROOT, need
 os.environ.setdefault("CONDOR_CONFIG", "ONLY_ENV")
 import htcondor2
 
-CONDOR_WAIT = ROOT / ".venv" / "condor" / "bin" / "condor_wait"
+TOOLS = ROOT / ".venv" / "condor" / "bin"
+_OFFLINE = ("CONDOR_CONFIG=ONLY_ENV", "_CONDOR_NETWORK_INTERFACE=127.0.0.1", "_CONDOR_NO_DNS=true")
 
 
-def need_condor_wait():
-    need(CONDOR_WAIT.exists(), "HTCondor's tools in .venv/condor")
+def real(tool):
+    """The words that start one of HTCondor's own tools."""
+    need((TOOLS / tool).exists(), "HTCondor's tools in .venv/condor")
+    return ("env", *_OFFLINE, "_CONDOR_DEFAULT_DOMAIN_NAME=example.org", TOOLS / tool)
 
 
 def events(path):

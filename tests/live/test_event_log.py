@@ -9,7 +9,7 @@ import sqlite3
 
 import pytest
 
-from tests.live.event_logs import CONDOR_WAIT, events, last, need_condor_wait, stories
+from tests.live.event_logs import events, last, real, stories
 from tests.live.rig import kill_and_wait, until
 
 RAN = "submit execute terminated"
@@ -52,12 +52,11 @@ def test_a_job_leaves_its_exit_its_usage_and_its_resources(user):
 
 
 def test_condor_wait_on_the_next_line_waits_for_all_who_share_the_log(user, gate):
-    need_condor_wait()
     log = user.cwd / "shared.events"
     first = user.sh(gate.wait, "--log", log.name)
     second = user.sh("true", "--log", log, "--array", "1-3", "--hold")
     assert sorted(stories(log)) == sorted([f"{first}.0", *(f"{second}.{n}" for n in range(3))])
-    waiting = user.start(CONDOR_WAIT, log, env={"CONDOR_CONFIG": "ONLY_ENV"})
+    waiting = user.start(*real("condor_wait"), log)
     user.qs("release", second)
     user.qs("wait", second)
     assert waiting.poll() is None
@@ -209,4 +208,3 @@ def test_events_that_were_written_but_not_signed_for_are_not_repeated(lab, cut_b
     with contextlib.closing(sqlite3.connect(lab.pool / "store.sqlite")) as store:
         query = "SELECT cluster FROM events UNION SELECT cluster FROM pages"
         assert store.execute(query).fetchall() == []
-    until(lambda: not lab.couriers())

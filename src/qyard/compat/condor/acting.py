@@ -29,9 +29,10 @@ def _act(command: str, arguments: list[str]) -> int:
     if words.has("all"):
         groups["jobs"] = owned_by(own_name(queue))
 
+    obeyed = _act_on(queue, action, ids) if ids else set()
     for name in ids:
         cluster, _, proc = name.partition(".")
-        if _act_on(queue, action, name):
+        if name.removesuffix(".") in obeyed:
             every = f"All jobs in cluster {cluster} have been"
             print(f"Job {name} {done}" if proc else f"{every} {done}")
         else:
@@ -46,11 +47,13 @@ def _act(command: str, arguments: list[str]) -> int:
     return status
 
 
-def _act_on(queue: Queue, action: str, name: str) -> bool:
-    """A job that has just ended counts as removed: tools clean up without looking first."""
-    if not (ids := known(queue, [name])):
-        return False
-    return bool(queue.act(action, ids)) or action == "cancel"
+def _act_on(queue: Queue, action: str, names: list[str]) -> set[str]:
+    ids = known(queue, names)
+    if action != "cancel":
+        return {one for one in ids if queue.act(action, [one])}
+    if ids:
+        queue.act(action, ids)
+    return set(ids)  # Also those that have just ended: tools clean up without looking first.
 
 
 condor_rm, condor_hold, condor_release = (partial(_act, command) for command in _COMMANDS)
