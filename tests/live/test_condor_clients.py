@@ -39,7 +39,7 @@ def square(n):
 if __name__ == "__main__":
     path = f"export PATH={os.path.dirname(sys.executable)}:$PATH"
     provider = CondorProvider(max_blocks=1, cores_per_slot=1, worker_init=path)
-    executor = HighThroughputExecutor(address="127.0.0.1", max_workers_per_node=1, provider=provider)
+    executor = HighThroughputExecutor(address="127.0.0.1", provider=provider)
     with parsl.load(parsl.Config(executors=[executor], usage_tracking=0)):
         squares, jobs = zip(*(future.result(100) for future in [*map(square, range(20))]))
         (status,) = provider.status(list(provider.resources))

@@ -67,17 +67,21 @@ def test_condor_submit_takes_values_appended_lines_and_a_queue(user):
 
     assert "3 job(s) dry-run" in user.run("condor_submit", "-dry", "ads", "a.sub", "-q", "3").out
     assert (user.cwd / "ads").read_text().count("ProcId = ") == 3
-    assert "-maxjobs" in user.run("condor_submit", "-maxjobs", "2", "a.sub", "-q", "3", status=2).err
+    assert (
+        "-maxjobs" in user.run("condor_submit", "-maxjobs", "2", "a.sub", "-q", "3", status=2).err
+    )
     assert user.job("last.0")["ClusterId"] == n
 
 
 def test_listings_are_laid_out_as_htcondors(user):
-    submit(user, "hold = true\n+Share = 0.5\n+Note = \"a b\"\npriority = 3\nqueue 2")
+    submit(user, 'hold = true\n+Share = 0.5\n+Note = "a b"\npriority = 3\nqueue 2')
     submit(user, "requirements = TARGET.Nothing\nqueue")
     (user.cwd / "ads").write_text(user.run("condor_q", "-long").out)
 
     def both(*words):
-        return values(user, *words), user.run(*real("condor_q"), "-jobads", "ads", *words).out.splitlines()
+        return values(user, *words), user.run(
+            *real("condor_q"), "-jobads", "ads", *words
+        ).out.splitlines()
 
     for words in [
         ("-af:jr", "JobStatus", "Note", "Requirements"),
@@ -131,8 +135,8 @@ def test_a_job_that_asks_to_stay_is_shown_when_it_is_named(user):
 
 
 def test_a_job_stays_in_the_queue_until_its_outputs_are_home(user, gate):
-    n = user.sh(f"{gate.wait}; echo made > result", "--output", "result")
-    (courier,) = until(user.couriers)
+    n = user.sh(f"{gate.wait}; echo made > result", "--output", "result", "--log", "events")
+    (courier,) = user.couriers()  # It has written the log, so it is the one in office.
     courier.suspend()
     try:
         gate.open()

@@ -121,6 +121,32 @@ def test_every_way_to_fail_ends_the_jobs_log_and_names_the_cause(user):
     assert stories(user.cwd / "4")[f"{n}.0"].startswith(f"{story} submit")
 
 
+def test_what_a_policy_does_is_logged_with_its_reason(user):
+    def ended(lines, status):
+        n = submit_file(user, f"executable = /bin/sh\nlog = $(Cluster)\n{lines}\nqueue")
+        user.qs("wait", n, status=status)
+        return stories(user.cwd / n)[f"{n}.0"], events(user.cwd / n)[-1]
+
+    story, event = ended(
+        """arguments = "-c 'exit 4'"
+        on_exit_hold = ExitCode == 4
+        on_exit_hold_reason = "it said\\nfour"
+        on_exit_hold_subcode = 44""",
+        status=1,
+    )
+    assert story == "submit execute evicted held" and event["HoldReason"].endswith("four")
+    assert (event["HoldReasonCode"], event["HoldReasonSubCode"]) == (3, 44)
+    running = """arguments = "-c 'exec sleep 60'"\n"""
+    story, event = ended(running + "periodic_hold = JobStatus == 2", status=1)
+    assert story == "submit execute evicted held" and "PeriodicHold" in event["HoldReason"]
+    story, event = ended(running + "periodic_remove = JobStatus == 2", status=1)
+    assert story == "submit execute evicted aborted" and "PeriodicRemove" in event["Reason"]
+    story, event = ended(running + "allowed_execute_duration = 1", status=1)
+    assert (story, event["HoldReasonCode"]) == ("submit execute evicted held", 47)
+    story, _ = ended("on_exit_hold = NumJobStarts < 2\nperiodic_release = true", status=0)
+    assert story == "submit execute evicted held released execute terminated"
+
+
 def test_a_job_terminates_only_once_its_outputs_are_home(user, gate):
     log = user.cwd / "events"
     options = ("--log", log, "--array", "0-1", "--output", "out{}/result")

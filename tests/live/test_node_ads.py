@@ -40,7 +40,7 @@ def test_a_node_describes_itself_unasked(user):
 def test_200_gb_of_scratch_and_16_cores_on_one_node(lab):
     join(lab, "roomy", 'disk = "300G"\nscratch = "../big-disk"', cpus=8)
     join(lab, "wide", 'disk = "100G"', cpus=16)
-    script = "cd $QYARD_SCRATCH && mkdir a && touch a/b && chmod 0 a && echo $QYARD_NODE $TMPDIR"
+    script = "cd $QYARD_SCRATCH && mkdir a && touch a/b && chmod 0 a && echo $QYARD_NODE $PWD"
     node, scratch = lab.qs("run", "--disk", "200G", "--", "sh", "-c", script).out.split()
     assert (node, Path(scratch).resolve().parent) == ("roomy", lab.root / "big-disk")
     assert not list((lab.root / "big-disk").iterdir())

@@ -13,7 +13,7 @@ import venv
 import pytest
 
 import qyard
-from tests.live.rig import lines, until
+from tests.live.rig import BIN, lines, until
 
 
 def write(root, files):
@@ -172,6 +172,14 @@ def test_a_pattern_passes_the_links_that_it_names_and_directories_keep_their_gro
     user.cwd.chmod(0o2755)
     user.qs("wait", user.sh("mkdir d; touch plots/a.png", "--output=plots/*.png", "--output=d"))
     assert (user.cwd / "real/a.png").exists() and (user.cwd / "d").stat().st_mode & stat.S_ISGID
+
+
+@pytest.mark.parametrize("options", [["--sandbox"], ["--disk", "1G"]])
+def test_tmpdir_is_short_enough_for_sockets(user, options):
+    code = "import multiprocessing, os; multiprocessing.Manager(); t = os.environ['TMPDIR']"
+    code += "; print(t, os.path.realpath(t))"
+    link, target = user.qs("run", *options, "--", BIN / "python", "-c", code).out.split()
+    assert target.startswith(str(user.home)) and not os.path.lexists(link)
 
 
 def test_the_environment_leaves_the_submit_host_behind(user):

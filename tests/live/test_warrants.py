@@ -127,7 +127,7 @@ def test_the_terms_cannot_move_a_jobs_directories(qd, accounts):
     elsewhere = accounts.directory()
     terms = orders.Terms({"cpus": 1, "disk": 9}, scratch_prefix=bytes(elsewhere) + b"/")
     qd.send(replace(terms, directory=str(elsewhere)))
-    attempt, template = job(script='echo "$TMPDIR"')
+    attempt, template = job(script='realpath "$TMPDIR"')
     attempt = replace(attempt, claim={"cpus": 1, "disk": 1})
     result = qd.run(attempt, template, qd.sign(attempt, template))
     assert b"/job-1-" in result.kept[0]

@@ -17,6 +17,7 @@ from qyard.agent import control, kept_output, processes
 from qyard.agent.job import Job
 from qyard.agent.launch import CannotStartError, Entrance, NoProcessError
 from qyard.agent.meter import Meter
+from qyard.agent.short_tmpdir import ShortTmpdir
 from qyard.agent.spawn import InputFailedError, Place, Spawner
 from qyard.agent.streams import Streams
 from qyard.agent.tether import Tether
@@ -87,6 +88,7 @@ class Runner:
         self._is_frozen = False  # By an order that came before the job had started.
         self._visits: Visits | None = None
         self._stage: Stage | None = None  # While the job is a script.
+        self._tmpdir = ShortTmpdir()
         adopt_orphans()
         # Jobs must not inherit what was ignored by whoever started the daemons.
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
@@ -107,6 +109,7 @@ class Runner:
                 case control.Run() as run if spawner:
                     self._is_frozen = False
                     result = self._run_with_stage(spawner, run)
+                    self._tmpdir.remove()
                     tether.close_passed()
                     tether.send(control.Ended(result))
 
@@ -218,6 +221,7 @@ class Runner:
             entrance = Entrance(doors, bounds.lifts_rlimit_as, streams.terminal)
             launch = spawner.prepare(run.attempt, streams.descriptors, scratch, place)
             launch = self._stage.dress(launch) if self._stage else launch
+            launch = self._tmpdir.apply(launch, self._stem(run))
             job = Job(serial, launch, streams.descriptors, entrance, freezer)
             if self._stage:
                 self._stage.note_start(job.pid)
