@@ -80,7 +80,9 @@ class Job:
         if self._frozen_at is None and self.verdict is None:
             self._frozen_at = time.monotonic()
             self.stop_at = self._frozen_at + SIGSTOP_AFTER_S
-            processes.send_signal(self._inhabitants(), signal.SIGTSTP)
+            # A shell at a terminal would take it for a Ctrl-Z, and go on without its command.
+            warned = (each for each in self._inhabitants() if not processes.has_terminal(each))
+            processes.send_signal(warned, signal.SIGTSTP)
 
     def stop_stragglers(self) -> None:
         if self._freezer:

@@ -112,6 +112,12 @@ def is_awake(process: psutil.Process) -> bool:
         return False
 
 
+def has_terminal(process: psutil.Process) -> bool:
+    """psutil knows only the terminals that there were when it was first asked."""
+    fields = _read(f"/proc/{process.pid}/stat").rpartition(b")")[2].split()
+    return bool(fields) and fields[4] != b"0"
+
+
 def send_signal(processes: Iterable[psutil.Process], number: int) -> None:
     for process in processes:
         with contextlib.suppress(psutil.Error):
