@@ -144,3 +144,16 @@ def test_exec_is_relayed_too_and_outlasts_qm(remote):
     lab.serve()
     assert visit.communicate(b"after", 60)[0] == b"after" and visit.returncode == 9
     ada.qs("cancel", job)
+
+
+@pytest.mark.parametrize("first_try", ["cat", "head -c 1", "true"])
+def test_a_retry_gets_all_of_stdin_again(user, first_try):
+    data = os.urandom(6 << 20)
+    script = f"test -e tried && exec cat; touch tried; {first_try} > /dev/null; exit 1"
+    assert user.qs("run", "--retries", "1", "sh", "-c", script, stdin=data).raw == data
+
+
+def test_a_retry_with_more_stdin_than_is_kept_is_no_success(user):
+    script = "cat > /dev/null; test -e tried || { touch tried; exit 1; }"
+    ran = user.qs("run", "--retries", "1", "sh", "-c", script, stdin=bytes(65 << 20), status=1)
+    assert "only the first 64 MiB of its stdin" in ran.err

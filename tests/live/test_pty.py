@@ -1,11 +1,12 @@
 """qs run --pty."""
 
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.live.rig import is_alive, until
+from tests.live.rig import is_alive, kill_and_wait, lines, until
 
 RUN = ("qs", "run", "--pty")
 
@@ -79,3 +80,33 @@ def test_it_works_from_pipes_and_loses_no_output(user):
     done = user.run(*RUN, "sh", "-c", "test -t 0 && wc -c && seq 50000", stdin=b"half a line")
     assert done.out.split("\r\n")[:-1] == ["half a line11", *map(str, range(1, 50001))]
     assert "one run" in user.run(*RUN, "--array", "1-2", "true", status=2).err
+
+
+@pytest.mark.parametrize("fence", [(), ("--memory", "100M")], ids=["signals", "freezer"])
+def test_a_shell_does_not_take_a_suspension_for_ctrl_z(user, at_terminal, fence):
+    keys = at_terminal(user, *RUN, *fence, "--env", "PS1=ready>", "bash", "--norc")
+    keys.expect("ready>")
+    keys.type("sh -c 'echo pid=$$; exec head -n 1'; exit $?\r")
+    reader = psutil.Process(int(keys.expect(r"pid=(\d+)\s")[1]))
+    until(lambda: user.states("last") == ["running"] and reader.name() == "head")
+    until(lambda: reader.status() == psutil.STATUS_SLEEPING)
+    user.qs("suspend", "last")
+    until(lambda: reader.status() != psutil.STATUS_SLEEPING or is_frozen_on_v2(reader))
+    user.qs("resume", "last")
+    keys.type("on\r")
+    assert keys.finish() == 0
+
+
+def is_frozen_on_v2(process):
+    group = Path(f"/proc/{process.pid}/cgroup").read_text().partition("0::")[2].strip()
+    return "frozen 1" in lines(Path(f"/sys/fs/cgroup{group}/cgroup.events"))
+
+
+def test_ctrl_c_works_again_when_the_node_is_gone(lab, at_terminal):
+    lab.join("node")
+    keys = at_terminal(lab, *RUN, "sh", "-c", "echo ready; sleep 300")
+    keys.expect("ready")
+    kill_and_wait(lab.qds["node"].pid, lab.qe("node"))
+    until(lambda: not keys.is_raw())
+    keys.type("\x03")
+    assert keys.finish() == -signal.SIGINT

@@ -8,6 +8,7 @@ from qyard.cli import options, running
 from qyard.cli.program import say
 from qyard.client.connection import Connection, Json
 from qyard.client.foreground import Terminal
+from qyard.client.lent_input import LentInput
 from qyard.client.queue import FOREVER_S
 from qyard.model.errors import InputError, QyardError, RefusedError
 
@@ -31,7 +32,9 @@ def exec(words: list[str]) -> int:
     arguments.pool, has_pty = more.pool or arguments.pool, more.pty or arguments.pty
 
     connection = options.open_queue(arguments).connection
-    terminal = Terminal(connection.endpoint, lend_stdin=True, has_pty=has_pty, is_keyed=True)
+    terminal = Terminal(
+        connection.endpoint, LentInput(may_repeat=False), has_pty=has_pty, is_keyed=True
+    )
     request = {"id": rest[0], "argv": command, "term": os.environ.get("TERM", "") * has_pty}
     try:
         running.catch_signals(terminal, forward=not has_pty)

@@ -10,6 +10,7 @@ from qyard.cli.program import Parser, say
 from qyard.client import submission
 from qyard.client.connection import Json
 from qyard.client.foreground import Terminal
+from qyard.client.lent_input import MAX_KEPT_BYTES, LentInput
 from qyard.client.queue import Queue, has_succeeded, job_id
 from qyard.model.errors import InputError, UnreachableError
 
@@ -60,7 +61,13 @@ def run(words: list[str]) -> int:
     # With more jobs to come, a signal would not be the end. On a terminal it cannot be a key.
     forward = is_single and not (arguments.retries or has_pty)
     return in_foreground(
-        queue, body, has_pty=has_pty, forward=forward, is_single=is_single, check=arguments.check
+        queue,
+        body,
+        has_pty=has_pty,
+        forward=forward,
+        is_single=is_single,
+        may_repeat=bool(may_repeat),
+        check=arguments.check,
     )
 
 
@@ -71,10 +78,12 @@ def in_foreground(
     has_pty: bool,
     forward: bool,
     is_single: bool = True,
+    may_repeat: bool = False,
     check: bool = True,
 ) -> int:
     endpoint = queue.connection.endpoint
-    terminal = Terminal(endpoint, lend_stdin=is_single, has_pty=has_pty, is_keyed=has_pty)
+    stdin = LentInput(may_repeat=may_repeat) if is_single else None
+    terminal = Terminal(endpoint, stdin, has_pty=has_pty, is_keyed=has_pty)
     try:
         return _attend(queue, terminal, body, has_pty, forward, check)
     finally:
@@ -156,6 +165,10 @@ def _follow(queue: Queue, terminal: Terminal, cluster: int) -> Json:
 def _exit_status(queue: Queue, cluster: int, counts: dict[str, int], terminal: Terminal) -> int:
     if terminal.write_error:
         say(f"qs: cannot write the job's output: {terminal.write_error.strerror}")
+        return 1
+    if terminal.stdin and terminal.stdin.was_cut_short:
+        kept = f"the first {MAX_KEPT_BYTES >> 20} MiB"
+        say(f"qs: the job started again with only {kept} of its stdin; have it read a file")
         return 1
     if counts["failed"]:
         ad = next(queue.jobs([str(cluster)], ["failed"]))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from qyard.client.connection import Json
 from qyard.client.endpoints import Endpoint
+from qyard.client.lent_input import LentInput
 from qyard.host.files import remove_if_present
 from qyard.host.state_dir import listen_unix
 from qyard.wire import duplex
@@ -21,10 +22,15 @@ class Terminal:
     """This process's stdin, stdout and stderr, lent to the attempts that call back."""
 
     def __init__(
-        self, endpoint: Endpoint, *, lend_stdin: bool, has_pty: bool = False, is_keyed: bool = False
+        self,
+        endpoint: Endpoint,
+        stdin: LentInput | None,
+        *,
+        has_pty: bool = False,
+        is_keyed: bool = False,
     ) -> None:
         """A key takes time to make, and lets nobody who learns the secret pose as us."""
-        self._endpoint, self._has_stdin = endpoint, lend_stdin
+        self._endpoint, self.stdin = endpoint, stdin
         self._secret = os.urandom(16).hex()
         self._lock = threading.RLock()
         self._attempts: dict[int, tuple[duplex.Duplex, threading.Thread]] = {}
@@ -114,6 +120,8 @@ class Terminal:
                 if serial not in self._attempts and serial not in self._ended:
                     self._begin(serial)
                 streams = self._ended.get(serial) or self._attempts[serial][0]
+            if self._screen:
+                self._screen.lend(streams)
             streams.attach(line)
             if self._screen:
                 self._screen.tell_size()
@@ -121,18 +129,16 @@ class Terminal:
             sock.close()
 
     def _begin(self, serial: int) -> None:
-        streams = duplex.Duplex(lambda kind, value: None, on_break=lambda: None)
+        on_break = self._screen.lose_touch if self._screen else lambda: None
+        streams = duplex.Duplex(lambda kind, value: None, on_break)
         thread = threading.Thread(target=self._write_out, args=(serial, streams), daemon=True)
         self._attempts[serial] = streams, thread
         self.has_begun = True
-        if self._screen:
-            self._screen.lend(streams)
         thread.start()
-        if self._has_stdin:
-            _in_background(_read_in, streams)
+        if self.stdin:
+            _in_background(self.stdin.lend, streams)
         else:
             streams.send(duplex.STDIN, b"")
-        self._has_stdin = False  # What one attempt has read, no other can.
 
     def _write_out(self, serial: int, streams: duplex.Duplex) -> None:
         unread = set()
@@ -154,21 +160,6 @@ class Terminal:
             self._ended[serial] = self._attempts.pop(serial)[0]
             if len(self._ended) > MAX_ENDED_KEPT:
                 self._ended.popitem(last=False)[1].close()
-
-
-def _read_in(streams: duplex.Duplex) -> None:
-    while True:
-        try:
-            data = os.read(0, duplex.CHUNK_BYTES)
-        except BlockingIOError:
-            import select
-
-            select.select([0], [], [])
-            continue
-        except OSError:  # Closed, or a terminal while we are in the background.
-            data = b""
-        if not streams.send(duplex.STDIN, data) or not data:
-            return
 
 
 def _in_background(work: Callable[..., None], *arguments: object) -> None:

@@ -41,15 +41,21 @@ class Screen:
         self._streams = streams
         self._make_raw()
 
+    def lose_touch(self) -> None:
+        """Until the job calls again no key can reach it, so Ctrl-C must work here."""
+        with self._modes:
+            self._streams = None
+            self._restore()
+
     def take_back(self) -> None:
         self._is_over = True
         self._restore()
 
     def tell_size(self) -> None:
         with self._resizing:
-            if self._streams:
+            if streams := self._streams:
                 rows, columns = self.size()
-                self._streams.control(duplex.RESIZE, rows << 16 | columns)
+                streams.control(duplex.RESIZE, rows << 16 | columns)
 
     def _make_raw(self) -> None:
         with self._modes, contextlib.suppress(termios.error):
