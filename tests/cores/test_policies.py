@@ -13,7 +13,7 @@ from qyard.model.ranges import RangeSet
 from qyard.model.records import Placement, Record, SubmissionRecord
 from qyard.model.spec import JobSpec, Part, Submission
 from qyard.model.states import Action, Outcome, State
-from qyard.scheduling import histories
+from qyard.scheduling import histories, policies
 from qyard.scheduling.budget import BURST_US
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.manager import Commanded, Manager, Submitted, Ticked
@@ -219,6 +219,16 @@ def test_a_policy_for_each_job_takes_only_its_owners_share(queue):
     small = queue.submit(1, PeriodicHold="true")
     queue.wait(1)
     assert small.state_of(0) is State.HELD and queue.work_us < 500_000
+
+
+def test_a_date_for_each_job_is_kept_though_distant_ones_share_alarms(queue, monkeypatch):
+    monkeypatch.setattr(policies, "SPARE_ALARMS", 0)
+    cluster = queue.submit(200, PeriodicRemove="time() - QDate >= 5000 + 7 * ProcId")
+    queue.wait(4_000)
+    assert len(queue.core.policies._alarms._heap) < 20
+    queue.wait(3_000)
+    dates = [cluster.history(proc, None).entered_at - EPOCH for proc in range(200)]
+    assert dates == [5000 + 7 * proc for proc in range(200)]
 
 
 def test_a_costly_policy_holds_its_job_until_it_is_mended(queue):

@@ -23,8 +23,9 @@ from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.roster import Roster
 from qyard.scheduling.rules import Present
 
-MOVE_US, US_PER_RECORD, US_PER_RANGE = 100, 30, 1
-SPARE_ALARMS = 1_000
+MOVE_US, US_PER_RECORD, US_PER_RANGE, US_PER_HISTORY = 100, 30, 1, 5
+US_PER_STORED_RANGE = 0.1
+SPARE_ALARMS, EXACT_WITHIN_S = 1_000, 64
 
 _ACTIONS = {
     Step.HOLD: Action.HOLD,
@@ -46,7 +47,11 @@ class _Alarms:
     def first(self) -> int | None:
         return self._heap[0][0] if self._heap else None
 
-    def set(self, date: int, cluster: Cluster, procs: RangeSet) -> None:
+    def set(self, date: int, cluster: Cluster, procs: RangeSet, now: float) -> None:
+        if (
+            len(self._heap) > SPARE_ALARMS
+        ):  # Distant ones then share an earlier date, and ask again.
+            date -= date % (1 << (int(max(0, date - now)) // EXACT_WITHIN_S).bit_length())
         if (key := (date, cluster.id)) not in self._due:
             self._due[key] = RangeSet()
             heapq.heappush(self._heap, key)
@@ -59,11 +64,7 @@ class _Alarms:
 
     def tidy(self, live: dict[int, Cluster]) -> None:
         if len(self._heap) > self._tidy_above:
-            self._due = {
-                key: procs
-                for key, procs in self._due.items()
-                if key[1] in live and live[key[1]].among(LIVE, procs)
-            }
+            self._due = {key: procs for key, procs in self._due.items() if key[1] in live}
             self._heap = sorted(self._due)
             self._tidy_above = 2 * len(self._heap) + SPARE_ALARMS
 
@@ -126,7 +127,7 @@ class Policies:
                     continue
                 cluster.reads_usage |= finding.reads_usage
                 if verdict.due_at:
-                    self._alarms.set(verdict.due_at, cluster, alike)
+                    self._alarms.set(verdict.due_at, cluster, alike, self._present.wall_s)
                 if verdict.released_at is None:
                     stuck.add_all(cluster.releasing & alike)
                 else:
@@ -172,7 +173,7 @@ class Policies:
             if len(cluster.states[State.IDLE]) > len(cluster.kept_back):
                 return  # Another is next, and its start brings these back here.
             if (at := cluster.last_start_s + verdict.spacing_s) > self._present.wall_s:
-                self._alarms.set(math.ceil(at), cluster, procs)
+                self._alarms.set(math.ceil(at), cluster, procs, self._present.wall_s)
                 return
             procs = procs.head(1)
         self._jobs.admit(cluster, procs)
@@ -195,4 +196,4 @@ class Policies:
 def _price_of_move(cluster: Cluster) -> float:
     """Each one stores the states of the whole submission."""
     ranges = sum(len(procs.bounds) for procs in cluster.states.values())
-    return MOVE_US + US_PER_RANGE * (ranges + 5 * len(cluster.histories))
+    return MOVE_US + US_PER_STORED_RANGE * ranges + US_PER_HISTORY * len(cluster.histories)
