@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from math import inf
 
-from qyard.model.resources import GPU_PREFIX, GPU_REQUESTS, Amounts, give_back, times_it_fits
+from qyard.model.resources import GPU_PREFIX, GPU_REQUESTS, Amounts, give_back, gpus_in, times_it_fits
 from qyard.scheduling.node_view import NodeView, OpenAttempt
 
 SHORTEST_GUESS_MS = 1_000
@@ -45,7 +45,9 @@ def ends_in_time(node: NodeView, awaited: Amounts, limit_s: float | None, now_ms
 def surplus(node: NodeView, awaited: Amounts, needs: Amounts) -> int:
     """How many jobs fit in what the awaited one will not need."""
     if _uses(awaited, GPU_REQUESTS[0]) and _uses(needs, GPU_REQUESTS[0]):
-        return 0
+        free = (GPU_PREFIX + gpu for gpu, room in gpus_in(node.free).items() if room > 0)
+        if any(gpu not in awaited and gpu not in needs for gpu in free):  # Either would take it.
+            return 0
     # For each resource that is short, one of its holders must end, and frees the rest of its claim.
     short = [name for name, n in awaited.items() if n and not times_it_fits({name: n}, node.free)]
     claims = [opened.claim for opened in node.occupants()]
