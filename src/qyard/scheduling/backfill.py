@@ -3,7 +3,14 @@
 from collections.abc import Callable
 from math import inf
 
-from qyard.model.resources import GPU_PREFIX, GPU_REQUESTS, Amounts, give_back, gpus_in, times_it_fits
+from qyard.model.resources import (
+    GPU_PREFIX,
+    GPU_REQUESTS,
+    Amounts,
+    give_back,
+    gpus_in,
+    times_it_fits,
+)
 from qyard.scheduling.node_view import NodeView, OpenAttempt
 
 SHORTEST_GUESS_MS = 1_000

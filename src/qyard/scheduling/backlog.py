@@ -139,8 +139,8 @@ class Backlog:
         attributes = cluster.submitted(proc)
         if has_past := reads_history(spec, attributes):
             attributes = with_history(cluster, proc, first=varying is not None)
-        shape = self.shapes.of(spec, attributes, varying or set())
         account = self.account_of(cluster, attributes)
+        shape = self.shapes.of(spec, attributes, varying or set(), account.wanted_group)
         work_us = LANE_US + LANE_US_PER_CHAR * cluster.weight(proc)
         account.shaping.spend(work_us, self._present.now_ms)
         lanes, key = self._lanes.setdefault(cluster, {}), key + (shape,) * (varying is None)

@@ -38,7 +38,8 @@ def users_ahead(core: Manager, lane: Lane) -> list[str]:
     lines = sorted(
         (one for one in core.backlog.lines if one.standing() < standing), key=Line.standing
     )
-    return list(dict.fromkeys(o.account.owner for o in lines if o.account is not lane.line.account))
+    owners = dict.fromkeys(line.account.owner for line in lines)
+    return [owner for owner in owners if owner != lane.line.account.owner]
 
 
 def limits_in_the_way(core: Manager, cluster: Cluster, proc: int) -> tuple[list[str], list[str]]:

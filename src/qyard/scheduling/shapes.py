@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from itertools import count
 
+from msgspec.structs import replace
+
 from qyard.classad import Ad
 from qyard.model.matching import ANY_NAME, WITHHELD, reachable
 from qyard.model.spec import JobSpec
@@ -28,9 +30,11 @@ class Shapes:
         self._read_by_nodes.update(names)
         return len(self._read_by_nodes) > before
 
-    def of(self, job: JobSpec, attributes: dict[str, object], varying: set[str]) -> Shape:
+    def of(
+        self, job: JobSpec, attributes: dict[str, object], varying: set[str], group: str
+    ) -> Shape:
         """Attributes that differ by job are withheld: most are read in no branch that is taken."""
-        extras = extras_of(job)
+        extras = replace(extras_of(job), group=group) if group else extras_of(job)
         visible = reachable(Ad(attributes), self._read_by_nodes | extras.roots())
         withheld = varying if ANY_NAME in visible else varying & visible
         plain = visible - withheld

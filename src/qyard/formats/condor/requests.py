@@ -10,7 +10,7 @@ from qyard.model.text import Text
 
 # A request that is one word is far more often a slip, unless it is the job's own or one of these.
 _LIKELY_WORDS = frozenset(
-    {"memoryusage", "requestcpus", "requestmemory", "requestdisk", "requestgpus"}
+    {"memoryusage", "diskusage", "requestcpus", "requestmemory", "requestdisk", "requestgpus"}
     | {
         prefix + name
         for prefix in ("", "total", "detected")
