@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import qyard
-from benchmarks import classads, dispatch, fences, files, policies, shared_pool
+from benchmarks import classads, dispatch, event_log, fences, files, policies, shared_pool
 from benchmarks.rig import Pool
 
 BENCHMARKS = {
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "run": dispatch.foreground_job,
     "million": dispatch.held_million,
     "policies": policies.policies,
+    "log": event_log.logged_arrays,
 }
 WITHOUT_POOL = {
     "fenced": shared_pool.fenced_array,

@@ -16,7 +16,8 @@ from qyard.model.ranges import RangeSet
 from qyard.model.text import native
 
 POLL_S = 2
-GATHER_S = 0.02  # So that a busy array's events share their commits.
+GATHER_S = 0.02  # So that a busy array's events share their commits, unless there are plenty.
+PLENTY = 500
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,8 @@ class Scribe:
                     self._write(pages)
         except QyardError:  # The other thread decides whether the pool is worth waiting for.
             return 0.2
-        return GATHER_S
+        count = sum(len(RangeSet(bounds)) for page in pages for _, bounds in page.events)
+        return GATHER_S * (count < PLENTY)
 
     def _write(self, pages: list[LogPage]) -> None:
         beginnings = [
