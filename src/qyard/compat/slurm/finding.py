@@ -75,7 +75,7 @@ def recent(queue: Queue, options: Sequence[Given], since: float) -> Iterator[Jso
     whole += (cluster for cluster in live if cluster < first)
     if rest := live - set(whole):
         yield from queue.jobs([*map(str, sorted(rest))], LIVE_STATES)
-    ended = f"(JobCurrentStartDate + RemoteWallClockTime ?: QDate) >= {int(since)}"
+    ended = f"((JobCurrentStartDate + RemoteWallClockTime) ?: QDate) >= {int(since)}"
     if whole:
         yield from queue.jobs([*map(str, whole)], where=f"!member(JobStatus, {{3, 4}}) || {ended}")
 
