@@ -104,6 +104,7 @@ def test_a_path_from_the_node_keeps_the_job_in_place(tmp_path):
         ("environment = $$(Name)=1", "cannot stand in that place"),
         ("output = $$(Name)\nshould_transfer_files = YES", "names a file that travels"),
         ("+Where = $$(Name)", "not a ClassAd expression"),
+        ("args = " + "$$([" * 2_000, "more than 1,000 times"),
         ("args = $$(no name)", "names no attribute"),
         ("args = $$([1 +])", "not a ClassAd expression"),
         ("args = " + " ".join(f"$$(A{n})" for n in range(101)), "more than 100"),

@@ -234,19 +234,15 @@ def test_a_job_is_charged_to_a_group_of_its_owners_and_to_no_other(pool, gate):
     assert chosen.err == "" and "not a member of the group rich" in foreign.err
     assert "another user" in submit(pool, "true", "accounting_group_user = ada").err
     assert "has no group" in submit(pool, "true", "accounting_group = ligo.dev").err
-    expected = {(ME, "physics"): 2, (ME, "chem.lab"): 1}
-    for _ in range(2):
-        until(
-            lambda: (
-                {(u["user"], u["group"]): u["running"] for u in shares(pool)["users"]} == expected
-            )
-        )
-        assert "group chem.lab is limited to 1" in pool.qs("why", f"{chosen.cluster}.1").out
-        assert "group physics is limited to 2" in pool.qs("why", f"{foreign.cluster}.2").out
-        until(lambda: pool.states(chosen.cluster)[0] == "running")
-        kill_and_wait(pool.qm.pid)
-        pool.serve()
-        until(lambda: len(pool.nodes()) == 2)
+    until(lambda: pool.states(foreign.cluster) == ["running", "running", "idle"])
+    until(lambda: pool.states(chosen.cluster) == ["running", "idle"])
+    kill_and_wait(pool.qm.pid)
+    pool.serve()
+    until(lambda: len(pool.nodes()) == 2)
+    running = {(user["user"], user["group"]): user["running"] for user in shares(pool)["users"]}
+    assert running == {(ME, "physics"): 2, (ME, "chem.lab"): 1}
+    assert "group chem.lab is limited to 1" in pool.qs("why", f"{chosen.cluster}.1").out
+    assert "group physics is limited to 2" in pool.qs("why", f"{foreign.cluster}.2").out
     pool.reload()
     gate.open()
     pool.qs("wait", chosen.cluster, foreign.cluster)

@@ -68,6 +68,9 @@ class Library:
     def nvmlSystemGetDriverVersion(self, text, size):
         return put((text, b"550.90.12"))
 
+    def nvmlSystemGetCudaDriverVersion(self, version):
+        return put((version, 12_040))
+
     def nvmlDeviceGetCudaComputeCapability(self, handle, major, minor):
         return put((major, 8), (minor, 6))
 
@@ -86,5 +89,5 @@ class Library:
 def test_nvml_gives_the_devices_that_answer_and_is_let_go(monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlLib", library := Library())
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
-    assert find_gpus() == [Gpu("GPU-aa22", 1, "Model X", 24_576, 8.6, "550.90.12", (4321,))]
+    assert find_gpus() == [Gpu("GPU-aa22", 1, "Model X", 24_576, 8.6, "550.90.12", (4321,), 12_040)]
     assert library.users == 0

@@ -102,8 +102,8 @@ def accounting_note(core: Manager, cluster: Cluster, proc: int) -> str:
     charged = f"it is charged to {owner}" + f" in the group {group}" * bool(group)
     if wanted and wanted != group:
         return f"{owner} is not a member of the group {wanted}, so {charged}"
-    if ad.get("AcctGroupUser", owner) != owner:
-        return f"a job cannot be charged to another user, so {charged}"
+    if (user := ad.get("AcctGroupUser", owner)) != owner:
+        return f"its AcctGroupUser {unparse(user)[:200]} is another user, so {charged}"
     if not (wanted or label == owner or label.startswith(f"{NICE_GROUP}.")):
         return f"the pool has no group for {unparse(label[:200])}, so {charged}"
     return ""

@@ -12,6 +12,8 @@ from qyard.model.spec import JobSpec
 from qyard.model.text import MATCHED, Text
 from qyard.model.validation import check_reference, travelling_references
 
+MAX_USES = 1_000  # In one command.
+
 _FIELDS = ("executable", "arguments", "environment", "cwd", "stdin", "stdout", "stderr")
 _REFERENCE = re.compile(r"\$\$\((?:\[.{0,4000}?\]|[^)]{0,4000})\)", re.DOTALL)
 _STAND_IN = "matched"  # A reference may hold blanks and quotes, at which values are split.
@@ -22,6 +24,8 @@ _Setting = tuple[Any, Sequence[str]]
 def read_with_references(
     field: str, name: str, text: str, read: Callable[[str], _Setting]
 ) -> _Setting:
+    if text.count(MATCHED) > MAX_USES:
+        raise InputError(f"{name} uses $$() more than {MAX_USES:,} times", fix="use it less often")
     found: dict[str, str] = {}
 
     def stand_in(match: re.Match[str]) -> str:
