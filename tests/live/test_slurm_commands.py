@@ -122,6 +122,16 @@ def test_states_widths_and_unknown_ids(user):
     assert user.states(held) == ["cancelled"]
 
 
+def test_a_large_array_is_one_line(user, gate):
+    job = sbatch(user, "-a", "10-2500%1", "-o", "none", wrap=gate.wait)
+    status = ("squeue", "-h", "-o", "%i %t")
+    until(lambda: out(user, *status) == [f"{job}_10 R", f"{job}_[11-2500] PD"])
+    user.run("scancel", f"{job}_700")
+    assert out(user, *status)[1:] == [f"{job}_[11-699,701-2500] PD"]
+    user.run("scancel", "--me")
+    assert out(user, *status) == []
+
+
 def test_dependencies_on_items_and_on_a_name(user):
     first = sbatch(user, "-H", "-J", "one", "-a", "2,5,9", wrap="test $SLURM_ARRAY_TASK_ID != 9")
     waits = [f"afterok:{first}_5", f"afterok:{first}", f"afternotok:{first}", first, "singleton"]

@@ -18,7 +18,9 @@ from qyard.model.errors import InputError, RefusedError
 # Without ids, ended jobs are looked for only so far, since Parsl gives sacct ten seconds.
 RECENT_SUBMISSIONS = 2_000
 MAX_ENDED_OF_ONE = 10_000
+LONG_RUN = 2_000
 
+_PENDING = ("idle", "waiting", "held")
 _ID = r"([0-9]{1,18})(?:_([0-9]{1,18})|_\[([^\]%]+)(?:%[0-9]+)?\]|_\*)?(?:\.(?:batch|extern))?"
 
 
@@ -56,6 +58,37 @@ def named(queue: Queue, slurm_ids: Sequence[str]) -> list[str]:
     return found
 
 
+def live_with_long_runs_folded(queue: Queue) -> Iterator[Json]:
+    """The live jobs, without fetching each of a large array's pending ones if they are in a row."""
+    for is_large, group in groupby(queue.submissions(), lambda one: _pending(one) > LONG_RUN):
+        if not is_large:
+            yield from queue.jobs([str(one["ClusterId"]) for one in group], LIVE_STATES)
+            continue
+        for one in group:
+            run = _as_one_run(queue, one)
+            states = [state for state in LIVE_STATES if not run or state != run["JobState"]]
+            yield from queue.jobs([str(one["ClusterId"])], states)
+            yield from [run] if run else ()
+
+
+def _pending(submission: Json) -> int:
+    return int(max(submission["Counts"].get(state, 0) for state in _PENDING))
+
+
+def _as_one_run(queue: Queue, submission: Json) -> Json | None:
+    cluster, size = submission["ClusterId"], sum(submission["Counts"].values())
+    state = max(_PENDING, key=lambda state: submission["Counts"].get(state, 0))
+    first, last = (
+        next(queue.jobs([str(cluster)], [state]), None),
+        next(queue.jobs([f"{cluster}.{size - 1}"])),
+    )
+    if first is None or last["JobState"] != state:
+        return None
+    low, high, count = index_of(first) or 0, index_of(last) or 0, size - first["ProcId"]
+    is_whole = high - low + 1 == count <= _pending(submission)  # Some may have started since.
+    return first | {"Folded": f"{low}-{high}"} if is_whole else None
+
+
 def recent(queue: Queue, options: Sequence[Given], since: float) -> Iterator[Json]:
     """The live jobs, and those that have ended since then."""
     names, live = _names(options), {one["ClusterId"] for one in queue.submissions()}
@@ -81,7 +114,7 @@ def recent(queue: Queue, options: Sequence[Given], since: float) -> Iterator[Jso
 
 
 def filtered(found: Iterable[Json], options: Sequence[Given]) -> Iterator[Json]:
-    users = [*map(_user, listed(options, "user", "users", "uid"))]
+    users = owners(options)
     partitions, accounts = listed(options, "partition"), listed(options, "account", "accounts")
     nodes = placing.expand_hosts(",".join(listed(options, "nodelist")))
     states = ads.states_named(listed(options, "state", "states"))
@@ -103,7 +136,11 @@ def folded(found: Iterable[Json]) -> Iterator[Json]:
     for _, jobs in groupby(found, lambda ad: ad["ClusterId"]):
         pending: dict[str, tuple[Json, list[int]]] = {}
         for ad in jobs:
-            if ads.state(ad) == "PENDING" and (index := index_of(ad)) is not None:
+            if (
+                ads.state(ad) == "PENDING"
+                and "Folded" not in ad
+                and (index := index_of(ad)) is not None
+            ):
                 pending.setdefault(ads.reason(ad), (ad, []))[1].append(index)
             else:
                 yield ad
@@ -111,6 +148,10 @@ def folded(found: Iterable[Json]) -> Iterator[Json]:
             runs = values.as_ranges(sorted(indexes))
             text = ",".join(f"{a}-{b - 1}" if b - a > 1 else str(a) for a, b, _ in runs)
             yield ad | {"Folded": text} if indexes[1:] else ad
+
+
+def owners(options: Sequence[Given]) -> list[str]:
+    return [*map(_user, listed(options, "user", "uid"))]
 
 
 def _names(options: Sequence[Given]) -> set[str]:

@@ -52,7 +52,10 @@ def scancel(words: list[str]) -> int:
     queue = calling.open_queue()
     filters += [Given("user", queue.owner())] * ("me" in last)
     ids = finding.named(queue, slurm_ids)
-    if filters and (ids or not slurm_ids):
+    if not slurm_ids and all(one.name == "user" for one in filters):  # No need to see each job.
+        owners = finding.owners(filters)
+        ids = [str(one["ClusterId"]) for one in queue.submissions() if one["Owner"] in owners]
+    elif filters and (ids or not slurm_ids):
         ids = [*map(job_id, finding.filtered(queue.jobs(ids, LIVE_STATES), filters))]
     if number != signal.SIGKILL:
         if not ids and slurm_ids:

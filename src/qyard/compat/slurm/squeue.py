@@ -111,7 +111,8 @@ def _jobs(queue: Queue, ids: list[str], options: list[Given], states: set[str]) 
             raise RefusedError("Invalid job id specified")  # Scripts look for these words.
         return queue.jobs(ours) if ours else ()
     if states <= set(ads.LIVE):
-        return queue.jobs()
+        is_single = any(given.name == "array" for given in options)
+        return queue.jobs() if is_single else finding.live_with_long_runs_folded(queue)
     return finding.recent(queue, options, time.time() - SHOWN_AFTER_END_S)
 
 
