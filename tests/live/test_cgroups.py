@@ -174,6 +174,7 @@ def test_a_node_that_lacks_an_enabled_controller_takes_no_jobs_and_says_why(lab,
     (row,) = lab.qs("nodes").out.splitlines()[1:]
     assert "offline" in row and "the cgroup file enables net_cls, but" in row
     assert ada.states(job) == ["idle"]
+    assert "the cgroup file enables net_cls, but" in ada.qs("why", job).out
     hand_out(lab, {"memory": {}})
     ada.qs("wait", job)
 
@@ -230,3 +231,17 @@ def test_a_frozen_job_whose_daemons_were_all_killed_is_removed_at_the_next_start
     join(lab)
     until(lambda: not is_alive(pid) and not groups["freezer"].exists())
     ada.qs("run", "--", "true")
+
+
+def test_a_job_does_not_inherit_qes_shield_against_the_oom_killer(lab):
+    score = Path(f"/proc/{lab.qe('n')}/oom_score_adj")
+    before = score.read_text()
+    try:
+        score.write_text("-1000")
+    except OSError:
+        pytest.skip("needs CAP_SYS_RESOURCE, which the guest has")
+    try:
+        newcomer = lab.member("cyd")  # For whom qe has no runner yet.
+        assert newcomer.qs("run", "--", "cat", "/proc/self/oom_score_adj").out == "0\n"
+    finally:
+        score.write_text(before)

@@ -22,7 +22,12 @@ from qyard.agent.spawn import InputFailedError, Place, Spawner
 from qyard.agent.streams import Streams
 from qyard.agent.tether import Tether
 from qyard.host.accounts import Account
-from qyard.host.daemon import adopt_orphans, restore_open_files, set_process_name
+from qyard.host.daemon import (
+    adopt_orphans,
+    give_up_oom_shield,
+    restore_open_files,
+    set_process_name,
+)
 from qyard.host.removal import remove_tree
 from qyard.model.attempts import Result
 from qyard.model.charter import Charter
@@ -57,6 +62,7 @@ def begin(sock: socket.socket, mark: int, switch: tuple[str, Charter] | None) ->
         with sock:  # Its number may be above the limit that follows.
             sock = sock.dup()
         restore_open_files()
+        give_up_oom_shield()
         sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
         null = os.open(os.devnull, os.O_RDWR)
         for number in range(3):

@@ -1,5 +1,6 @@
 """What the long-running programs share: their name, their log, and their orphans."""
 
+import contextlib
 import ctypes
 import logging
 import os
@@ -39,6 +40,13 @@ def restore_open_files() -> None:
     """For jobs, since a program that uses select() counts on the low limit."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(_INHERITED_OPEN_FILES[0], hard), hard))
+
+
+def give_up_oom_shield() -> None:
+    """A job that inherited a daemon's shield could not be killed at its memory limit."""
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "r+b", 0) as score:
+        if int(score.read()) < 0:
+            score.write(b"0")
 
 
 def hide_memory() -> None:

@@ -125,7 +125,7 @@ def _condition(core: Manager, lane: Lane, node: NodeView) -> str:
     if node.session is None or not node.profile.accepting:
         return "away"
     if node.profile.offline:
-        return "offline"
+        return f"offline ({node.profile.offline})"
     if node.record.drained:
         return "drained"
     if node.set_aside or is_barred(node, lane):
