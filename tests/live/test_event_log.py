@@ -184,6 +184,11 @@ def test_a_log_that_breaks_later_blocks_no_job_and_no_other_log(user):
     assert stories(user.cwd / "0/events") == {f"{n}.0": "submit released execute terminated"}
 
 
+def test_a_foreground_job_has_its_log_when_qs_run_returns(user):
+    user.qs("run", "--log", "events", "--", "true")
+    assert list(stories(user.cwd / "events").values()) == [RAN]
+
+
 def test_python_takes_a_log_and_a_name_that_is_not_utf8(user):
     code = "import qyard; assert qyard.connect().submit(['true'], log='\\udcff').wait()"
     user.run("python", "-c", code)

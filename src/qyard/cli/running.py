@@ -126,7 +126,7 @@ def _attend(
         progress = _follow(queue, terminal, cluster)
         terminal.take_back()
         status = _exit_status(queue, cluster, progress["counts"], terminal)
-        if "outputs" in progress:
+        if "outputs" in progress or "log" in progress:
             from qyard.cli.waiting import tell_of_outputs
 
             tell_of_outputs(progress)

@@ -287,7 +287,7 @@ class Queue:
         self, route: str, request: Json, interval_s: float, timeout_s: float | None
     ) -> Iterator[Json]:
         deadline = time.monotonic() + (FOREVER_S if timeout_s is None else timeout_s)
-        patience_s = min(interval_s, FIRST_POLL_S)
+        patience_s = FIRST_POLL_S if interval_s == LONG_POLL_S else interval_s
         while True:
             left_s = max(0, deadline - time.monotonic())
             request["timeout_s"], patience_s = min(patience_s, left_s), interval_s

@@ -52,7 +52,7 @@ class Waiting:
                 if (
                     request.until_held
                     and counts[State.HELD]
-                    and _stuck(by_id[number], selection[by_id[number]])
+                    and self._stuck(by_id[number], selection[by_id[number]], caller)
                 ):
                     return True
                 if request.until_relay and self._relay.waiting(number):
@@ -70,7 +70,7 @@ class Waiting:
             counts.update(count_states(cluster, procs))
         answer: Json = {"ids": _pinned(request.ids, selection), "counts": dict(counts)}
         if request.until_held:
-            answer["stuck"] = sum(_stuck(*chosen) for chosen in selection.items())
+            answer["stuck"] = sum(self._stuck(*chosen, caller) for chosen in selection.items())
         if request.until_relay:
             answer["relays"] = sum(map(self._relay.waiting, by_id))
         if any(cluster.has_outputs for cluster in selection):
@@ -116,6 +116,11 @@ class Waiting:
         await until(self._engine, numbers, request.timeout_s, lambda _: not count())
         return self._log(selection, caller) | {"coming": count()}
 
+    def _stuck(self, cluster: Cluster, procs: RangeSet, caller: Caller) -> int:
+        """Held jobs that no policy will release, once their logs say so."""
+        held = (cluster.states[State.HELD] & procs) - cluster.releasing
+        return 0 if held and self._coming(cluster, held, caller) else len(held)
+
     def _coming(self, cluster: Cluster, procs: RangeSet, caller: Caller) -> RangeSet:
         """The jobs whose outputs or events are worth waiting for."""
         undelivered, has_errands = self._undelivered, cluster.has_outputs or cluster.logged
@@ -149,11 +154,6 @@ class Waiting:
                     message = record.note if record.delivered_at else record.problem
                     notes.append(f"{cluster.id}.{record.proc}: {message}")
         return {**counts, "notes": notes}
-
-
-def _stuck(cluster: Cluster, procs: RangeSet) -> int:
-    """How many are held, and will stay so unless somebody acts."""
-    return len((cluster.states[State.HELD] & procs) - cluster.releasing)
 
 
 def _pinned(ids: tuple[str, ...], selection: Selection) -> list[str]:
