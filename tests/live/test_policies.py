@@ -57,6 +57,21 @@ def test_zero_is_a_failure_where_another_code_is_success(user):
     shows(user.job(job), JobState="failed", NumJobStarts=2)
 
 
+def test_outputs_come_back_on_that_success(user):
+    files = "should_transfer_files = YES; when_to_transfer_output = ON_SUCCESS"
+    commands = f"success_exit_code = 3; {files}; transfer_executable = false; "
+    user.qs("wait", submit(user, "echo > made; exit 3", commands + "transfer_output_files = made"))
+    assert (user.cwd / "made").exists()
+
+
+def test_the_event_log_has_the_reasons(user):
+    commands = 'log = log; on_exit_hold = true; on_exit_hold_reason = "look at it"; '
+    commands += "on_exit_hold_subcode = 7; periodic_remove = JobStatus == 5"
+    user.qs("wait", submit(user, "", commands), status=1)
+    until(lambda: "\tits PeriodicRemove is true: JobStatus == 5" in lines(user.cwd / "log"))
+    assert "\tlook at it\n\tCode 3 Subcode 7\n" in (user.cwd / "log").read_text()
+
+
 def test_on_exit_hold_comes_before_retries_and_its_outputs_come_home(user):
     commands = (
         "on_exit_hold = ExitCode =!= 0; on_exit_hold_subcode = ExitCode * 10; max_retries = 5; "
@@ -158,10 +173,10 @@ def test_allowed_durations_hold_a_job(user):
 
 def test_what_htcondor_holds_for_is_held_if_there_is_a_periodic_release(user):
     hog = f"{sys.executable} -c 'import time; x = b\"x\" * (100 << 20); time.sleep(1)'"
-    script = COUNT + f"test $n = 2 || {hog}"
-    job = submit(user, script, "request_memory = 40; periodic_release = HoldReasonCode == 34")
+    memory = "request_memory = ifThenElse(MemoryUsage =!= undefined, MemoryUsage * 5, 40)"
+    job = submit(user, hog, f"{memory}; periodic_release = HoldReasonCode == 34 && NumHolds < 3")
     user.qs("wait", job)
-    shows(user.job(job), LastHoldReasonCode=34, NumJobStarts=2)
+    shows(user.job(job), LastHoldReasonCode=34, RequestMemory=200, NumJobStarts=2)
 
     files = "should_transfer_files = YES; transfer_executable = false; transfer_output_files = no"
     held = submit(user, "", f"{files}; periodic_release = HoldReasonCode == 12 && NumHolds < 2")

@@ -15,6 +15,7 @@ from qyard.host.removal import remove_tree
 from qyard.model import paths
 from qyard.model.attempts import Result, Template, parcel_link_name, variables_of
 from qyard.model.orders import Terms
+from qyard.model.signals import has_succeeded
 from qyard.model.states import Outcome
 from qyard.model.text import fill
 from qyard.model.transfer import Stream, Transfer
@@ -88,7 +89,8 @@ class Carriage:
         names = transfer.outputs
         if is_checkpoint and (transfer.checkpoint_files is not None or transfer.by_command):
             names = transfer.checkpoint_files
-        if is_checkpoint or result.succeeded or transfer.output_on != "success":
+        succeeded = has_succeeded(result, self._template.job.attrs)
+        if is_checkpoint or succeeded or transfer.output_on != "success":
             packer.choose(None if names is None else [fill(name, self._values) for name in names])
         packer.pack()
         # Outputs that are yet to be made are no fault of a job that has not finished.
@@ -118,7 +120,8 @@ class Carriage:
         except OSError as error:
             packer.problems.append(f"the node cannot keep them: {error.strerror}")
         result = replace(result, parcel=parcel)
-        if packer.problems and (result.succeeded or result.outcome is Outcome.CHECKPOINTED):
+        succeeded = has_succeeded(result, self._template.job.attrs)
+        if packer.problems and (succeeded or result.outcome is Outcome.CHECKPOINTED):
             what = "checkpoint files" if is_checkpoint else "outputs"
             message = f"among its {what}, {listed(packer.problems)}"
             return replace(result, outcome=Outcome.OUTPUT_FAILED, message=message)

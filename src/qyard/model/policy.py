@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from qyard.classad import Ad, is_true, unparse
+from qyard.classad import UNDEFINED, Ad, is_true, unparse
 from qyard.classad.inquiry import Inquiry, TooCostlyError
 from qyard.model import crontab
 from qyard.model.attempts import Result
@@ -185,10 +185,9 @@ class Hearing:
         if any(isinstance(field, str | int) for field in fields):
             texts = tuple(str(one) if isinstance(one, str | int) else "*" for one in fields)
             return crontab.next_run(texts, since), "its cron schedule"
-        if "deferraltime" not in self._ad:
-            return None
         # As of when it became idle, or time() + 60 would never come.
-        at = self.inquiry.value("deferraltime", since)
+        if (at := self.inquiry.value("deferraltime", since)) is UNDEFINED:
+            return None
         if not (isinstance(at, int | float) and 0 <= at < LAST_MOMENT):
             raise InputError(f"its DeferralTime is {unparse(at)[:100]}, which is not a date")
         return int(at), "its deferral_time"
@@ -245,8 +244,9 @@ class Hearing:
 
     def _number(self, name: str) -> int | None:
         value = self._value(name)
-        is_number = isinstance(value, int | float) and math.isfinite(value)
-        return max(-LAST_MOMENT, min(int(value), LAST_MOMENT)) if is_number else None  # type: ignore[call-overload]
+        if isinstance(value, int | float) and math.isfinite(value):
+            return max(-LAST_MOMENT, min(int(value), LAST_MOMENT))
+        return None
 
     def _value(self, name: str, at: int | None = None) -> object:
         return self.inquiry.value(name.lower(), at or self._now) if name in self._ad else None

@@ -1,9 +1,10 @@
-"""How a job asks to be told that it must end. The runner reads this, so it parses no ClassAds."""
+"""The part of a policy that the runner obeys. It parses no ClassAds, so these are constants."""
 
 import signal
 from collections.abc import Mapping
 
-from qyard.model.states import State
+from qyard.model.attempts import Result
+from qyard.model.states import Outcome, State
 from qyard.model.text import Text
 
 _GRACES = ("jobmaxvacatetime", "killsigtimeout")
@@ -14,6 +15,11 @@ def signal_named(text: str) -> signal.Signals | None:
     word = text.strip().strip('"').upper()
     known = (one for one in signal.Signals if word in (one.name, one.name[3:], str(one.value)))
     return next(known, None)
+
+
+def has_succeeded(result: Result, attrs: Mapping[str, Text]) -> bool:
+    codes = (text for name, text in attrs.items() if name.lower() == "jobsuccessexitcode")
+    return result.outcome is Outcome.EXITED and str(result.code) == next(codes, "0")
 
 
 def ending_terms(

@@ -48,11 +48,8 @@ class Cluster:
         self.logged = RangeSet()  # The jobs that have an event log.
         self.histories = Histories(record.submitted_at, ())
         self.policy: set[str] = set()  # The names of the triggers that any of its jobs has had.
-        for part in self.parts:
-            if part.job.attrs or part.job.begin_at:
-                self.policy |= triggers(part.job.attrs) | (
-                    {"begintime"} if part.job.begin_at else set()
-                )
+        self.policy.update(*(triggers(part.job.attrs) for part in self.parts if part.job.attrs))
+        self.policy.update("begintime" for part in self.parts if part.job.begin_at)
         # The rest is for a policy, and is worked out anew by a manager that starts again.
         self.kept_back = RangeSet()  # Idle, and not yet allowed to look for a node.
         self.releasing = RangeSet()  # Held, and for all that is known the policy will release them.

@@ -34,7 +34,22 @@ def grow(cluster: Cluster, proc: int, placement: Placement) -> bool:
     if (size := next((size for size in spec.retry_memory if size > had), None)) is None:
         return False
     size = max(size, spec.requests.get("memory", 0))  # Its owner may have raised it meanwhile.
-    edits = cluster.edited(RangeSet.span(proc, proc + 1), Changes({"memory": size}))
+    return _request(cluster, proc, {"memory": size})
+
+
+def ask_anew(hearings: Hearings, cluster: Cluster, job: JobRecord, placement: Placement) -> bool:
+    """Raises the requests that read what a run has changed, such as MemoryUsage * 2."""
+    submitted = cluster.locate(job.proc)[0].job
+    if not submitted.formulas:
+        return False
+    had = (placement.claim or submitted.requests).get("memory", 0)
+    fixed, asked = cluster.spec(job.proc).requests, hearings.requests(cluster, job, had)
+    raised = {name: amount for name, amount in asked.items() if amount > fixed.get(name, 0)}
+    return bool(raised) and _request(cluster, job.proc, raised)
+
+
+def _request(cluster: Cluster, proc: int, requests: dict[str, int]) -> bool:
+    edits = cluster.edited(RangeSet.span(proc, proc + 1), Changes(requests))
     if len(edits) > MAX_EDITS:
         return False
     cluster.edits = edits

@@ -1,16 +1,19 @@
 """Putting a job before its policy: its ad as the policy sees it, made cheaply, and the price."""
 
+import contextlib
 from random import Random
 from typing import NamedTuple
 
 from qyard.classad import Ad, parse_expr
+from qyard.classad.inquiry import Inquiry, TooCostlyError
 from qyard.model.attempts import Result, Use
 from qyard.model.job_ad import exit_attributes, live_attributes, varying_attributes
-from qyard.model.limits import MAX_VARYING_POLICY_CHARS
+from qyard.model.limits import MAX_POLICY_STEPS, MAX_VARYING_POLICY_CHARS
 from qyard.model.matching import ANY_NAME, overlap, reachable
 from qyard.model.policy import READ, Hearing, Verdict, too_costly
 from qyard.model.records import JobRecord
-from qyard.model.states import STARTED, State
+from qyard.model.resources import as_request
+from qyard.model.states import STARTED, Outcome, State
 from qyard.model.text import fill, variables
 from qyard.scheduling.budget import US_PER_STEP
 from qyard.scheduling.cluster import Cluster
@@ -65,6 +68,24 @@ class Hearings:
         self._charge(hearing)
         return verdict
 
+    def requests(self, cluster: Cluster, job: JobRecord, memory: int) -> dict[str, int]:
+        """What its expressions come to after a run with that memory, where they read of the run."""
+        status = _status(cluster, job.proc, State.IDLE, job, None) | {"MemoryProvisioned": memory}
+        if job.last and job.last.outcome is Outcome.OUT_OF_MEMORY:
+            status["MemoryUsage"] = memory  # The peak that was seen can be on either side of it.
+        news = {name.lower() for name in status}
+        formulas = cluster.locate(job.proc)[0].job.formulas
+        found: dict[str, int] = {}
+        with contextlib.suppress(TooCostlyError):
+            for resource, text in formulas.items():
+                if not news.isdisjoint((formula := parse_expr(text)).references):
+                    ad = Ad(cluster.submitted(job.proc) | status | {"Asked": formula})
+                    inquiry = Inquiry(ad, MAX_POLICY_STEPS // len(formulas), self._draw)
+                    value = inquiry.value("asked", int(self._present.wall_s))
+                    if "target" not in inquiry.reads:
+                        found |= as_request(resource, value) or {}
+        return found
+
     def _open(self, cluster: Cluster, proc: int, status: dict[str, object]) -> Hearing | None:
         ad, varying = self._submitted(cluster, proc)
         if varying == {"procid"}:
@@ -78,7 +99,7 @@ class Hearings:
 
     def _charge(self, hearing: Hearing) -> None:
         steps = hearing.inquiry.steps + hearing.inquiry.unbilled
-        self.work_us += HEARING_US + US_PER_STEP * steps
+        self.work_us += HEARING_US + US_PER_STEP * (steps + len(hearing.inquiry.ad))
 
     def _submitted(self, cluster: Cluster, proc: int) -> _Submitted:
         key = (cluster.id, cluster.part_number(proc), cluster.edit_of(proc))

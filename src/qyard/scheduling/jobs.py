@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
 from qyard.model.history import Cause
-from qyard.model.policy import WHILE_RUNNING, triggers
+from qyard.model.policy import triggers
 from qyard.model.ranges import RangeSet
 from qyard.model.records import DeliveryRecord, JobRecord, Placement, Record, ResultRecord
 from qyard.model.states import (
@@ -24,8 +24,9 @@ from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.chronicle import Chronicle
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.dependencies import Dependencies
+from qyard.scheduling.docket import Docket
 from qyard.scheduling.effects import Befell
-from qyard.scheduling.endings import EXITS, grow, judge, overrule
+from qyard.scheduling.endings import EXITS, ask_anew, grow, judge, overrule
 from qyard.scheduling.hearings import Hearings
 from qyard.scheduling.rules import Present
 
@@ -35,9 +36,7 @@ class Jobs:
         self, present: Present, backlog: Backlog, save: Callable[[Record | Befell], None]
     ) -> None:
         self.clusters: dict[int, Cluster] = {}
-        # By owner: the jobs whose policy is due for a look.
-        self.stirred: dict[str, dict[Cluster, RangeSet]] = {}
-        self.hearings = Hearings(present)
+        self.docket, self.hearings = Docket(present, backlog), Hearings(present)
         self._present, self._backlog, self._save = present, backlog, save
         self._dependencies = Dependencies()
         self._chronicle = Chronicle(save)
@@ -53,14 +52,9 @@ class Jobs:
         self.clusters[cluster.id] = cluster
         placed = RangeSet.of(proc for proc, job in cluster.jobs.items() if job.placement)
         cluster.open_attempts = len(placed)
-        self._queue(cluster, cluster.states[State.IDLE] - placed)
+        self.docket.queue(cluster, cluster.states[State.IDLE] - placed)
         if cluster.policy:
-            cluster.releasing = RangeSet(cluster.states[State.HELD].bounds)
-            cluster.last_start_s = max(
-                (j.placement.started_at + 1 for j in cluster.jobs.values() if j.placement),
-                default=0,
-            )
-            self.stir(cluster, RangeSet.span(0, cluster.size))
+            self.docket.adopt(cluster)
         if cluster.parents:
             self._dependencies.expect(cluster)
 
@@ -68,23 +62,13 @@ class Jobs:
         for cluster, ready, doomed in self._dependencies.decide():
             cluster.move_all(ready, [State.WAITING], State.IDLE)
             cluster.move_all(doomed, [State.WAITING], State.FAILED)
-            self._queue(cluster, ready)
+            self.docket.queue(cluster, ready)
             self._dependencies.note(cluster, doomed)
             self._chronicle.doomed(cluster, doomed)
             if doomed or (ready and not cluster.states[State.WAITING]):
                 self._save(cluster.snapshot())
             if not cluster.live:
                 self._retire(cluster)
-
-    def stir(self, cluster: Cluster, procs: RangeSet) -> None:
-        if procs and cluster.policy:
-            stirred = self.stirred.setdefault(cluster.record.owner, {})
-            stirred.setdefault(cluster, RangeSet()).add_all(procs)
-
-    def admit(self, cluster: Cluster, procs: RangeSet) -> None:
-        """Their policy lets these idle jobs look for a node."""
-        cluster.kept_back.remove_all(procs)
-        self._backlog.add(cluster, procs)
 
     def give_up_on(self, cluster: Cluster, procs: RangeSet) -> None:
         """Their policy will not release these held jobs."""
@@ -106,7 +90,7 @@ class Jobs:
             job = replace(job, placement=replace(job.placement, started_at=wall_s or 1))
             self._update(cluster, job, State.RUNNING if job.state is State.IDLE else None)
             if cluster.policy:
-                self._note_start(cluster)
+                self.docket.note_start(cluster)
 
     def note_pause(self, cluster: Cluster, proc: int, suspended: bool) -> None:
         job, target = cluster.jobs[proc], State.SUSPENDED if suspended else State.RUNNING
@@ -145,7 +129,8 @@ class Jobs:
         if has_grown := may_grow and grow(cluster, proc, placement):
             job, outcome = replace(job, failures=job.failures - (not excused)), State.IDLE
         cause = None
-        if not (has_grown or excused or job.state is State.CANCELLED):
+        has_say = cluster.policy or result.outcome is Outcome.TIMED_OUT
+        if has_say and not (has_grown or excused or job.state is State.CANCELLED):
             outcome, cause = overrule(self.hearings, cluster, job, result, outcome)
             if cause and result.outcome not in EXITS:  # Such a hold uses up no retry.
                 job = replace(job, failures=job.failures - 1)
@@ -153,10 +138,12 @@ class Jobs:
             self._save(ResultRecord(cluster.id, proc, placement.node, result))
         if job.state is State.CANCELLED or (job.state is State.HELD and outcome is State.IDLE):
             outcome = job.state
+        if outcome in LIVE and result.started_at and not has_grown:
+            has_grown = ask_anew(self.hearings, cluster, job, placement)
         has_run = result.outcome not in NEVER_STARTED and job.state is State.IDLE
         job = self._update(cluster, job, outcome, cause, has_run=has_run)
         if has_run and cluster.policy:  # Its result is the first that is heard of it.
-            self._note_start(cluster)
+            self.docket.note_start(cluster)
         if cluster.logged:
             self._chronicle.finished(cluster, before, job, result)
         if has_grown:
@@ -168,7 +155,7 @@ class Jobs:
             self._save(DeliveryRecord(cluster.id, proc, *who, result.serial, result.parcel, note))
             cluster.undelivered.add(proc, proc + 1)
         if outcome is State.IDLE and cluster.policy:
-            self._queue(cluster, RangeSet.span(proc, proc + 1))
+            self.docket.queue(cluster, RangeSet.span(proc, proc + 1))
         elif outcome is State.IDLE:
             self._backlog.add_one(cluster, proc)
         self._backlog.attempt_closed(cluster)
@@ -210,7 +197,7 @@ class Jobs:
         records, date = cluster.records_among(procs), int(self._present.wall_s)
         dispatched = RangeSet.of(sorted(job.proc for job in records))
         cluster.histories.move(procs - dispatched, target, cause, date)
-        self._note_move(cluster, procs, target, cause)
+        self.docket.note_move(cluster, procs, target, cause)
         if cluster.logged:
             self._chronicle.commanded(cluster, action, procs, started, cause)
         self._dependencies.note(cluster, procs)
@@ -228,7 +215,7 @@ class Jobs:
                 placements[job.proc] = placement
         if target is State.IDLE:
             # A released job's next attempt waits for the confirmed end of its last.
-            self._queue(cluster, procs - RangeSet.of(placements))
+            self.docket.queue(cluster, procs - RangeSet.of(placements))
         else:
             self._backlog.remove(cluster, procs)
         self._save(cluster.snapshot())
@@ -240,41 +227,14 @@ class Jobs:
         """Returns the attempts that were made under the old terms."""
         cluster.edits = cluster.edited(procs, changes)
         cluster.policy |= triggers(changes.attrs)
-        self.stir(cluster, procs)
+        self.docket.add(cluster, procs)
         self._save(cluster.snapshot())
         jobs = cluster.jobs.items()
         placed = {proc: job.placement for proc, job in jobs if job.placement and proc in procs}
         if waiting := (cluster.states[State.IDLE] & procs) - RangeSet.of(placed):
             self._backlog.remove(cluster, waiting)
-            self._queue(cluster, waiting)
+            self.docket.queue(cluster, waiting)
         return list(placed.values())
-
-    def _queue(self, cluster: Cluster, procs: RangeSet) -> None:
-        if cluster.policy:
-            cluster.kept_back.add_all(procs)
-            self.stir(cluster, procs)
-        else:
-            self._backlog.add(cluster, procs)
-
-    def _note_start(self, cluster: Cluster) -> None:
-        cluster.last_start_s = self._present.wall_s
-        if "nextjobstartdelay" in cluster.policy:
-            self.stir(cluster, cluster.kept_back)
-
-    def _note_move(
-        self, cluster: Cluster, procs: RangeSet, target: State, cause: Cause | None
-    ) -> None:
-        if not cluster.policy:
-            return
-        cluster.kept_back.remove_all(procs)
-        if target is State.HELD and cause:
-            cluster.releasing.add_all(procs)
-        else:
-            cluster.releasing.remove_all(procs)
-        if target in LIVE and not (target in STARTED and WHILE_RUNNING.isdisjoint(cluster.policy)):
-            self.stir(cluster, procs)
-        if "nextjobstartdelay" in cluster.policy:  # It may have been the next.
-            self.stir(cluster, cluster.kept_back)
 
     def _update(
         self,
@@ -289,7 +249,7 @@ class Jobs:
         if is_dated and target and (has_run or target is not job.state):
             history, date = cluster.history(job.proc, job), int(self._present.wall_s)
             job = replace(job, history=history.moved(job.state, target, cause, date))
-            self._note_move(cluster, RangeSet.span(job.proc, job.proc + 1), target, cause)
+            self.docket.note_move(cluster, RangeSet.span(job.proc, job.proc + 1), target, cause)
         if target and target is not job.state:
             cluster.move(job.proc, job.proc + 1, job.state, target)
             source, job = job.state, replace(job, state=target)

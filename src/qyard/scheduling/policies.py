@@ -81,23 +81,24 @@ class Policies:
         self.wake_at_ms = FOREVER_MS
         self._present, self._jobs, self._hearings = present, jobs, jobs.hearings
         self._assignments, self._roster, self._accounts = assignments, roster, accounts
-        self._alarms = _Alarms()
+        self._docket, self._alarms = jobs.docket, _Alarms()
 
     def enforce(self) -> bool:
         """Whether it looked at any job."""
-        before_us = self._hearings.work_us
-        present, jobs = self._present, self._jobs
         self.wake_at_ms = FOREVER_MS
+        if not self._docket.by_owner and self._alarms.first is None:
+            return False
+        present, jobs, before_us = self._present, self._jobs, self._hearings.work_us
         for number, procs in self._alarms.ring(present.wall_s):
             if cluster := jobs.clusters.get(number):
-                jobs.stir(cluster, procs)
-        for owner, clusters in list(jobs.stirred.items()):
+                self._docket.add(cluster, procs)
+        for owner, clusters in list(self._docket.by_owner.items()):
             budget = self._accounts[owner].policing
             try:
                 while clusters:
                     budget.check(present.now_ms)
                     self._review(cluster := next(iter(clusters)), clusters.pop(cluster), budget)
-                del jobs.stirred[owner]
+                del self._docket.by_owner[owner]
             except OverBudgetError as error:
                 self.wake_at_ms = min(self.wake_at_ms, error.until_ms)
         if (date := self._alarms.first) is not None:
@@ -140,7 +141,7 @@ class Policies:
                 budget.spend(_price_of_move(cluster), now_ms)
             for (step, cause), moving in moves.items():
                 self._take(cluster, step, cause, moving)
-            self._jobs.stir(cluster, procs)
+            self._docket.add(cluster, procs)
 
     def _findings(
         self, cluster: Cluster, procs: RangeSet, budget: Budget
@@ -176,7 +177,7 @@ class Policies:
                 self._alarms.set(math.ceil(at), cluster, procs, self._present.wall_s)
                 return
             procs = procs.head(1)
-        self._jobs.admit(cluster, procs)
+        self._docket.admit(cluster, procs)
 
     def _take(self, cluster: Cluster, step: Step, cause: Cause, procs: RangeSet) -> None:
         if step is Step.VACATE:
