@@ -27,6 +27,9 @@ def test_the_image(tmp_path, line, image):
         ("executable = x", True),
         ("executable = /x", False),
         ("executable = /x\ntransfer_executable = true", True),
+        ("executable = /bin/sh", False),
+        (f"executable = {__file__}", not __file__.startswith(("/usr/", "/opt/"))),
+        ("shell = ls", False),
         ("", False),
     ],
 )

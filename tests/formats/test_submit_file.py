@@ -195,7 +195,7 @@ BOMB = "".join(f"m{n} = $(m{n + 1})$(m{n + 1})\n" for n in range(60))
         ("universe = vm", 2, "universe 'vm' is not supported"),
         ("container_target_dir = x", 2, "container_target_dir is not supported"),
         ("retry_request_disk = 2G", 2, "retry_request_disk is not supported"),
-        ("if true", 2, "never closed"),
+        ("if false", 2, "never closed"),
         ("include : other", 2, "cannot read other"),
         ("a = $$(Memory)\nrank = $(a)", 3, "before there is a match"),
         ("args = $INT(a)", 2, "'a' is not a number"),

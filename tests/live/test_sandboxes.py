@@ -396,6 +396,20 @@ def test_the_node_fetches_a_url_and_goes_on_after_a_break(user):
         assert user.job("last")["FailureCause"] == "transfer"
 
 
+def test_the_node_copies_a_file_url_when_the_job_starts(user):
+    (staging := user.cwd / "staging").mkdir()
+    job = user.sh("cp data* copy", "--hold", "--input", f"file://{staging}/data set")
+    (staging / "data set").write_bytes(body := os.urandom(3_000_000))
+    user.qs("release", job)
+    user.qs("wait", job)
+    assert (user.cwd / "copy").read_bytes() == body
+    os.mkfifo(staging / "pipe")
+    for name, cause in (("none", "No such file"), ("pipe", "not a regular file")):
+        job = user.sh("true", "--input", f"file://{staging}/{name}")
+        assert cause in user.qs("wait", job, status=1).err
+        assert user.job(job)["FailureCause"] == "transfer"
+
+
 @contextlib.contextmanager
 def silent_server():
     """Gives its URL, and a function that waits for a request and returns the connection."""

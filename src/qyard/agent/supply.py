@@ -1,10 +1,11 @@
-"""A runner's sources of inputs: its node's depot, and the web."""
+"""A runner's sources of inputs: its node's depot and files, and the web."""
 
 import contextlib
 import json
 import os
 import signal
 import socket
+import stat
 from collections.abc import Callable, Iterator, Mapping
 
 from qyard.agent.spawn import InputFailedError
@@ -49,6 +50,8 @@ class Supply:
         from urllib.error import HTTPError
         from urllib.parse import quote
 
+        if url.lower().startswith("file://"):
+            return self._copy(native(url[len("file://") :]), target)
         url = quote(native(url), safe="%/:?#[]@!$&'()*+,;=")  # Spaces, and what is not ASCII.
         tries, most, validator = 0, 0, list[str]()
         while True:
@@ -69,6 +72,22 @@ class Supply:
             if tries >= URL_TRIES:
                 raise InputFailedError(cause)
             self._wait(0.1 * 2**tries, None)
+
+    def _copy(self, path: bytes, target: int) -> None:
+        """A file of this node, read with the owner's rights. Opening a pipe must not block."""
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise InputFailedError(error.strerror or "") from None
+        try:
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise InputFailedError("it is not a regular file")
+            with open(target, "wb", closefd=False) as copy:
+                while data := os.read(descriptor, CHUNK_BYTES):
+                    copy.write(data)
+                    self._wait(0, None)
+        finally:
+            os.close(descriptor)
 
     @contextlib.contextmanager
     def _listening(self) -> Iterator[None]:

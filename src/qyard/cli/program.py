@@ -119,7 +119,8 @@ def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
         except OSError:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="surrogateescape")
+        encoding = "utf-8" if sys.stdout.encoding == "ascii" else None  # Names may have accents.
+        sys.stdout.reconfigure(encoding=encoding, errors="surrogateescape")
     sys.stdout, sys.stderr = (s or open(os.devnull, "w") for s in (sys.stdout, sys.stderr))  # noqa: SIM115
     try:
         status = command(sys.argv[1:])

@@ -9,6 +9,7 @@ from qyard.model.errors import InputError
 
 MAX_FILE_BYTES = 64 << 20
 BLANKS = " \t\f\v"  # Not str.strip's set: a no-break space may be part of a file's name.
+CURLY_QUOTE = "(?<![^ =(])[\u2018\u201c\u201e]"  # As a word processor opens a quotation.
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -33,6 +34,13 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def slip_in(value: str) -> str:
+    """The fix for what most often spoils a value, if this one holds it."""
+    if re.search(CURLY_QUOTE, value):
+        return "replace the curly quotes with straight ones"
+    return "put the comment on a line of its own" if "#" in value else ""
+
+
 def read_text(path: str, *, cwd: str = "") -> str:
     return decode(read_bytes(path, cwd=cwd), display_name(path))
 
@@ -47,7 +55,7 @@ def read_bytes(path: str, *, cwd: str = "") -> bytes:
             data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1) if sys.stdin else b""
     except OSError as error:
         fix = "check the name, and the directory that you are in"
-        raise InputError(f"cannot read {name}: {error.strerror}", fix=fix) from None
+        raise InputError(f"cannot read {name[:500]}: {error.strerror}", fix=fix) from None
     except ValueError:
         raise InputError(f"{shown(path)} cannot name a file") from None
     if len(data) > MAX_FILE_BYTES:

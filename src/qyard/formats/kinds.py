@@ -8,6 +8,7 @@ from qyard.formats.decoding import decode
 Kind = Literal["submit", "dag", "slurm", "pbs", "script"]
 
 _DAG_LINE = r"(?:job|subdag|splice|final|service|provisioner|parent|submit-description)[ \t]+[^=\s]"
+_SUBMIT_LINE = r"(?:executable[ \t]*=|include\b[^=:\n]*:|iterate\b)"
 
 
 def is_program(data: bytes) -> bool:
@@ -31,9 +32,11 @@ def kind_of(text: str) -> Kind:
             return "slurm"
         if has_line(r"#PBS\s"):
             return "pbs"
-    if not script and has_line(_DAG_LINE):
+    # Whichever comes first: a DAG may hold a queue statement, and a list of items any words.
+    telling = re.search(rf"^[ \t]*+(?:({_DAG_LINE})|queue\b)", text, re.MULTILINE | re.IGNORECASE)
+    if not script and telling and telling[1]:
         return "dag"
-    if not script and (has_line(r"queue\b") or has_line(r"executable[ \t]*=")):
+    if not script and (telling or has_line(_SUBMIT_LINE)):
         return "submit"
     # Without #!, a script shows itself by a line that is neither a comment nor an assignment.
     return "script" if script or has_line(r"[^#\s=][^=\n]*$") else "submit"

@@ -1,6 +1,7 @@
 """Reads an HTCondor submit file into the parts of a submission."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from qyard.formats.condor.reading import Reader
 from qyard.formats.condor.settings import Context
 from qyard.formats.condor.sources import Sources
 from qyard.formats.condor.statements import Assignment, parse_assignment
-from qyard.formats.decoding import decode, display_name, read_bytes, shown
+from qyard.formats.decoding import CURLY_QUOTE, decode, display_name, read_bytes, shown
 from qyard.formats.kinds import is_program, kind_of
 from qyard.model import limits
 from qyard.model.errors import InputError
@@ -59,6 +60,7 @@ def read_submit_file(
     programs: dict[Text, str] = {}
     count, last_queue = 0, ""
     pending: list[Assignment] = []
+    queued_with: dict[str, Assignment] = {}
     for statement in Reader(macros, sources, warnings).statements(text, name):
         if isinstance(statement, Assignment):
             _define(statement, macros, warnings)
@@ -69,6 +71,8 @@ def read_submit_file(
         if appended:
             _append(appended, macros)
         last_queue, pending = statement.where, []
+        queued_with |= {key: one for key, one in macros.definitions.items() if one.text}
+        macros.spend(len(macros.definitions))
         queue = read_queue(statement, macros, sources, warnings)
         _within(count + queue.count, limits.MAX_JOBS, "jobs", last_queue)
         if queue.count:
@@ -90,7 +94,7 @@ def read_submit_file(
     if len(programs) > 1 and macros.mentioned & {"process", "procid"}:
         message = "a new executable does not start a new cluster, so $(Process) counts on"
         warnings[message] = list(programs.values())[1]
-    commands.report_unused(macros, {statement.key for statement in pending}, warnings)
+    commands.report_unused(queued_with.values(), macros.mentioned, warnings)
     return SubmitFile(tuple(parts), _listed(warnings))
 
 
@@ -133,6 +137,11 @@ def _define(assignment: Assignment, macros: Macros, warnings: dict[str, str]) ->
         name = assignment.name
         advice = f"to give only a default, write {name} = $({name}:DEFAULT)"
         warnings[f"this replaces the command line's {name}; {advice}"] = assignment.where
+    if not assignment.text.isascii() and re.search(CURLY_QUOTE, assignment.text):
+        message = (
+            f"the curly quotes in {assignment.name} are ordinary characters, and quote nothing"
+        )
+        warnings.setdefault(message, assignment.where)
     macros.define(assignment)
 
 

@@ -130,6 +130,8 @@ def doubt(lines: list[Line], names: list[str], file: str) -> tuple[str, str] | N
         raise InputError("the values are not separated by commas or blanks", fix=fix, where=where)
     if len(sample) > 1 and [*filter(None, re.split(r'[,;\s"]', first.lower()))] == names:
         return f"this looks like a header, and yet it becomes a job; {fix}", where
+    if comment := next((number for number, text in sample if text.startswith("#")), None):
+        return "an item file has no comments, so this line becomes a job", f"{file}:{comment}"
     for mark in ",;\t" if count > 1 else "":
         if all(text.count(mark) == count - 1 for text in texts):
             for number, text in sample:

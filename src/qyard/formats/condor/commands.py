@@ -1,114 +1,28 @@
-"""Which names are commands, and whether each is supported, ignored or refused."""
+"""The commands that are in force at a queue statement, and the lines that had no effect."""
 
-import re
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Callable, Collection
 
-from qyard.formats.condor import policy, wishes
+from qyard.formats.condor import wishes
+from qyard.formats.condor.catalogue import (
+    PRECEDENCE,
+    SUGGESTED,
+    SUPPORTED,
+    is_command,
+    is_ignored,
+    refusal,
+)
+from qyard.formats.condor.holes import HOLE
 from qyard.formats.condor.macros import Macros
-from qyard.formats.condor.settings import WITH_IMAGE, Command, boolean
+from qyard.formats.condor.settings import WITH_IMAGE, Command, boolean, resource_hint
 from qyard.formats.condor.statements import Assignment
 from qyard.model.errors import InputError, suggestion
 
-# For each field, its spellings; where a file has several, the first one here wins.
-_SPELLINGS = {
-    "universe": "universe jobuniverse",
-    "executable": "executable cmd",
-    "arguments": "arguments args",
-    "cwd": "initialdir initial_dir iwd job_iwd",
-    "stdin": "input stdin",
-    "stdout": "output stdout",
-    "stderr": "error stderr",
-    "log": "log userlog user_log",
-    "log_notes": "submit_event_notes submiteventnotes",
-    "log_user_notes": "submit_event_user_notes submiteventusernotes",
-    "environment": "environment env",
-    "getenv": "getenv get_env",
-    "requirements": "my.requirements requirements",
-    "rank": "my.rank rank preferences",
-    "priority": "my.jobprio priority prio",
-    "retries": "my.jobmaxretries max_retries jobmaxretries",
-    "image": "container_image containerimage docker_image dockerimage my.singularityimage",
-    "hold": "hold",
-    "name": "my.jobbatchname batch_name jobbatchname",
-}
-_TRANSFER_SPELLINGS = {
-    "sandbox": "should_transfer_files shouldtransferfiles",
-    "output_on": "when_to_transfer_output whentotransferoutput",
-    "inputs": "transfer_input_files transferinputfiles",
-    "outputs": "transfer_output_files transferoutputfiles",
-    "remaps": "transfer_output_remaps transferoutputremaps",
-    "keep_paths": "preserve_relative_paths preserverelativepaths",
-    "program": "transfer_executable transferexecutable",
-    "image": "transfer_container transfercontainer",
-    "pin_program": "copy_to_spool copytospool",
-    "checkpoint_exit_code": "checkpoint_exit_code checkpointexitcode",
-    "checkpoint_files": "transfer_checkpoint_files transfercheckpointfiles",
-}
-_GROWTH = {
-    "retry_request_memory": "list",
-    "retry_request_memory_increase": "increase",
-    "retry_request_memory_max": "max",
-}
-_RESOURCES = ("cpus", "memory", "disk", "gpus")
-_SUPPORTED = {
-    **{key: (field, "") for field, keys in _SPELLINGS.items() for key in keys.split()},
-    **{key: ("transfer", f) for f, keys in _TRANSFER_SPELLINGS.items() for key in keys.split()},
-    **{
-        prefix + resource: ("request", resource)
-        for prefix in ("my.request", "request_", "request")
-        for resource in _RESOURCES
-    },
-}
-_SUPPORTED |= {
-    spelling: ("growth", detail)
-    for key, detail in _GROWTH.items()
-    for spelling in (key, key.replace("_", ""))
-}
-_SUPPORTED |= policy.SPELLINGS
-_SUPPORTED |= {key: ("wish", d) for d, keys in wishes.SPELLINGS.items() for key in keys.split()}
-_PRECEDENCE = {key: place for place, key in enumerate(_SUPPORTED)}
-
-_TRANSFER = """transfer_input transfer_output transfer_error stream_input stream_output stream_error
-    max_transfer_input_mb max_transfer_output_mb encrypt_input_files encrypt_output_files
-    dont_encrypt_input_files dont_encrypt_output_files public_input_files skip_filechecks"""
-_BOOKKEEPING = """log_xml ulog_execute_attrs dagman_log notification notify_user
-    email_attributes description job_lease_duration
-    match_list_length job_machine_attrs job_machine_attrs_history_length
-    job_ad_information_attrs keep_claim_idle image_size core_size manifest manifest_dir
-    max_job_retirement_time want_graceful_removal run_as_owner load_profile batch_id
-    docker_override_entrypoint delegate_job_gsi_credentials_lifetime"""
-_REFUSALS = {
-    "remove it; a container has the node's network, and the job's directories": """
-        container_service_names container_target_dir docker_network_type docker_pull_policy
-        mount_under_scratch""",
-    "remove it, and use transfer_output_remaps": """output_destination output_directory
-        transfer_plugins checkpoint_destination""",
-    "remove it, and ask for enough at once": "retry_request_disk",
-    "remove it, and use gpus_minimum_runtime": "cuda_version",
-    "remove it, and give the job the path of its credential": """x509userproxy use_x509userproxy
-        use_oauth_services use_scitokens scitokens_file send_credential""",
-    "remove it, if the job can do without": """machine_count grid_resource jar_files java_vm_args
-        vm_type skip_if_dataflow want_io_proxy
-        remote_initialdir stack_size encrypt_execute_directory arguments2 environment2 shell
-        interactive my.precmd my.postcmd""",
-}
-# The commands with these values are what happens anyway.
-_DEFAULTS = {"machinecount": "1"}
-_DEFAULTS |= {"dockernetworktype": "host"}
 _ENTRY_POINT = "/.singularity.d/runscript"  # Where Apptainer keeps an image's own command.
+_SYSTEM_DIRECTORIES = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/")
 
-
-def _squeezed(key: str) -> str:
-    """Most commands can also be spelt as their attribute is: WhenToTransferOutput."""
-    return key.replace("_", "")
-
-
-_IGNORED = frozenset(map(_squeezed, f"{_TRANSFER} {_BOOKKEEPING}".split()))
-_REFUSED = {_squeezed(key): fix for fix, keys in _REFUSALS.items() for key in keys.split()}
-_SUGGESTED = [
-    *(key for key in _SUPPORTED if not re.match(r"my\.|request[a-z]|job", key)),
-    *" ".join([_TRANSFER, _BOOKKEEPING, *_REFUSALS.values()]).split(),
-]
+_Chosen = dict[tuple[str, str], Assignment]  # By field and detail.
+_Peek = Callable[[Assignment], str]  # Its value, with holes for what differs from job to job.
 
 
 def in_force(
@@ -119,17 +33,21 @@ def in_force(
         key: Assignment(key, key, f"$({key})", where) for key in variables
     }
     macros.spend(16 * len(definitions))
-    chosen: dict[tuple[str, str], Assignment] = {}
+
+    def peek(definition: Assignment) -> str:
+        return macros.peek(definition.text, variables)
+
+    chosen: _Chosen = {}
     for key, definition in definitions.items():
         if not definition.text and not key.startswith("my."):
             continue
-        _check_allowed(definition)
-        if key in variables and _squeezed(key) in _IGNORED:
+        _check_allowed(definition, peek)
+        if key in variables and is_ignored(key, is_used_as_macro=key in macros.mentioned):
             warnings.setdefault(f"ignored as a command: {key}", where)
         if (meaning := _meaning(definition)) is None:
             continue
         if rival := chosen.get(meaning):
-            winner, loser = sorted((rival, definition), key=lambda one: _PRECEDENCE[one.key])
+            winner, loser = sorted((rival, definition), key=lambda one: PRECEDENCE[one.key])
             if loser.key not in macros.mentioned:
                 message = f"{loser.name} is ignored, because {winner.name} is set"
                 warnings.setdefault(message, loser.where)
@@ -143,35 +61,70 @@ def in_force(
     if ("request", "gpus") not in chosen:
         for idle in (chosen[key] for key in wishes.ABOUT_GPUS if key in chosen):
             warnings.setdefault(f"{idle.name} has no effect without request_gpus", idle.where)
-    _settle_container(chosen)
-    if ("executable", "") not in chosen:
-        unused = [one.name for key, one in definitions.items() if not _is_command(key)]
-        close = [name for name in unused[:200] if suggestion(name, ["executable"])]
-        fix = f"did you mean executable, not {close[0]}?" if close else "add executable = PATH"
-        raise InputError("no executable is set before queue", fix=fix, where=where)
-    if _runs_in_place(definitions, macros):
-        chosen["executable", "in place"] = chosen.pop(("executable", ""))
+    _check_one_machine(chosen, definitions, peek)
+    if shell := chosen.pop(("shell", ""), None):
+        for idle in filter(None, (chosen.pop((f, ""), None) for f in ("executable", "arguments"))):
+            warnings.setdefault(f"{idle.name} is ignored, because shell is set", idle.where)
+        chosen["executable", "shell"] = shell
+        chosen["transfer", "program"] = _stays(shell)
+    _settle_container(chosen, peek)
+    if not shell:
+        _settle_program(chosen, definitions, where, peek)
     return [Command(*meaning, one.name, one.text, one.where) for meaning, one in chosen.items()]
 
 
-def _settle_container(chosen: dict[tuple[str, str], Assignment]) -> None:
-    """A program that is not named, or is named by an absolute path, is the image's."""
+def _settle_program(
+    chosen: _Chosen, definitions: dict[str, Assignment], where: str, peek: _Peek
+) -> None:
+    if ("executable", "") not in chosen:
+        unused = [one.name for key, one in definitions.items() if not is_command(key)]
+        close = [name for name in unused[:200] if suggestion(name, ["executable"])]
+        fix = f"did you mean executable, not {close[0]}?" if close else "add executable = PATH"
+        raise InputError("no executable is set before queue", fix=fix, where=where)
+    travels = definitions.get("transfer_executable") or definitions.get("transferexecutable")
+    if not travels or not (text := peek(travels)) or HOLE in text:
+        return
+    try:
+        if not boolean(text, travels.name):
+            chosen["executable", "in place"] = chosen.pop(("executable", ""))
+    except InputError as error:
+        raise error.at(travels.where) from None
+
+
+def _settle_container(chosen: _Chosen, peek: _Peek) -> None:
+    """The image has a program that is not named, or whose absolute path is not the user's own."""
     if (image := chosen.get(("image", ""))) is None:
-        if (universe := chosen.get(("universe", ""))) and universe.text.lower() in WITH_IMAGE:
-            cause = f"the universe {universe.text} needs an image"
+        if (universe := chosen.get(("universe", ""))) and peek(universe).lower() in WITH_IMAGE:
+            cause = f"the universe {peek(universe)} needs an image"
             raise InputError(cause, fix="add container_image = IMAGE", where=universe.where)
         return
+    if ("executable", "shell") in chosen:
+        return
     default = Assignment("executable", "executable", _ENTRY_POINT, image.where)
-    program = chosen.setdefault(("executable", ""), default)
-    if program.text.startswith("/"):
-        stays = Assignment("transfer_executable", "transfer_executable", "false", program.where)
-        chosen.setdefault(("transfer", "program"), stays)
+    path = peek(program := chosen.setdefault(("executable", ""), default))
+    is_own = not path.startswith(_SYSTEM_DIRECTORIES) and (HOLE in path or os.path.isfile(path))
+    if path.startswith("/") and not is_own:
+        chosen.setdefault(("transfer", "program"), _stays(program))
+
+
+def _stays(program: Assignment) -> Assignment:
+    return Assignment("transfer_executable", "transfer_executable", "false", program.where)
+
+
+def _check_one_machine(chosen: _Chosen, definitions: dict[str, Assignment], peek: _Peek) -> None:
+    if not (universe := chosen.get(("universe", ""))) or peek(universe).lower() != "parallel":
+        return
+    for key in ("machine_count", "machinecount", "node_count", "nodecount"):
+        if (count := definitions.get(key)) and peek(count) not in ("", "1"):
+            cause = "a parallel job on several machines is not supported"
+            fix = f"write {count.name} = 1, and ask for all of its cores with request_cpus"
+            raise InputError(cause, fix=fix, where=count.where)
 
 
 def _meaning(definition: Assignment) -> tuple[str, str] | None:
     key = definition.key
-    if key in _SUPPORTED:
-        return _SUPPORTED[key]
+    if key in SUPPORTED:
+        return SUPPORTED[key]
     if key.startswith("my."):
         return "attribute", definition.name[1 if definition.name[0] == "+" else 3 :]
     if key.startswith("request_"):
@@ -179,44 +132,27 @@ def _meaning(definition: Assignment) -> tuple[str, str] | None:
     return None
 
 
-def _check_allowed(definition: Assignment) -> None:
-    key, text = _squeezed(definition.key), definition.text.lower()
-    if key in _REFUSED and text not in ("", _DEFAULTS.get(key, "false")):
+def _check_allowed(definition: Assignment, peek: _Peek) -> None:
+    if (refused := refusal(definition.key)) and peek(definition).lower() not in ("", refused[1]):
         cause = f"{definition.name} is not supported"
-        raise InputError(cause, fix=_REFUSED[key], where=definition.where)
+        raise InputError(cause, fix=refused[0], where=definition.where)
 
 
-def _runs_in_place(definitions: Mapping[str, Assignment], macros: Macros) -> bool:
-    definition = definitions.get("transfer_executable") or definitions.get("transferexecutable")
-    if not definition:
-        return False
-    text = macros.expand(definition.text, {}, definition.where)
-    try:
-        return bool(text) and not boolean(text, definition.name)
-    except InputError as error:
-        raise error.at(definition.where) from None
-
-
-def _is_command(key: str) -> bool:
-    squeezed = _squeezed(key)
-    listed = squeezed in _IGNORED or squeezed in _REFUSED
-    return listed or key in _SUPPORTED or key.startswith(("my.", "request_"))
-
-
-def report_unused(macros: Macros, too_late: Collection[str], warnings: dict[str, str]) -> None:
+def report_unused(
+    definitions: Collection[Assignment], mentioned: Collection[str], warnings: dict[str, str]
+) -> None:
     """Warns of every line that had no effect, and of custom resources that look like slips."""
-    definitions = [
-        one for key, one in macros.definitions.items() if one.text and key not in too_late
+    idle = [
+        one for one in definitions if is_ignored(one.key, is_used_as_macro=one.key in mentioned)
     ]
-    if ignored := [one for one in definitions if _squeezed(one.key) in _IGNORED]:
-        warnings["ignored: " + ", ".join(one.name for one in ignored)] = ignored[0].where
+    if idle:
+        warnings["ignored: " + ", ".join(one.name for one in idle[:100])] = idle[0].where
     for key, name, _, where, _ in definitions:
-        if key.startswith("request_") and key not in _SUPPORTED:
-            resource = key.removeprefix("request_")
-            if hint := suggestion(resource, _RESOURCES).replace("mean ", "mean request_"):
+        may_suggest = len(warnings) < 100  # It is slow, and only the first are shown.
+        if key.startswith("request_") and key not in SUPPORTED:
+            if may_suggest and (hint := resource_hint(resource := key.removeprefix("request_"))):
                 warnings[f"{name} asks for a custom resource named {resource}; {hint}"] = where
-        elif not _is_command(key) and key not in macros.mentioned:
-            hint = suggestion(name, _SUGGESTED) if len(warnings) < 100 else ""
-            warnings[f"{name} is not a command, and nothing uses it" + f"; {hint}" * bool(hint)] = (
-                where
-            )
+        elif not is_command(key) and key not in mentioned:
+            hint = suggestion(name, SUGGESTED) if may_suggest else ""
+            message = f"{name} is not a command, and nothing uses it" + f"; {hint}" * bool(hint)
+            warnings[message] = where

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from qyard.formats.condor.macros import Macros
 from qyard.formats.condor.references import NAME
-from qyard.formats.decoding import BLANKS, shown
+from qyard.formats.decoding import BLANKS, shown, slip_in
 from qyard.model.errors import InputError
 
 VERSION = (25, 7, 2)  # Of HTCondor, whose language this is.
 
 _KEYWORD = re.compile(r":?(if|elif|else|endif)(?:[ \t]+(.*))?", re.IGNORECASE)
-_NUMBER = re.compile(r"-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?")
-_VERSION = re.compile(r"version\s*(!?)([<=>]?=?)\s*v?(\d{1,9})\.(\d{1,9})(?:\.(\d{1,9}))?")
+_NUMBER = re.compile(r"-?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:e[-+]?[0-9]+)?")
+_VERSION = re.compile(r"version\s*+(!?)([<=>]?=?)\s*+v?(\d{1,9})\.(\d{1,9})(?:\.(\d{1,9}))?")
 _WORDS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False, "": False}
 _COMPARISONS: dict[str, Callable[[tuple[int, ...], tuple[int, ...]], bool]] = {
     "<": operator.lt,
@@ -65,11 +65,13 @@ class Conditions:
         block.is_settled |= block.is_on
         return True
 
-    def finish(self) -> None:
-        if self._blocks:
-            raise InputError(
-                "this if is never closed", fix="add endif", where=self._blocks[-1].where
-            )
+    def finish(self, warnings: dict[str, str]) -> None:
+        if not self._blocks:
+            return
+        cause, where = "this if is never closed", self._blocks[-1].where
+        if not self.is_on:  # Otherwise nothing was lost, and HTCondor lets it pass after a queue.
+            raise InputError(cause, fix="add endif", where=where)
+        warnings.setdefault(cause, where)
 
     def _holds(self, written: str, where: str) -> bool:
         text = self._macros.expand_now(written, where, quietly=True).strip(BLANKS).lower()
@@ -79,7 +81,7 @@ class Conditions:
                 "write true, false, a number, defined NAME or version >= 24.0; for an expression, "
             )
             fix += "set test = EXPRESSION and write if $INT(test)"
-            raise InputError(f"{shown(text)} is not a condition", fix=fix)
+            raise InputError(f"{shown(text)} is not a condition", fix=slip_in(text) or fix)
         return value != text.startswith("!")
 
     def _simple(self, text: str) -> bool | None:

@@ -5,16 +5,8 @@ from itertools import repeat
 
 from qyard.formats.condor.commands import in_force
 from qyard.formats.condor.folding import Cut, cut, fold
-from qyard.formats.condor.macros import (
-    CLUSTER,
-    HOLE,
-    PROC,
-    ROW,
-    STEP,
-    Macros,
-    NeedsValuesError,
-    hole,
-)
+from qyard.formats.condor.holes import HOLE, NeedsValuesError, hole
+from qyard.formats.condor.macros import CLUSTER, PROC, ROW, STEP, Macros
 from qyard.formats.condor.queue import Queue
 from qyard.formats.condor.settings import Command, Context, read_setting
 from qyard.formats.decoding import BLANKS, shown

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from qyard.formats.condor.macros import HOLE
+from qyard.formats.condor.holes import HOLE
 from qyard.formats.condor.settings import Command, Setting
 from qyard.formats.condor.specs import job_spec
 from qyard.model.spec import Part

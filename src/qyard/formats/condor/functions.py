@@ -14,7 +14,7 @@ from qyard.formats.decoding import BLANKS, shown
 from qyard.model.errors import InputError
 from qyard.model.text import MAX_FACTOR, derived
 
-_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
+_SUM = re.compile(r"([-+]?[0-9]{1,18})(?: *([-+]) *([0-9]{1,18}))?")
 _FORMAT = re.compile(
     r"((?:[^%]|%%)*+)%([-+ #0]{0,5}+)([0-9]{0,3})(\.[0-9]{0,3})?(?:ll?|h|L)?([a-zA-Z])"
     r"((?:[^%]|%%)*+)"
@@ -69,7 +69,9 @@ def _evaluated(text: str, site: Site) -> object:
 
 
 def _number(text: str, site: Site) -> int | float:
-    value = int(text) if _INTEGER.fullmatch(text) else _evaluated(text, site)
+    if plain := _SUM.fullmatch(text):  # Usual for each item, and the parser is slow.
+        return int(plain[1]) + (int(plain[2] + plain[3]) if plain[2] else 0)
+    value = _evaluated(text, site)
     if not isinstance(value, (int, float)) or not math.isfinite(value):
         raise _UsageError(f"{shown(text)} is not a number")
     return value
@@ -136,6 +138,8 @@ def _eval(arguments: list[str], site: Site) -> str:
     value = _evaluated(text := _operand(",".join(arguments), site), site)
     if value is None:
         return text
+    if isinstance(value, float) and value and math.isfinite(value):
+        return f"{value:.15E}"
     return _text(value) if isinstance(value, str) else classad.unparse(value)
 
 

@@ -4,17 +4,14 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from qyard.formats.condor import functions
-from qyard.formats.condor.holes import HOLE as HOLE
-from qyard.formats.condor.holes import NeedsValuesError as NeedsValuesError
-from qyard.formats.condor.holes import hole as hole
-from qyard.formats.condor.holes import variables_in
-from qyard.formats.condor.holes import without_holes as without_holes
+from qyard.formats.condor.holes import HOLE, NeedsValuesError, hole, variables_in, without_holes
 from qyard.formats.condor.references import NAME, Reference, parse
 from qyard.formats.condor.statements import Assignment
+from qyard.formats.decoding import BLANKS
 from qyard.model import limits
 from qyard.model.errors import InputError, suggestion
 
@@ -91,6 +88,14 @@ class Macros:
             return without_holes(self._expand(text, scope))
         self._warnings.setdefault("this line is read once, so a job's numbers are 0 here", where)
         return self.expand(text, dict.fromkeys(numbers, "0"), where)
+
+    def peek(self, text: str, variables: Collection[str]) -> str:
+        """With holes for what differs from job to job. Faults are left for `expand` to find."""
+        values = {key: hole(f"={key}") for key in (*variables, CLUSTER, PROC, STEP, ROW)}
+        try:
+            return self._expand(text, _Scope(self, text, values, "", is_quiet=True)).strip(BLANKS)
+        except (InputError, NeedsValuesError):
+            return hole("=")
 
     def is_defined(self, key: str) -> bool:
         self.mentioned.add(key)
@@ -201,7 +206,9 @@ class Macros:
 
     def _undefined(self, function: str, name: str, scope: "_Scope") -> str:
         if function:
-            self._warnings.setdefault(f"$ENV({name}) is not set, and gives UNDEFINED", scope.where)
+            if scope.where:
+                message = f"$ENV({name}) is not set, and gives UNDEFINED"
+                self._warnings.setdefault(message, scope.where)
             return "UNDEFINED"
         if scope.is_quiet:
             return ""

@@ -11,7 +11,7 @@ from qyard.formats.condor.macros import CLUSTER, PROC, ROW, STEP, Macros
 from qyard.formats.condor.settings import whole_number
 from qyard.formats.condor.sources import Sources
 from qyard.formats.condor.statements import QUALIFIER, QueueStatement
-from qyard.formats.decoding import BLANKS, decode, display_name, shown
+from qyard.formats.decoding import BLANKS, decode, display_name, shown, slip_in
 from qyard.model import limits
 from qyard.model.errors import InputError, suggestion
 
@@ -77,7 +77,7 @@ def _count_and_names(text: str) -> tuple[int, list[str]]:
     try:
         return whole_number(count, "the count of queue", 0, limits.MAX_JOBS), names[::-1]
     except InputError as error:
-        raise InputError(error.cause, fix=_misspelt(text) or _USAGE) from None
+        raise InputError(error.cause, fix=slip_in(text) or _misspelt(text) or _USAGE) from None
 
 
 def _misspelt(text: str) -> str:
@@ -121,7 +121,7 @@ class _Source:
             else:
                 lines = [line for line in lines if len(names) == 1 or line[1].strip(",; \t")]
                 items = [text for _, text in lines]
-                is_file = statement.lines is None
+                is_file = statement.lines is None and file != statement.where
                 if is_file and (doubt := cells.doubt(lines[self._slice], names, file)):
                     warnings.setdefault(*doubt)
         else:
@@ -143,7 +143,7 @@ class _Source:
         lines: Iterable[cells.Line]
         if statement.lines is not None:
             file, lines = statement.where.rpartition(":")[0], statement.lines
-        elif self._rest.startswith("(") and self._rest.endswith(")"):  # A macro held the list.
+        elif self._rest.startswith("(") and self._rest.endswith(")"):
             file, lines = statement.where, enumerate(self._rest[1:-1].split("\n"), 1)
         elif self._rest:
             file, data = display_name(self._rest), sources.read(self._rest, statement.where)

@@ -43,7 +43,7 @@ class Reader:
                     yield statement
             except InputError as error:
                 raise error.at(error.where or where) from None
-        conditions.finish()
+        conditions.finish(self._warnings)
 
     def _obey(self, directive: Directive, depth: int) -> Iterator[Assignment | QueueStatement]:
         word, options, written, where = directive

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from qyard import classad
 from qyard.formats.condor.growth import read_steps, split_sizes
-from qyard.formats.condor.holes import NUMBER_HOLE
-from qyard.formats.condor.macros import HOLE, hole, without_holes
+from qyard.formats.condor.holes import HOLE, NUMBER_HOLE, hole, without_holes
 from qyard.formats.condor.matched import read_with_references
 from qyard.formats.condor.policy import read_word
 from qyard.formats.condor.requests import is_formula
@@ -23,9 +22,9 @@ from qyard.formats.condor.transfers import (
 )
 from qyard.formats.condor.wishes import read_wish
 from qyard.formats.condor.words import split_arguments, split_environment
-from qyard.formats.decoding import shown
+from qyard.formats.decoding import shown, slip_in
 from qyard.model import limits
-from qyard.model.errors import InputError
+from qyard.model.errors import InputError, suggestion
 from qyard.model.images import is_reference
 from qyard.model.job_ad import RESERVED
 from qyard.model.resources import GPUS
@@ -34,6 +33,7 @@ from qyard.model.units import KIB, MIB, parse_size
 from qyard.model.validation import check_attribute_name
 
 SMALL_MEMORY_MIB = 32
+RESOURCES = ("cpus", "memory", "disk", "gpus")
 WITH_IMAGE = ("container", "docker")  # Universes.
 
 _ON_SUBMIT_HOST = {"local": "local", "12": "local", "scheduler": "scheduler", "7": "scheduler"}
@@ -83,14 +83,14 @@ def whole_number(text: str, what: str, low: int, high: int, *, round_up: bool = 
         value = math.ceil(value)
     if type(value) is not int or not low <= value <= high:
         cause = f"{what} must be a whole number from {low:,} to {high:,}, not {shown(text)}"
-        raise InputError(cause, fix=_comment_fix(text) or f"write, for example, {max(low, 2)}")
+        raise InputError(cause, fix=slip_in(text) or f"write, for example, {max(low, 2)}")
     return value
 
 
 def boolean(text: str, what: str) -> bool:
     value = _BOOLEANS[text.lower()] if text.lower() in _BOOLEANS else _constant(text, what)
     if not isinstance(value, int):
-        fix = _comment_fix(text) or f"write {what} = true"
+        fix = slip_in(text) or f"write {what} = true"
         raise InputError(f"{what} must be true or false, not {shown(text)}", fix=fix)
     return bool(value)
 
@@ -106,8 +106,11 @@ def _constant(text: str, what: str) -> object:
     return classad.evaluate(expression)
 
 
-def _comment_fix(text: str) -> str:
-    return "put the comment on a line of its own" if "#" in text else ""
+def resource_hint(resource: str) -> str:
+    """For a custom resource whose name is close to a usual one."""
+    if resource in RESOURCES:
+        return ""
+    return suggestion(resource, RESOURCES).replace("mean ", "mean request_")
 
 
 def _absolute(path: str, cwd: str) -> str:
@@ -119,6 +122,8 @@ def _absolute(path: str, cwd: str) -> str:
 def _executable(command: Command, text: str, context: Context) -> Setting:
     if not text:
         raise InputError("the executable is empty", fix="write executable = PATH")
+    if command.detail == "shell":
+        return None, ["/bin/sh", "-c", text]
     if command.detail == "in place":  # transfer_executable = false: relative to initialdir.
         return None, [text if "/" in text else f"./{text}"]
     return None, [_absolute(text, context.cwd)]
@@ -166,8 +171,8 @@ def _request(command: Command, text: str, context: Context) -> Setting:
         amount = whole_number(text, command.name, low, limits.MAX_REQUEST, round_up=bool(unit))
     except InputError as error:
         if not unit:
-            raise
-        fix = _comment_fix(text) or "write, for example, 512M, 2G or 2 * 1024"
+            raise InputError(error.cause, fix=resource_hint(resource) or error.fix) from None
+        fix = slip_in(text) or "write, for example, 512M, 2G or 2 * 1024"
         raise InputError(error.cause.replace("whole number", "size"), fix=fix) from None
     if resource == "memory" and 0 < amount < SMALL_MEMORY_MIB and not written[-1].isalpha():
         message = f"{command.name} = {written} means {amount} MiB; for gigabytes write {amount}G"
@@ -182,7 +187,7 @@ def _expression(command: Command, text: str, context: Context) -> Setting:
     try:
         unknown = classad.parse_expr(sample).unknown_functions
     except classad.ParseError as error:
-        fix = _comment_fix(text) or "put text in double quotes, and compare with =="
+        fix = slip_in(text) or "put text in double quotes, and compare with =="
         raise InputError(f"{command.name} is not a ClassAd expression: {error}", fix=fix) from None
     if unknown:
         cause = f"{command.name} calls {min(unknown)}(), which qyard does not have"
@@ -212,8 +217,8 @@ def _batch_name(command: Command, text: str, context: Context) -> Setting:
 def _universe(command: Command, text: str, context: Context) -> Setting:
     if universe := _ON_SUBMIT_HOST.get(without_holes(text).lower()):
         return universe, ()
-    if without_holes(text).lower() not in ("vanilla", "5", *WITH_IMAGE):
-        fix = _comment_fix(text) or "write universe = vanilla, if it can run as a plain process"
+    if without_holes(text).lower() not in ("vanilla", "5", "parallel", *WITH_IMAGE):
+        fix = slip_in(text) or "write universe = vanilla, if it can run as a plain process"
         raise InputError(f"the universe {shown(text)} is not supported", fix=fix)
     return UNSET
 
@@ -221,7 +226,7 @@ def _universe(command: Command, text: str, context: Context) -> Setting:
 def _image(command: Command, text: str, context: Context) -> Setting:
     if not (image := text.strip('"')):
         return UNSET
-    is_bare = command.name.lower().startswith("docker") and not is_reference(image)
+    is_bare = "docker" in command.name.lower() and not is_reference(image)
     return None, [f"docker://{image}" if is_bare else image]
 
 
@@ -254,7 +259,7 @@ def _transfer(command: Command, text: str, context: Context) -> Setting:
                 )
                 raise InputError(
                     f"{command.name} cannot be {shown(text)}",
-                    fix=_comment_fix(text) or f"write one of {names}",
+                    fix=slip_in(text) or f"write one of {names}",
                 )
             return choices[word], ()
         case "inputs" | "outputs" | "checkpoint_files":

@@ -114,9 +114,8 @@ def _queue_statement(text: str, lines: Lines, where: str) -> QueueStatement:
     head, rest = opened["head"], opened["rest"].strip(BLANKS)
     number = int(where.rpartition(":")[2])
     if rest.endswith(")"):
-        if opened["keyword"].lower() == "from":
-            return QueueStatement(head, [(number, rest[:-1])], where)
-        return QueueStatement(f"{head} ,{rest[:-1]}", None, where)  # A macro may be a whole list.
+        listed_text = f"({rest}" if opened["keyword"].lower() == "from" else f",{rest[:-1]}"
+        return QueueStatement(f"{head} {listed_text}", None, where)  # A macro may be a whole list.
     listed = [(number, rest)]
     for line in lines:
         if line[1].startswith(")"):
@@ -130,6 +129,8 @@ def _not_a_statement(line: str) -> InputError:
     fix = suggestion(word, ["queue", "include", "elif", "else", "endif"])
     if word in ("include", "error", "warning"):
         fix = f"put a colon after {word}"
+    if words := re.fullmatch(r"([a-z]{1,30}(?:[- ][a-z]{1,30}){1,4}) *=.*", line.lower()):
+        fix = f"did you mean {re.sub('[- ]', '_', words[1])}?"
     if not line.partition("=")[0].isascii():
         fix = "type the line again: it holds a character that is not ASCII"
     fix = fix or "write NAME = VALUE, or begin a comment with #"

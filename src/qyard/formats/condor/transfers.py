@@ -15,8 +15,11 @@ SANDBOX = {
     "no": "never",
     "false": "never",
     "if_needed": "if_needed",
+    "always": "always",
+    "never": "never",
 }
 OUTPUT_ON = {"on_exit": "exit", "on_exit_or_evict": "exit_or_evict", "on_success": "success"}
+OUTPUT_ON["always"] = "exit_or_evict"
 # A file that has one of these means its jobs to have a sandbox.
 _TELLING = ("inputs", "outputs", "remaps", "output_on", "checkpoint_exit_code", "checkpoint_files")
 
