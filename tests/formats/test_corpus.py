@@ -16,7 +16,7 @@ def test_the_corpus(tmp_path):
             assert by_qs(path) == expected != [], path
         except RefusedError as error:
             refused[path.name] = re.search(r"\d: (.*) is not supported", str(error))[1]
-    assert taken == 79
+    assert taken == 80
     assert refused == {
         "env-of-job-L1145.sub": "a parallel job on several machines",
         "env-of-job-L1754.sub": "the universe 'java'",
