@@ -40,6 +40,8 @@ p = d/r.s ; p = $Fn(p).t ; args = $(p)
 p = out/$(Cluster).$(Process).txt ; args = $Fnx(p) $Fn(p) ; queue 2
 args = $Fn(Item) $Fx(Item) ; queue matching files *.dat
 +A = 1 ; MY.B = "$(MY.A)x" ; +C = $(my.b) ; -A =
++A = "C:\\dir\\new\\" ; +B = regexp("\\.edu\\d", "x\\"y") ; +C = "\\\\$(Process)"
+a = size("\\n") ; b = strcat("\\t", "x") ; args = $INT(a) $EVAL(b) $STRING(b)
 n = q ; b$(n) = 5 ; +Z$(n) = 3 ; args = $(bq) $(MY.Zq)
 args = $(ARCH) $(OPSYS) $(IsLinux) $(IsWindows) $(SUBMIT_FILE) $(Year) $(Month)
 args = $(OPSYSANDVER) $(OPSYSVER) $(OPSYSMAJORVER)

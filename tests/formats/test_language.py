@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from qyard import classad
 from qyard.formats.condor import sources
 from qyard.model.errors import InputError
 from tests.formats.jobs import read, spelt_out
@@ -53,6 +54,14 @@ def test_each_job_and_each_use_draws_its_own_number(tmp_path):
 )
 def test_more_than_condor_takes(tmp_path, text, expected):
     assert arguments(tmp_path, text) == (expected or [f"{tmp_path.name}/"])
+
+
+def test_a_backslash_in_an_expression_is_itself(tmp_path):
+    (job,) = spelt_out(read(tmp_path, HEAD + r'requirements = regexp("^n\d\.", Name)' + "\nqueue"))
+    accepted = [
+        classad.evaluate(job.requirements, classad.Ad({"Name": n})) for n in ("n1.a", "nda")
+    ]
+    assert accepted == [True, False]
 
 
 def test_everything_may_be_in_an_included_file(tmp_path):

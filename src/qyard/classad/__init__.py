@@ -18,6 +18,7 @@ from qyard.classad.json_form import from_json as from_json
 from qyard.classad.json_form import to_json as to_json
 from qyard.classad.lexer import ParseError
 from qyard.classad.long_form import to_long as to_long
+from qyard.classad.long_form import with_plain_backslashes as with_plain_backslashes
 from qyard.classad.matching import match
 from qyard.classad.memo import Memo as Memo
 from qyard.classad.memo import Trace as Trace

@@ -149,7 +149,7 @@ def _read_carefully(known: _Lines, lines: list[str], first_number: int) -> Itera
 def _read_line(line: str, number: int = 1) -> _Pair:
     line = line.rstrip()
     if "\\" in line and not line.lstrip().startswith("'"):
-        line = re.sub(_PLAIN_BACKSLASH, r"\\\\", line)
+        line = with_plain_backslashes(line)
     name, _, value = line.partition("=")
     name = name.strip()
     if CANONICAL.name(name) == name:
@@ -161,6 +161,11 @@ def _read_line(line: str, number: int = 1) -> _Pair:
     name = parser.name()
     parser.expect("=")
     return name, from_python(Expr(parser.whole_expression()))
+
+
+def with_plain_backslashes(text: str) -> str:
+    """An expression of the long form, or of a submit file, in the usual syntax."""
+    return re.sub(_PLAIN_BACKSLASH, r"\\\\", text) if "\\" in text else text
 
 
 def to_long(ad: Ad) -> str:

@@ -60,7 +60,7 @@ def _evaluated(text: str, site: Site) -> object:
     """None for what is not an expression."""
     site.spend(_PARSING_COST * (len(without_holes(text)) + 1))
     try:
-        expression = classad.parse_expr(text)
+        expression = classad.parse_expr(classad.with_plain_backslashes(text))
     except classad.ParseError:
         return None
     if expression.reads_clock and "random" in text.lower():

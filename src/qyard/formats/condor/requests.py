@@ -21,7 +21,7 @@ _LIKELY_WORDS = frozenset(
 
 def is_formula(text: str) -> bool:
     try:
-        return bool(classad.parse_expr(text).references)
+        return bool(classad.parse_expr(classad.with_plain_backslashes(text)).references)
     except classad.ParseError:
         return False
 

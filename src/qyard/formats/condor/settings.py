@@ -97,7 +97,7 @@ def boolean(text: str, what: str) -> bool:
 
 def _constant(text: str, what: str) -> object:
     try:
-        expression = classad.parse_expr(without_holes(text))
+        expression = classad.parse_expr(classad.with_plain_backslashes(without_holes(text)))
     except classad.ParseError:
         return None
     if expression.references and not text.isidentifier():
@@ -181,6 +181,7 @@ def _request(command: Command, text: str, context: Context) -> Setting:
 
 
 def _expression(command: Command, text: str, context: Context) -> Setting:
+    text = classad.with_plain_backslashes(text)
     sample = NUMBER_HOLE.sub("1", text) if HOLE in text else text
     if _LITERAL.fullmatch(sample):  # The usual value for each item, and the parser is slow.
         return None, [text]

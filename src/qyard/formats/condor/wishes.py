@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from qyard.classad import unparse
+from qyard.classad import unparse, with_plain_backslashes
 from qyard.formats.decoding import shown
 from qyard.model import concurrency
 from qyard.model.errors import InputError
@@ -53,7 +53,7 @@ def read_wish(detail: str, name: str, text: str) -> str:
         return str(parse_size(text, unit=MIB))
     if detail == "GPUsMinRuntime" and (version := re.fullmatch(r"(\d{1,3})(?:\.(\d\d?))?", text)):
         return str(int(version[1]) * 1000 + int(version[2] or 0) * 10)
-    checked_expression(text, name)
+    checked_expression(text := with_plain_backslashes(text), name)
     return text
 
 
