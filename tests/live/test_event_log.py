@@ -119,6 +119,9 @@ def test_every_way_to_fail_ends_the_jobs_log_and_names_the_cause(user):
     assert (again["TerminatedAndRequeued"], again["ReturnValue"]) == (True, 7)
     user.qs("retry", n)
     assert stories(user.cwd / "4")[f"{n}.0"].startswith(f"{story} submit")
+    hog = "import time; x = b'x' * (200 << 20); time.sleep(60)"
+    _, story, found = told("--memory", "40M", "--", "python", "-c", hog)
+    assert story == "submit execute evicted aborted" and "memory" in found[-1]["Reason"]
 
 
 def test_what_a_policy_does_is_logged_with_its_reason(user):
@@ -234,6 +237,10 @@ def test_events_that_were_written_but_not_signed_for_are_not_repeated(lab, cut_b
     os.truncate(log, log.stat().st_size - cut_bytes)
     lab.env["TZ"] = "XYZ-5"
     lab.serve()
+    with log.open("a") as file:
+        if cut_bytes:  # A try that fails must not forget what the first has written.
+            fcntl.flock(file, fcntl.LOCK_EX)
+            assert "keeps it locked" in lab.qs("wait", n, status=1).err
     lab.qs("wait", n, status=1)
     assert list(stories(log).values()) == ["submit aborted"] * 3
     with contextlib.closing(sqlite3.connect(lab.pool / "store.sqlite")) as store:
