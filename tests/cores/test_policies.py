@@ -5,19 +5,25 @@ from random import Random
 
 import pytest
 
-from qyard.classad import Ad, evaluate
+from qyard.classad import Ad, evaluate, to_json
+from qyard.manager.policy_stories import story
 from qyard.manager.store import Store
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
+from qyard.model.errors import InputError
+from qyard.model.job_ad import RESERVED
+from qyard.model.policy import READ
 from qyard.model.ranges import RangeSet
 from qyard.model.records import Placement, Record, SubmissionRecord
 from qyard.model.spec import JobSpec, Part, Submission
 from qyard.model.states import Action, Outcome, State
+from qyard.model.validation import checked_expression
 from qyard.scheduling import histories, policies
 from qyard.scheduling.budget import BURST_US
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.manager import Commanded, Manager, Submitted, Ticked
 from qyard.scheduling.rules import Rules
+from tests.classad import generate
 
 EPOCH = 1_800_000_000
 STATUS = {State.IDLE: 1, State.HELD: 5}
@@ -264,3 +270,30 @@ def test_a_reason_for_each_job_does_not_grow_without_end(queue, monkeypatch):
     assert len(cluster.states[State.HELD]) == size and len(cluster.histories) <= 50
     oldest, newest = (cluster.history(proc, None) for proc in (0, size - 1))
     assert (oldest.hold.code, oldest.holds, newest.hold.reason) == (3, 1, f"job {size - 1}")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_expression_in_any_place_troubles_the_manager(queue, seed):
+    rng = Random(seed)
+    for _ in range(150):
+        texts = [generate.operators(rng), generate.call(rng), generate.atom(rng), "true", "1e300"]
+        texts += [f"time() * {generate.atom(rng)} > {generate.call(rng)}", '"\\377"']
+        texts = [text for text in texts if is_expression(text)]
+        attrs = {name: rng.choice(texts) for name in rng.sample(sorted(READ - RESERVED), 8)}
+        cluster = queue.submit(2, **attrs)
+        if 0 in queue.lined_up(cluster):
+            queue.run(cluster, 0, 1)
+        queue.wait(2)
+        for proc in (0, 1):
+            state, job = cluster.state_of(proc), cluster.jobs.get(proc)
+            to_json(Ad(cluster.attributes(proc, state, job)))
+            assert state is not State.HELD or cluster.history(proc, job).hold.reason
+            story(queue.core, cluster, proc, state, job)
+        queue.step(Commanded(cluster, Action.CANCEL, RangeSet.span(0, 2)))
+
+
+def is_expression(text):
+    try:
+        return bool(checked_expression(text, "it")) and bool(text.encode())
+    except (InputError, UnicodeError):
+        return False
