@@ -1,6 +1,7 @@
 """The jobs of a submit file by the real `condor_submit -dry-run` and by `qs`, in one form."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -52,16 +53,16 @@ def by_condor(path, *options):
         ad = {name.lower(): text for name, text in re.findall(r"^(\w+)=(.*)$", block, re.MULTILINE)}
         cluster = ad if "clusterid" in ad else cluster  # The others differ from its first job.
         ads += [cluster | ad] * bool(ad)
-    return [_from_condor(ad, _custom_names(path)) for ad in ads]
+    custom = _custom_names(path)
+    return [_from_condor(ad, custom) for ad in ads]
 
 
 def by_qs(path):
-    ads, _ = dry_run(path)
-    return [_from_qs(ad, _custom_names(path)) for ad in ads]
+    ads, custom = _dry_run(path), _custom_names(path)
+    return [_from_qs(ad, custom) for ad in ads]
 
 
-def dry_run(path):
-    """The ads of `qs submit --dry-run --json`, and its warnings."""
+def _dry_run(path):
     out, err = io.TextIOWrapper(io.BytesIO()), io.TextIOWrapper(io.BytesIO(), errors="replace")
     with (
         contextlib.chdir(path.parent),
@@ -75,7 +76,7 @@ def dry_run(path):
     out.seek(0), err.seek(0)
     if ending.value.code:
         raise RefusedError(err.read())
-    return json.load(out), err.read()
+    return json.load(out)
 
 
 def _custom_names(path):
@@ -154,6 +155,7 @@ def _job(program, arguments, environment, image, string, values, priority):
     }
 
 
+@functools.cache
 def _canonical(text):
     return classad.unparse(classad.parse_ad(f"A = {text}")["A"])
 

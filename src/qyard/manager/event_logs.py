@@ -23,7 +23,7 @@ from qyard.model.events import FINAL, Kind, LogPage
 from qyard.model.job_ad import log_path
 from qyard.model.ranges import RangeSet
 from qyard.model.records import EventRecord, PageRecord, SubmissionRecord
-from qyard.model.text import fill, variables
+from qyard.model.text import fill, source_of, variables
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.effects import Befell
 
@@ -199,6 +199,6 @@ def _with_the_same_file(cluster: Cluster, procs: RangeSet) -> RangeSet:
     for number in set(map(cluster.part_number, procs)):
         job = cluster.parts[number].job
         texts = [text for text in (job.cwd, job.log) if not isinstance(text, str)]
-        if all(name == "cluster" for text in texts for name in text[1::2]):
+        if all(source_of(name) == "cluster" for text in texts for name in text[1::2]):
             alike.add(*cluster.offsets[number : number + 2])
     return alike
