@@ -257,3 +257,12 @@ def test_a_node_that_has_left_does_not_register_again():
     assert messages.Goodbye() in bench.tell(node.Leave(now=True))
     assert bench.tell(messages.Farewell()) == [node.Left()]
     assert bench.tell(node.Disowned(names_session=True)) + bench.wait(60_000) == []
+
+
+def test_a_late_offer_for_all_of_a_node_that_has_since_shrunk_is_not_declined_for_good():
+    bench = Bench()
+    late = messages.Offer(1, shape(), {"cpus": 2}, 1, version=1)
+    assert Volunteer(1, 1, 1) in bench.tell(late)
+    bench.tell(node.Reconfigured(Profile(shape(), {"cpus": 1})))
+    assert not [said for said in bench.tell(late) if isinstance(said, Decline | Volunteer)]
+    assert Volunteer(1, 2, 1) in bench.tell(messages.Offer(1, shape(), {"cpus": 1}, 1, version=2))

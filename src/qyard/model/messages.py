@@ -66,6 +66,7 @@ class Offer(_Message, frozen=True, tag=3):
     requests: dict[str, int]
     waiting: int
     displacing: bool = False  # Room would be made for it, so its lack is no reason to decline.
+    version: int | None = None  # Of the node's profile, on which the requests may depend.
 
 
 class Volunteer(_Message, frozen=True, tag=4):

@@ -38,10 +38,8 @@ class Offers:
             delay_ms = min(OFFER_PATIENCE_MS << min(pairing.offers, 8), LONGEST_OFFER_REPEAT_MS)
             pairing.stance, pairing.until_ms = Stance.OFFERED, now_ms + delay_ms
             pairing.offers += 1
-            waiting = len(lane.waiting)
-            self._roster.send(
-                node, messages.Offer(shape.id, shape.text, pairing.needs, waiting, displacing)
-            )
+            terms = (pairing.needs, len(lane.waiting), displacing, node.version)
+            self._roster.send(node, messages.Offer(shape.id, shape.text, *terms))
         self._roster.set_alarm(node, pairing.until_ms)
         return False
 

@@ -124,7 +124,7 @@ class Node:
             case messages.Ack(serials):
                 if acknowledged := self._reporter.forget(serials):
                     self._effects.append(orders.Forget(acknowledged))
-            case messages.Offer():
+            case messages.Offer() if event.version in (None, self._version):
                 self._answer(event, now_ms)
             case messages.Renewal():
                 self._renew(event, now_ms)
