@@ -35,6 +35,11 @@ class RefusedError(Exception):
 
 
 def by_condor(path, *options):
+    custom = _custom_names(path)
+    return [_from_condor(ad, custom) for ad in condor_ads(path, *options)]
+
+
+def condor_ads(path, *options):
     need(CONDOR_SUBMIT.exists(), "condor_submit, which .ci/run installs")
     command = [CONDOR_SUBMIT, "-dry-run", "-", *options, path.name]
     done = subprocess.run(
@@ -53,8 +58,7 @@ def by_condor(path, *options):
         ad = {name.lower(): text for name, text in re.findall(r"^(\w+)=(.*)$", block, re.MULTILINE)}
         cluster = ad if "clusterid" in ad else cluster  # The others differ from its first job.
         ads += [cluster | ad] * bool(ad)
-    custom = _custom_names(path)
-    return [_from_condor(ad, custom) for ad in ads]
+    return ads
 
 
 def by_qs(path):

@@ -2,14 +2,17 @@
 
 import time
 from datetime import datetime, timedelta
+from itertools import product
 from random import Random
 
 import pytest
 
+from qyard.classad import Ad, evaluate, parse_expr
 from qyard.formats.submit_file import read_submit_file
 from qyard.model import crontab
 from qyard.model.errors import InputError
 from qyard.model.moments import parse_moment
+from tests.formats.oracle import condor_ads
 
 FRIDAY = datetime(2030, 3, 1, 14, 30, 20)
 
@@ -52,6 +55,36 @@ def test_refusals(tmp_path, line, message):
     with pytest.raises(InputError, match=message) as refusal:
         spec(tmp_path, line)
     assert refusal.value.where.endswith("job.sub:2")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "retry_until = 3",
+        "success_exit_code = 2; on_exit_hold = ExitCode > 2; on_exit_hold_subcode = 4",
+        "max_retries = 1; on_exit_remove = ExitCode == 1 ? true : false",
+        "max_retries = 3; retry_until = ExitCode > 2; success_exit_code = 1; on_exit_remove = A",
+        'periodic_hold = A; periodic_hold_reason = "b"; periodic_hold_subcode = 1',
+        "periodic_release = A; periodic_remove = B; periodic_vacate = C; leave_in_queue = true",
+        "kill_sig = 10; remove_kill_sig = SIGHUP; hold_kill_sig = sigint; kill_sig_timeout = 3",
+        "job_max_vacate_time = 9; next_job_start_delay = 4; allowed_job_duration = 2 * 60",
+        "noop_job = true; noop_job_exit_code = 3; noop_job_exit_signal = 9",
+        "deferral_time = time() + 9; deferral_window = 1; cron_window = 2; deferral_prep_time = 3",
+        "cron_minute = 0,30; cron_hour = */2; cron_day_of_month = 1-9; cron_day_of_week = 1-5",
+    ],
+)
+def test_the_attributes_are_those_of_condor_submit(tmp_path, lines):
+    job = spec(tmp_path, lines.replace("; ", "\n"))
+    (theirs,) = condor_ads(tmp_path / "job.sub")
+    ours = {name.lower(): text for name, text in job.attrs.items()}
+    assert ours and job.retries == int(theirs.get("jobmaxretries", 0))
+    for name in ours.keys() - {"onexitremove"}:
+        assert parse_expr(ours[name]) == parse_expr(theirs[name])
+    for code, runs in product(range(5), range(1, 6)):
+        facts = {"ExitCode": code, "NumJobCompletions": runs, "JobMaxRetries": job.retries}
+        ad = Ad(facts | {"JobSuccessExitCode": int(theirs.get("jobsuccessexitcode", 0))})
+        first, second = (evaluate(one.get("onexitremove", "true"), ad) for one in (ours, theirs))
+        assert first == second
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -59,7 +59,7 @@ def test_both_slots_are_used_and_shown(user, gate):
     until(lambda: user.states(cluster) == ["running", "running", "idle"])
     (node,) = user.nodes().values()
     assert (node["FreeCpus"], node["Memory"] - node["FreeMemory"]) == (0, 200)
-    assert user.qs("jobs").out.splitlines()[1].split()[2:5] == ["3", "1", "2"]
+    assert user.qs("jobs").out.splitlines()[1].split()[2:6] == ["3", "-", "1", "2"]
     assert user.qs("status", cluster).out == "running\n"
 
 
