@@ -83,6 +83,7 @@ def test_the_samples():
         ("#SBATCH -G v100:2 --cpus-per-gpu=4 -N 1-8", {"cpus": 8, "gpus": 2}),
         ("#SBATCH --cpus-per-t=5 --MEM=64", {"cpus": 5, "memory": 64}),
         ("#PBS -l nodes=1:ppn=8:gpus=2,pmem=1gb", {"cpus": 8, "gpus": 2, "memory": 8_192}),
+        ("#PBS -l select=2:ncpus=3:mem=1gb+mem=5mb,place=pack", {"cpus": 7, "memory": 2_053}),
         ("#PBS -l select=ncpus=3 -l mem=1048577", {"cpus": 3, "memory": 2}),
         ("#PBS -l ncpus=2,\\\n  mem=1mw", {"cpus": 2, "memory": 8}),
     ],

@@ -77,6 +77,15 @@ def test_the_shell_is_warned_before_its_time_limit_and_can_requeue_itself(user):
     assert user.job(job)["NumJobStarts"] == 2
 
 
+def test_a_large_script_runs_and_a_missing_interpreter_is_refused(user):
+    job = user.submit(
+        "--wait", write(user, "#!/bin/sh", "#SBATCH -n1", "#" * 1_000_000, "echo end")
+    )
+    assert lines(user.cwd / f"slurm-{job}.out") == ["end"]
+    refused = user.qs("submit", write(user, "#!/usr/bin/env nosuch", "#SBATCH -n1"), status=2)
+    assert "job.sh:1: the interpreter nosuch is not in PATH" in refused.err
+
+
 def test_begin_keeps_a_script_waiting(user):
     before = time.time()
     job = user.submit("--wait", write(user, "#!/bin/sh", "#SBATCH --begin=now+2", "date +%s"))
@@ -148,6 +157,8 @@ def test_on_a_shared_node_a_script_and_its_steps_are_the_owners(campus):
     script = write(ada, "#!/bin/sh", "#SBATCH -o out -n 2", "srun id -un; stat -c %U:%a ${0%/*}")
     ada.submit("--wait", script)
     assert lines(ada.cwd / "out") == ["ada", "ada", "ada:700"]
+    commands = ada.qs("compat-path").out.strip()  # The installation is not hers to write.
+    assert ada.run(f"{commands}/srun", "id", "-un").out == "ada\n"
 
 
 def test_a_dry_run_needs_no_pool_and_options_override(newcomer):

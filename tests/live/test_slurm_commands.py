@@ -111,6 +111,7 @@ def test_states_widths_and_unknown_ids(user):
     assert out(
         user, "squeue", "--noheader", "--format=%i %t %R", "--job", f"{late},{held},999999"
     ) == [f"{held} PD (JobHeldUser)"]
+    assert "DUE TO TIME LIMIT" in (user.cwd / f"slurm-{late}.out").read_text()
     assert "Invalid job id" in user.run("squeue", "-j", "999999", status=1).err
     assert "did you mean State?" in user.run("sacct", "-o", "stat3", status=2).err
     user.run("scancel", late, "999999")

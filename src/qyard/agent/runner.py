@@ -17,6 +17,7 @@ from qyard.agent import control, kept_output, processes
 from qyard.agent.job import Job
 from qyard.agent.launch import CannotStartError, Entrance, NoProcessError
 from qyard.agent.meter import Meter
+from qyard.agent.scratch import make_scratch, scratch_stem
 from qyard.agent.short_tmpdir import ShortTmpdir
 from qyard.agent.spawn import InputFailedError, Place, Spawner
 from qyard.agent.streams import Streams
@@ -124,7 +125,7 @@ class Runner:
             return self._run_with_scratch(spawner, run)
         from qyard.agent.script import Stage
 
-        if isinstance(path := self._make_scratch(run), Result):
+        if isinstance(path := make_scratch(run, self._terms), Result):
             return path
         try:
             self._stage = Stage(path, spawner.template, run.attempt, script)
@@ -132,19 +133,6 @@ class Runner:
         finally:
             self._stage = None
             remove_tree(path)
-
-    def _make_scratch(self, run: control.Run) -> bytes | Result:
-        import tempfile  # Most runners never need it, and qe's start is waited for.
-
-        parent, prefix = os.path.split(self._stem(run) + b"%d-" % run.attempt.serial)
-        try:
-            return tempfile.mkdtemp(prefix=prefix, dir=parent)
-        except OSError as error:
-            failure = f"the node cannot make its scratch directory: {error.strerror}"
-            return Result(run.attempt.serial, Outcome.CANNOT_START, message=failure)
-
-    def _stem(self, run: control.Run) -> bytes:
-        return run.room + b"/" if run.room else self._terms.scratch_prefix
 
     def _run_with_scratch(self, spawner: Spawner, run: control.Run) -> Result:
         template, terms, serial = spawner.template, self._terms, run.attempt.serial
@@ -157,13 +145,13 @@ class Runner:
         if not (wants_disk or is_pinned or is_sandboxed(template, terms)):
             return self._run(spawner, run, None, None)
 
-        if isinstance(path := self._make_scratch(run), Result):
+        if isinstance(path := make_scratch(run, self._terms), Result):
             return path
         try:
             carriage = None
             if is_pinned or is_sandboxed(template, terms):
                 carriage = Carriage(
-                    template, run, terms, path, self._stem(run) + b"parcel-%d" % serial
+                    template, run, terms, path, scratch_stem(run, terms) + b"parcel-%d" % serial
                 )
             result = self._run(spawner, run, path if wants_disk else None, carriage)
             if carriage:
@@ -182,12 +170,14 @@ class Runner:
         job = self._start(spawner, run, scratch, carriage, streams)
         if isinstance(job, Job):
             meter = Meter(run.bounds)
-            streams.close(but_stderr=meter.can_judge)
+            streams.close(but_stderr=meter.can_judge or self._stage is not None)
             self._watch(job, meter, template.job, streams)
             meter.finish(job.exit_code)
             if meter.excess:
                 job.verdict = job.verdict or (Outcome.OUT_OF_MEMORY, meter.excess)
                 streams.add_to_stderr(meter.notice)
+            elif self._stage and job.verdict and job.verdict[0] is Outcome.TIMED_OUT:
+                streams.add_to_stderr(self._stage.time_notice())
             job.close()
         streams.close()
         if self._tether.is_cut:
@@ -227,7 +217,7 @@ class Runner:
             entrance = Entrance(doors, bounds.lifts_rlimit_as, streams.terminal)
             launch = spawner.prepare(run.attempt, streams.descriptors, scratch, place)
             launch = self._stage.dress(launch) if self._stage else launch
-            launch = self._tmpdir.apply(launch, self._stem(run))
+            launch = self._tmpdir.apply(launch, scratch_stem(run, self._terms))
             job = Job(serial, launch, streams.descriptors, entrance, freezer)
             if self._stage:
                 self._stage.note_start(job.pid)

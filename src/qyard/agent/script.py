@@ -75,6 +75,18 @@ class Stage:
             self._steps.send(self._script.warning_signal, shell=to_shell, steps=not to_shell)
         return job.deadline(self._warn_after_s)
 
+    def time_notice(self) -> bytes:
+        """In the words that people search their logs for."""
+        if self._script.kind == "pbs":
+            return b"=>> PBS: job killed: walltime exceeded limit\n"
+        where = f"JOB {self._number} ON {socket.gethostname()}"
+        return f"*** {where} CANCELLED AT {time.strftime('%FT%T')} DUE TO TIME LIMIT ***\n".encode()
+
+    @property
+    def _number(self) -> int:
+        cluster, attempt = self._template.cluster, self._attempt
+        return cluster if attempt.item is None else task_number(cluster, attempt.proc)
+
     def _slurm(self, environment: dict[bytes, bytes]) -> dict[str, object]:
         job, cluster, attempt = self._template.job, self._template.cluster, self._attempt
         # A cluster's real commands would take our job's number for one of their own.
@@ -82,11 +94,10 @@ class Stage:
         write_launchers(commands, SLURM_COMMANDS)
         former = environment.get(steps.VARIABLE.encode(), b"") + b"/bin:"
         path = os.fsencode(commands) + b":" + environment[b"PATH"].removeprefix(former)
-        number = cluster if attempt.item is None else task_number(cluster, attempt.proc)
         now = int(time.time())
         found: dict[str, object] = {
             "PATH": path,
-            **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), number),
+            **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), self._number),
             **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), socket.gethostname()),
             **dict.fromkeys(("SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"), self._claim["cpus"]),
             "SLURMD_NODENAME": environment[b"QYARD_NODE"],

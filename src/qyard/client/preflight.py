@@ -7,7 +7,7 @@ from itertools import islice
 
 from qyard.client.connection import Json
 from qyard.client.parts import count_jobs, each_job
-from qyard.formats.program import why_cannot_start
+from qyard.formats.program import fault_in_interpreter, why_cannot_start
 from qyard.model.errors import InputError
 from qyard.model.images import may_travel
 from qyard.model.text import DEFAULT_PATH, MATCHED, ONLY_ON_THE_NODE, Text, fill, source_of
@@ -28,6 +28,9 @@ def check(submission: Json) -> None:
             raise InputError(f"the working directory {cwd} does not exist")
         if image:
             _check_image(image, cwd)  # The program may be in it.
+        elif script := submission["parts"][0]["job"].get("script"):
+            if problem := fault_in_interpreter(" ".join(script["interpreter"]).split(), cwd, path):
+                raise problem.at(f"{program}:1")
         elif problem := why_cannot_start(program, cwd, path):
             raise problem
         if not os.path.exists(os.path.join(cwd, stdin)):
@@ -77,8 +80,7 @@ def _starts(submission: Json) -> Iterator[tuple[str, ...]]:
         job = part["job"]
         inherited = submission["environment"] if job["inherit_env"] else {}
         path = job["env"].get("PATH", inherited.get("PATH", DEFAULT_PATH))
-        program = (job["script"]["interpreter"] if job.get("script") else job["argv"])[0]
-        texts: list[Text] = [program, job["cwd"], job.get("stdin", os.devnull), path]
+        texts: list[Text] = [job["argv"][0], job["cwd"], job.get("stdin", os.devnull), path]
         texts.append(job.get("image", ""))
         used = {source_of(name) for t in texts if isinstance(t, tuple) for name in t[1::2]}
         # Freezing finds what a sandbox lacks, and the rest depends on the node.

@@ -96,11 +96,11 @@ def _fault_in_content(program: str, path: str, cwd: str, search_path: str) -> In
             fix = f"sed -i 's/\\r/\\n/g' {_quoted(path)}"
         cause = "the #! line ends in a carriage return (Windows line endings, CRLF)"
         return InputError(cause, fix=fix, where=f"{program}:1")
-    error = _fault_in_interpreter([os.fsdecode(word) for word in line.split()], cwd, search_path)
+    error = fault_in_interpreter([os.fsdecode(word) for word in line.split()], cwd, search_path)
     return error and error.at(f"{program}:1")
 
 
-def _fault_in_interpreter(words: list[str], cwd: str, search_path: str) -> InputError | None:
+def fault_in_interpreter(words: list[str], cwd: str, search_path: str) -> InputError | None:
     if not words:
         return InputError("#! names no interpreter", fix="write, for example, #!/bin/sh")
     interpreter, name = words[0], os.path.basename(words[0])

@@ -80,7 +80,8 @@ class Commands:
                 count += len(procs)
                 started += len(cluster.among(STARTED, procs))
                 self._engine.step(Commanded(cluster, action, procs, (), changes))
-                if command.requeue and (held := _concerned(cluster, Action.RELEASE, procs)):
+                is_requeue = command.requeue and action is Action.HOLD
+                if is_requeue and (held := _concerned(cluster, Action.RELEASE, procs)):
                     self._engine.step(Commanded(cluster, Action.RELEASE, held))
                 if action not in (Action.RELEASE, Action.EDIT):
                     awaited[cluster.id] = [proc for proc in cluster.jobs if proc in procs]

@@ -66,7 +66,7 @@ def _act(command: str, slurm_ids: list[str]) -> None:
         raise InputError("no jobs are named")
     if command == "requeue":
         request = {"action": "hold", "ids": ids, "where": "JobStatus != 5", "requeue": True}
-        if not queue.act("retry", ids) + queue.connection.call("act", request, 0)["count"]:
+        if not queue.connection.call("act", request, 0)["count"] + queue.act("retry", ids):
             raise RefusedError("only a live or a failed job can be requeued", fix="submit it again")
     else:
         # Slurm's hold lets a running job run on.

@@ -20,11 +20,12 @@ _GRAMMAR = Grammar(
         *calling.COMMON,
         *("A,account=", "j,jobs=", "me", "n,name=", "w,nodelist=", "p,partition=", "t,states="),
         *("u,user=", "a,all", "r,array", "o,format=", "O,Format=", "l,long", "h,noheader"),
-        *("noconvert", "only-job-state", "S,sort="),
+        *("noconvert", "only-job-state", "S,sort=", "start"),
     ],
 )
 _SHORT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+_START = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %R"
 
 
 def _limit(ad: Json, used_s: int = 0) -> str:
@@ -88,6 +89,9 @@ def squeue(words: list[str]) -> int:
     last, queue = {given.name: given.value for given in options}, calling.open_queue()
     if "me" in last:
         options.append(Given("user", queue.owner()))
+    if "start" in last:
+        last.setdefault("format", _START)
+        options.append(Given("states", last.setdefault("states", "PD")))
     states = ads.states_named(calling.listed(options, "states")) or set(ads.LIVE)
     options += [] if "states" in last else [Given("states", ",".join(states))]
     ids = finding.split_ids([*(one.value for one in options if one.name == "jobs"), *rest])

@@ -13,7 +13,7 @@ from qyard.cli.program import say
 from qyard.client.surroundings import current_environment
 from qyard.formats.program import find_program, why_cannot_start
 from qyard.formats.scripts.file_names import NO_INDEX, slurm_name
-from qyard.formats.scripts.jobs import exported, user_name
+from qyard.formats.scripts.jobs import exported, named_variables, user_name
 from qyard.formats.scripts.request import Request
 from qyard.host import steps
 from qyard.model.errors import InputError, RefusedError
@@ -36,7 +36,7 @@ def run_step(request: Request, command: list[str]) -> int:
     if request.exports != "all":
         own = {k: v for k, v in environment.items() if k.startswith(("SLURM", "QYARD_", "CUDA_"))}
         environment = exported(request, environment) | own
-    environment |= {k: v for k in request.env if (v := request.env[k] or os.environ.get(k))}
+    environment |= named_variables(request, os.environ)
     argv = _executable(command, os.environ.get("PATH", DEFAULT_PATH))
 
     # One task needs nobody to watch over it, and then no Python stays in the job's memory.

@@ -31,8 +31,7 @@ def as_part(
     wishes = (placing.leniently(name) + f"({wish})" for name, wish in request.wishes.items())
     conditions = [f"({one})" for one in (*wishes, *request.conditions.values()) if one]
     signal, warning_s, warns_shell = request.warning or (0, 0, False)
-    given = {k: environ.get(k) if v is None else v for k, v in request.env.items()}
-    env = {name: value for name, value in given.items() if value is not None}
+    env = named_variables(request, environ)
     variables = _slurm_variables(request, directory) if request.kind == "slurm" else {}
     variables |= _pbs_variables(request, directory, environ) if request.speaks_pbs else {}
     labels = request.labels | {KIND_ATTRIBUTE: request.kind}
@@ -66,6 +65,11 @@ def as_part(
         },
     }
     return {"job": job} | ({"array": request.array} if request.array else {})
+
+
+def named_variables(request: Request, environ: Mapping[str, str]) -> dict[str, str]:
+    given = {k: environ.get(k) if v is None else v for k, v in request.env.items()}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def exported(request: Request, environ: Mapping[str, str]) -> dict[str, str]:

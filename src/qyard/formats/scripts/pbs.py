@@ -31,6 +31,8 @@ def apply_directives(request: Request, words: Sequence[Word]) -> None:
             "join resources with commas and no blanks, and put quotes around a value that has some"
         )
         raise InputError(f"{shown(stray[0].text)} is not an option", fix=fix, where=stray[0].where)
+    if any(one.name == "l" and re.search(r"place=[^,]*pack", one.value) for one in options):
+        request.switches["pack"] = "1"
     for given in options:
         try:
             _apply(request, given)
@@ -139,13 +141,20 @@ def _ask(request: Request, entry: str, where: str) -> None:
 
 
 def _select(request: Request, text: str, where: str) -> None:
-    """Several chunks may lie on one node, but a script that has them expects more nodes."""
+    """Unless they are to be packed, a script that has several chunks expects several nodes."""
     chunks = [chunk.split(":") for chunk in text.split("+")]
     counts = [1 if "=" in chunk[0] else values.count(chunk.pop(0)) for chunk in chunks]
-    refuse_nodes(sum(counts))
-    request.tasks = request.least_cpus = 0
-    for entry in chunks[0]:
-        _ask_within(request, entry, where)
+    refuse_nodes(1 if "pack" in request.switches else sum(counts))
+    cpus = tasks = gpus = mib = 0
+    earlier_gpus, earlier_memory = request.gpus, request.memory
+    for count, chunk in zip(counts, chunks, strict=True):
+        request.tasks, request.least_cpus, request.gpus, request.memory = 1, 1, 0, None
+        for entry in chunk:
+            _ask_within(request, entry, where)
+        cpus, tasks = cpus + count * request.least_cpus, tasks + count * request.tasks
+        gpus, mib = gpus + count * request.gpus, mib + count * request.requests.get("memory", 0)
+    request.least_cpus, request.tasks, request.gpus = cpus, tasks, gpus or earlier_gpus
+    request.memory = (mib, "node") if mib else earlier_memory
 
 
 def _nodes(request: Request, text: str, where: str) -> None:
