@@ -5,19 +5,17 @@ import re
 import socket
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
 from types import UnionType
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from qyard.client import sandboxing
 from qyard.client.after import After, dependencies
 from qyard.client.connection import Json
+from qyard.client.items import Items, Templater, bounded, item_fields
 from qyard.client.surroundings import current_directory, current_environment, current_umask
 from qyard.model.errors import InputError, suggestion
 from qyard.model.images import is_reference
-from qyard.model.limits import MAX_JOBS
 from qyard.model.resources import GPU_REQUESTS, gpu_request
-from qyard.model.text import Text
 from qyard.model.units import KIB, MIB, parse_seconds, parse_size
 
 if TYPE_CHECKING:
@@ -77,12 +75,6 @@ class Options(Needs, total=False):
     check: bool | None
 
 
-class Items(TypedDict, total=False):
-    array: str | Iterable[int] | None
-    items: Iterable[object] | None
-    rows: Iterable[Mapping[str, object]] | None
-
-
 class CommandOptions(Options, Items, total=False):
     pass
 
@@ -94,8 +86,8 @@ def for_command(argv: Sequence[Word], options: CommandOptions, warn: Warn) -> Js
         raise InputError("the command is one string, and no shell will split it", fix=fix)
     if not argv:
         raise InputError("there is no command", fix="write it after --, as in: -- echo hello")
-    part, names = _items(options)
-    template = _Templater(names, warn)
+    part, names = item_fields(options)
+    template = Templater(names, warn)
     part["job"] = {"argv": [*map(template, argv)], "cwd": current_directory(), "inherit_env": True}
     part["job"]["requests"] = {"cpus": 1}
     _apply(part["job"], options, template, warn)
@@ -136,14 +128,14 @@ def for_file(
     for number, part in enumerate(parts):
         if transfer := part["job"]["transfer"]:
             part["job"]["transfer"] = msgspec.structs.asdict(transfer)
-        _apply(part["job"], options, _Templater({}, warn), warn if number == 0 else lambda _: None)
+        _apply(part["job"], options, Templater({}, warn), warn if number == 0 else lambda _: None)
     return _submission(parts, options)
 
 
 def with_options(part: Json, options: Options, warn: Warn) -> Json:
     """The submission of one part that was made elsewhere."""
     refuse_unknown(options, Options.__optional_keys__)
-    _apply(part["job"], options, _Templater({"": "item"} if "array" in part else {}, warn), warn)
+    _apply(part["job"], options, Templater({"": "item"} if "array" in part else {}, warn), warn)
     return _submission([part], options)
 
 
@@ -175,7 +167,7 @@ def _size(name: str, size: str | int, unit: int, warn: Warn) -> int:
 
 def _apply_retry_memory(job: Json, options: Options, warn: Warn) -> None:
     if (given := options.get("retry_memory")) is not None:
-        sizes = str(given).split(",") if isinstance(given, str | int | float) else _bounded(given)
+        sizes = str(given).split(",") if isinstance(given, str | int | float) else bounded(given)
         job["retry_memory"] = [_size("retry memory", size, MIB, warn) for size in sizes]
     if largest := max(job.get("retry_memory") or [0]):
         if not (first := job["requests"].get("memory")):
@@ -198,75 +190,7 @@ def refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None
                 raise TypeError(f"{name} must be {words}, not {value!r}")
 
 
-class _Templater:
-    """Finds `{}`, `{stem}` and `{COLUMN}` in a word. Other braces stay as they are."""
-
-    def __init__(self, variables: dict[str, str], warn: Warn) -> None:
-        self._variables, self._warn = variables, warn
-
-    def __call__(self, word: object) -> Text:
-        text = os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word)
-        if not self._variables or "{" not in text:
-            return text
-        pieces = [""]
-        for place, piece in enumerate(re.split(r"(\{[^{}]*\})", text)):
-            if place % 2 and piece[1:-1] in self._variables:
-                pieces += (self._variables[piece[1:-1]], "")
-                continue
-            is_placeholder = place % 2 and not pieces[-1].endswith("$")
-            if is_placeholder and (close := suggestion(piece[1:-1], self._variables)):
-                self._warn(f"{piece} stays as it is; {close}")
-            pieces[-1] += piece
-        return tuple(pieces) if len(pieces) > 1 else text
-
-
-def _items(options: Items) -> tuple[Json, dict[str, str]]:
-    """The part's fields for its items, and the variable that each placeholder stands for."""
-    array, items, rows = options.get("array"), options.get("items"), options.get("rows")
-    if sum(given is not None for given in (array, items, rows)) > 1:
-        raise InputError("jobs can come from an array, from lines or from rows, but only from one")
-    names = {"": "item", "stem": "stem"}
-    part: Json
-    if isinstance(array, str):
-        from qyard.formats.items import parse_array
-
-        try:
-            part = {"array": parse_array(array)}
-        except InputError as error:
-            raise error.at("--array") from None
-    elif isinstance(array, range):
-        part = {"array": [(array.start, array.stop, array.step)] if array else []}
-    elif (listed := items if array is None else array) is not None:
-        if isinstance(listed, str):
-            raise InputError("items is one string", fix="give a list of them")
-        part = {"items": [*map(_cell, _bounded(listed))]}
-    elif rows is not None:
-        table = _bounded(rows)
-        header = list(table[0]) if table else []
-        if any(row.keys() != set(header) for row in table):
-            raise InputError(f"every row needs the same columns as the first: {', '.join(header)}")
-        columns = [[_cell(row[name]) for row in table] for name in header]
-        part = {"items": columns[0] if columns else [], "columns": columns[1:]}
-        names |= {name: str(n - 1) if n else "item" for n, name in enumerate(header)}
-    else:
-        return {}, {}
-    if not (part.get("array") or part.get("items")):
-        raise InputError("there are no items, so there would be no jobs")
-    return part, names
-
-
-def _cell(value: object) -> str:
-    return os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
-
-
-def _bounded(entries: Iterable[Any]) -> list[Any]:
-    listed = list(islice(entries, MAX_JOBS + 1))
-    if len(listed) > MAX_JOBS:
-        raise InputError(f"there are more items than the limit of {MAX_JOBS:,}")
-    return listed
-
-
-def _apply(job: Json, options: Options, template: _Templater, warn: Warn) -> None:
+def _apply(job: Json, options: Options, template: Templater, warn: Warn) -> None:
     asked = changes(options, warn)
     outdated = GPU_REQUESTS if options.get("gpus") is not None else ()
     requests = {name: amount for name, amount in job["requests"].items() if name not in outdated}
