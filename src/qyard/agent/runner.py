@@ -6,14 +6,13 @@ import select
 import signal
 import socket
 import sys
-import time
 import traceback
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
 
-from qyard.agent import control, kept_output, processes
+from qyard.agent import control, processes
 from qyard.agent.job import Job
 from qyard.agent.launch import CannotStartError, Entrance, NoProcessError
 from qyard.agent.meter import Meter
@@ -22,6 +21,7 @@ from qyard.agent.short_tmpdir import ShortTmpdir
 from qyard.agent.spawn import InputFailedError, Place, Spawner
 from qyard.agent.streams import Streams
 from qyard.agent.tether import Tether
+from qyard.agent.watch import CALLER_GONE, Watch, too_much_output
 from qyard.host.accounts import Account
 from qyard.host.daemon import (
     adopt_orphans,
@@ -33,18 +33,13 @@ from qyard.host.removal import remove_tree
 from qyard.model.attempts import Result
 from qyard.model.charter import Charter
 from qyard.model.errors import RefusedError
-from qyard.model.messages import Visit
 from qyard.model.orders import Terms, claim_of
-from qyard.model.signals import ending_terms
-from qyard.model.spec import JobSpec
-from qyard.model.states import Outcome, State
+from qyard.model.states import Outcome
 from qyard.model.text import portable
-from qyard.model.units import format_seconds, format_size
 
 if TYPE_CHECKING:
     from qyard.agent.carriage import Carriage
     from qyard.agent.script import Stage
-    from qyard.agent.visits import Visits
 
 THAW_INTERVAL_S = 0.1
 _IN_PLACE = Place()
@@ -93,7 +88,6 @@ class Runner:
         self._tether, self._account = tether, account
         self._terms = Terms({})
         self._is_frozen = False  # By an order that came before the job had started.
-        self._visits: Visits | None = None
         self._stage: Stage | None = None  # While the job is a script.
         self._tmpdir = ShortTmpdir()
         adopt_orphans()
@@ -171,7 +165,8 @@ class Runner:
         if isinstance(job, Job):
             meter = Meter(run.bounds)
             streams.close(but_stderr=meter.can_judge or self._stage is not None)
-            self._watch(job, meter, template.job, streams)
+            watch = Watch(job, meter, template.job, streams, self._stage, self._tether, self._terms)
+            watch.keep(self._poller, self._woken)
             meter.finish(job.exit_code)
             if meter.excess:
                 job.verdict = job.verdict or (Outcome.OUT_OF_MEMORY, meter.excess)
@@ -187,13 +182,13 @@ class Runner:
             streams.collect(limit)
             return job
         if not delivered:
-            job.verdict = job.verdict or _CALLER_GONE
+            job.verdict = job.verdict or CALLER_GONE
         result = meter.correct(job.result())
         if carriage:
             self._tether.send(control.Packing())
             result = carriage.take(result, streams.carried, streams.kept, job.exit_code)
         if limit in (kept := streams.collect(limit)) and not job.verdict:
-            outcome, message = _too_much_output(limit)
+            outcome, message = too_much_output(limit)
             result = replace(result, outcome=outcome, message=message)
         return result if kept == (b"", b"") else replace(result, kept=kept)
 
@@ -254,84 +249,6 @@ class Runner:
                 return bool(ready)
             tether.receive()
 
-    def _watch(self, job: Job, meter: Meter, spec: JobSpec, streams: Streams) -> None:
-        limit_s = spec.time_limit_s
-        if streams.foreground:
-            streams.foreground.follow(job.signal_group)
-        while True:
-            for order in self._tether.orders():
-                self._obey(job, meter, spec, order)
-            due_at = job.kill_at if job.verdict else min(job.deadline(limit_s), job.stop_at)
-            if self._stage and not job.verdict:
-                due_at = min(due_at, self._stage.warn_if_due(job))
-            wait_s = min(due_at, meter.due_at) - time.monotonic()
-            for descriptor, _ in self._poller.poll(1000 * max(0, wait_s)):
-                if descriptor == self._woken:
-                    os.read(descriptor, 4096)
-                else:
-                    self._tether.receive()
-            if not job.reap():
-                self._end_visits(job)
-                return
-            if job.status is not None or self._tether.is_cut or time.monotonic() >= job.kill_at:
-                self._end_visits(job)
-                if not job.kill_all():
-                    self._tether.send(control.Stuck())
-                return
-            if time.monotonic() >= job.stop_at:
-                job.stop_stragglers()
-            if time.monotonic() >= meter.due_at:
-                meter.look()
-                if use := meter.news(job.result()):
-                    self._tether.send(control.Using(use))
-            self._enforce(job, meter, spec, streams)
-
-    def _enforce(self, job: Job, meter: Meter, spec: JobSpec, streams: Streams) -> None:
-        limit_s = spec.time_limit_s
-        grace_s, most_bytes = self._terms.kill_grace_s, self._terms.max_output_bytes
-        if meter.excess:
-            job.terminate(Outcome.OUT_OF_MEMORY, meter.excess, 0, signal.SIGKILL)
-        elif limit_s and time.monotonic() >= job.deadline(limit_s):
-            reason = f"it ran past its time limit of {format_seconds(limit_s)}"
-            fate = State.HELD if spec.holds_at_time_limit else None
-            job.terminate(
-                Outcome.TIMED_OUT, reason, *ending_terms(spec.attrs, fate, grace_s, signal.SIGTERM)
-            )
-        elif streams.foreground and streams.foreground.is_gone:
-            job.terminate(*_CALLER_GONE, grace_s)
-        elif any(kept_output.size_of(path) > most_bytes for path in streams.kept.values()):
-            job.terminate(*_too_much_output(most_bytes), 0)
-
-    def _obey(self, job: Job, meter: Meter, spec: JobSpec, order: control.ToRunner) -> None:
-        match order:
-            case control.End(fate):
-                own = self._terms.kill_grace_s, self._terms.warning_signal
-                job.terminate(Outcome.STOPPED, "", *ending_terms(spec.attrs, fate, *own))
-            case control.Freeze(frozen=True):
-                job.freeze()
-            case control.Freeze():
-                job.thaw()
-            case Visit():
-                from qyard.agent.visits import Visits
-
-                self._visits = self._visits or Visits(job, meter, self._terms)
-                self._visits.receive(order)
-                meter.ask_for_visitors = self._visits.recent
-
-    def _end_visits(self, job: Job) -> None:
-        if self._visits:
-            job.signal_group(signal.SIGKILL)
-            self._visits.end()
-            self._visits = None
-
     def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
             os.write(self._waker, b"\0")
-
-
-_CALLER_GONE = Outcome.OUTPUT_FAILED, "the qs run that submitted it is gone"
-
-
-def _too_much_output(limit: int) -> tuple[Outcome, str]:
-    cause = f"its output reached the node's max_output of {format_size(limit)}"
-    return Outcome.OUTPUT_FAILED, f"{cause}; send it to a file with --stdout"
