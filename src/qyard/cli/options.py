@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from typing import cast
 
 from qyard.cli.program import Parser, assignment, checked, say, whole_number
-from qyard.client.connection import Connection
-from qyard.client.endpoints import find_endpoint
-from qyard.client.queue import Queue
+from qyard.client import queue
 from qyard.client.submission import CommandOptions, Needs, Options
 from qyard.model.errors import InputError
 from qyard.model.units import parse_seconds, parse_size
@@ -20,8 +18,8 @@ def parser(command: str, summary: str, usage: str, example: str) -> Parser:
     return made
 
 
-def open_queue(arguments: Namespace) -> Queue:
-    return Queue(Connection(find_endpoint(arguments.pool)))
+def open_queue(arguments: Namespace) -> queue.Queue:
+    return queue.open_queue(arguments.pool)
 
 
 def warn(text: str) -> None:

@@ -6,9 +6,8 @@ from typing import Any, Self, Unpack
 
 from qyard.client import submission
 from qyard.client.batch import Batch, Job, warn
-from qyard.client.connection import Connection, Json
-from qyard.client.endpoints import find_endpoint
-from qyard.client.queue import ALL_STATES, Queue
+from qyard.client.connection import Json
+from qyard.client.queue import ALL_STATES, Queue, open_queue
 from qyard.client.submission import CommandOptions, Options, Word
 from qyard.model.errors import InputError
 
@@ -16,7 +15,7 @@ from qyard.model.errors import InputError
 def connect(pool: Word | None = None) -> "Pool":
     """The pool that `qs` would use, or the one named as for `qs --pool`."""
     name = None if pool is None else os.fspath(pool)
-    return Pool(Queue(Connection(find_endpoint(name))), name)
+    return Pool(open_queue(name), name)
 
 
 class Pool:

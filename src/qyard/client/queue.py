@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from qyard.client import preflight, sandboxing
 from qyard.client.connection import LONG_POLL_S, PATIENCE_S, Connection, Json
+from qyard.client.endpoints import find_endpoint
 from qyard.client.submission import Warn
 from qyard.model.errors import InputError, RefusedError, UnreachableError
 from qyard.model.ranges import RangeSet
@@ -35,6 +36,11 @@ def is_unfinished(progress: Json) -> bool:
 def has_succeeded(progress: Json) -> bool:
     counts = progress["counts"]
     return counts["done"] == sum(counts.values()) and not progress.get("outputs", {}).get("blocked")
+
+
+def open_queue(pool: str | None = None) -> "Queue":
+    """Of that pool, or of the one that the user's settings lead to."""
+    return Queue(Connection(find_endpoint(pool)))
 
 
 class Queue:

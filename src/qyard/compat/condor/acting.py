@@ -3,8 +3,8 @@
 from functools import partial
 
 from qyard.cli.program import say
-from qyard.client.queue import Queue
-from qyard.compat.condor.queue import all_of, is_id, known, open_queue, own_name, owned_by
+from qyard.client.queue import Queue, open_queue
+from qyard.compat.condor.queue import all_of, is_id, known, owned_by
 from qyard.compat.condor.words import Option, Words
 from qyard.model.errors import InputError
 
@@ -27,7 +27,7 @@ def _act(command: str, arguments: list[str]) -> int:
     groups = {f'jobs of user "{w}"': owned_by(w) for w in words.plain if not is_id(w)}
     groups |= {f"jobs matching constraint ({text})": all_of([text]) or "" for text in conditions}
     if words.has("all"):
-        groups["jobs"] = owned_by(own_name(queue))
+        groups["jobs"] = owned_by(queue.owner())
 
     obeyed = _act_on(queue, action, ids) if ids else set()
     for name in ids:

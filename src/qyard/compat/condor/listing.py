@@ -8,9 +8,9 @@ from itertools import islice
 
 from qyard.cli.tables import visible
 from qyard.client.connection import Json
-from qyard.client.queue import Queue, job_id
+from qyard.client.queue import Queue, job_id, open_queue
 from qyard.compat.condor.printing import LISTING, print_as_asked
-from qyard.compat.condor.queue import ENDED_STATES, Choice, open_queue
+from qyard.compat.condor.queue import ENDED_STATES, Choice
 from qyard.compat.condor.words import Option, Words
 
 _Q_OPTIONS = {

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from qyard.classad import evaluate, from_json, is_true
 from qyard.cli.tables import visible
 from qyard.client.connection import Json
+from qyard.client.queue import open_queue
 from qyard.compat.condor.printing import LISTING, print_as_asked
-from qyard.compat.condor.queue import all_of, open_queue
+from qyard.compat.condor.queue import all_of
 from qyard.compat.condor.words import Option, Words
 from qyard.model.validation import checked_expression
 

@@ -3,17 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from qyard.client.connection import Connection, Json
-from qyard.client.endpoints import find_endpoint
+from qyard.client.connection import Json
 from qyard.client.queue import LIVE_STATES, Queue, job_id
 from qyard.model.errors import InputError, RefusedError
 
 ENDED_STATES = ("done", "failed", "cancelled")
 RUNNING, REMOVED = 2, 3  # Values of JobStatus.
-
-
-def open_queue() -> Queue:
-    return Queue(Connection(find_endpoint(None)))
 
 
 def is_id(word: str) -> bool:
@@ -26,10 +21,6 @@ def owned_by(user: str) -> str:
     from qyard.classad import unparse
 
     return f"Owner == {unparse(user)}"
-
-
-def own_name(queue: Queue) -> str:
-    return str(queue.connection.call("whoami", {})["user"])
 
 
 def all_of(conditions: Sequence[str]) -> str | None:
@@ -56,9 +47,7 @@ class Choice:
         self, queue: Queue, names: Sequence[str], conditions: Sequence[str], *, own: bool
     ) -> None:
         self._queue, ids = queue, [name for name in names if is_id(name)]
-        owners = [name for name in names if not is_id(name)] or [own_name(queue)] * (
-            own > bool(ids)
-        )
+        owners = [name for name in names if not is_id(name)] or [queue.owner()] * (own > bool(ids))
         self._ids = known(queue, ids) if ids else []
         self._is_empty = bool(ids and not self._ids and not owners)
         if owners:

@@ -7,7 +7,7 @@ from qyard.cli.program import say
 from qyard.client import submission
 from qyard.client.connection import Json
 from qyard.client.parts import count_jobs
-from qyard.compat.condor.queue import open_queue
+from qyard.client.queue import open_queue
 from qyard.compat.condor.words import UP_TO_AN_OPTION, Option, Words
 from qyard.model.errors import InputError
 

@@ -2,14 +2,10 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from qyard import __version__
 from qyard.cli.program import say
 from qyard.formats.scripts.getopt import Given, Grammar, Word
-
-if TYPE_CHECKING:
-    from qyard.client.queue import Queue
 
 # Tools choose their options by it. It is the release whose forms these commands follow.
 SLURM_VERSION = "24.05.0"
@@ -40,11 +36,3 @@ def listed(options: Sequence[Given], *names: str) -> list[str]:
     """All the values of an option that takes a list, and may be repeated."""
     given = (one.value for one in options if one.name in names)
     return [entry for text in given for entry in map(str.strip, text.split(",")) if entry]
-
-
-def open_queue() -> "Queue":
-    from qyard.client.connection import Connection
-    from qyard.client.endpoints import find_endpoint
-    from qyard.client.queue import Queue
-
-    return Queue(Connection(find_endpoint(None)))

@@ -8,6 +8,7 @@ from datetime import datetime
 
 from qyard.cli.tables import visible
 from qyard.client.connection import Json
+from qyard.client.queue import open_queue
 from qyard.compat.slurm import ads, calling, finding
 from qyard.formats.scripts.getopt import Grammar
 from qyard.model.errors import InputError, suggestion
@@ -88,7 +89,7 @@ def sacct(words: list[str]) -> int:
     ids = finding.split_ids(one.value for one in options if one.name == "jobs")
     since = _moment(last.get("starttime", "" if ids else "today"))
     until = _moment(last.get("endtime", "")) or time.time()
-    queue = calling.open_queue()
+    queue = open_queue()
     if ids:
         found = queue.jobs(ours) if (ours := finding.named(queue, ids)) else iter(())
     else:

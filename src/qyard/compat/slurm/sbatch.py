@@ -6,7 +6,7 @@ import sys
 from qyard.cli.program import say
 from qyard.client import scripts
 from qyard.client.connection import encode
-from qyard.client.queue import Queue
+from qyard.client.queue import Queue, open_queue
 from qyard.compat.slurm import calling
 from qyard.formats.decoding import read_bytes
 from qyard.formats.program import find_program
@@ -39,7 +39,7 @@ def sbatch(words: list[str]) -> int:
         decode_submission(encode(body))
         say("sbatch: the script is in order, and nothing was submitted")
         return 0
-    queue = calling.open_queue()
+    queue = open_queue()
     cluster = queue.submit(body, warn, check=True)["cluster"]
     if "parsable" in switches:
         print(cluster)

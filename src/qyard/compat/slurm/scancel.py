@@ -4,7 +4,7 @@ import os
 import signal
 
 from qyard.cli.program import say
-from qyard.client.queue import LIVE_STATES, Queue, job_id
+from qyard.client.queue import LIVE_STATES, Queue, job_id, open_queue
 from qyard.compat.slurm import ads, calling, finding
 from qyard.formats.scripts import values
 from qyard.formats.scripts.getopt import Given, Grammar
@@ -49,7 +49,7 @@ def scancel(words: list[str]) -> int:
         raise InputError(f"--{empty.name} is empty")  # Ignored, it would mean all jobs.
     if not ((slurm_ids := finding.split_ids(rest)) or filters or "me" in last):
         raise InputError("no jobs are named", fix="give their ids, or --me for all of yours")
-    queue = calling.open_queue()
+    queue = open_queue()
     filters += [Given("user", queue.owner())] * ("me" in last)
     ids = finding.named(queue, slurm_ids)
     if not slurm_ids and all(one.name == "user" for one in filters):  # No need to see each job.

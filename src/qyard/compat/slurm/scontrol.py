@@ -4,7 +4,7 @@ import os
 
 from qyard.cli.tables import visible
 from qyard.client.connection import Json
-from qyard.client.queue import Queue
+from qyard.client.queue import Queue, open_queue
 from qyard.client.scripts import index_of
 from qyard.compat.slurm import ads, calling, finding
 from qyard.compat.slurm.sinfo import partitions
@@ -37,10 +37,10 @@ def scontrol(words: list[str]) -> int:
             _show_config()
             return 0
         case "show", "job" | "jobid":
-            queue = calling.open_queue()
+            queue = open_queue()
             records = map(_job, queue.jobs(_existing(queue, finding.split_ids(names))))
         case "show", "partition":
-            found = partitions(calling.open_queue().nodes())
+            found = partitions(open_queue().nodes())
             if missing := set(names) - found.keys():
                 raise RefusedError(f"Partition {missing.pop()} not found")
             records = map(_partition, [(n, found[n]) for n in names or found])
@@ -61,7 +61,7 @@ def _existing(queue: Queue, slurm_ids: list[str]) -> list[str]:
 
 
 def _act(command: str, slurm_ids: list[str]) -> None:
-    queue = calling.open_queue()
+    queue = open_queue()
     if not (ids := _existing(queue, slurm_ids)):
         raise InputError("no jobs are named")
     if command == "requeue":

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from qyard.client.connection import Json
+from qyard.client.queue import open_queue
 from qyard.compat.slurm import calling, columns
 from qyard.compat.slurm.columns import Column
 from qyard.formats.scripts.getopt import Grammar
@@ -73,7 +74,7 @@ def sinfo(words: list[str]) -> int:
     text = last.get("format", usual)
     alike = _COLUMNS | dict.fromkeys(_SUMMED, _COLUMNS["a"])  # That one never differs.
     groups: dict[object, _Group] = {}
-    for name, nodes in partitions(calling.open_queue().nodes()).items():
+    for name, nodes in partitions(open_queue().nodes()).items():
         singles = [_Group(name, [node]) for node in nodes] or [_Group(name, [])]
         for single in singles if not wanted or name in wanted else ():
             (key,) = columns.lines(text, alike, [single], header=False)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from qyard.client.connection import Json
-from qyard.client.queue import Queue
+from qyard.client.queue import Queue, open_queue
 from qyard.client.scripts import index_of
 from qyard.compat.slurm import ads, calling, columns, finding
 from qyard.compat.slurm.columns import Column
@@ -86,7 +86,7 @@ _COLUMNS: dict[str, Column[Json]] = {
 
 def squeue(words: list[str]) -> int:
     options, rest = calling.read(_GRAMMAR, words, "squeue [OPTIONS]")
-    last, queue = {given.name: given.value for given in options}, calling.open_queue()
+    last, queue = {given.name: given.value for given in options}, open_queue()
     if "me" in last:
         options.append(Given("user", queue.owner()))
     if "start" in last:

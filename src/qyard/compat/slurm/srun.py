@@ -40,9 +40,10 @@ def _warn(text: str) -> None:
 
 def _visit(slurm_id: str, has_pty: bool, command: list[str]) -> int:
     from qyard.cli import executing
+    from qyard.client.queue import open_queue
     from qyard.compat.slurm import finding
 
-    if len(ids := finding.named(calling.open_queue(), [slurm_id])) != 1:
+    if len(ids := finding.named(open_queue(), [slurm_id])) != 1:
         raise RefusedError("Invalid job id specified")
     return executing.exec([*["--pty"] * has_pty, ids[0], "--", *command])
 
@@ -50,6 +51,7 @@ def _visit(slurm_id: str, has_pty: bool, command: list[str]) -> int:
 def _run_as_job(request: Request, passed_on: list[Given], command: list[str]) -> int:
     from qyard.cli import running
     from qyard.client import scripts
+    from qyard.client.queue import open_queue
     from qyard.formats.scripts.reading import Reading
 
     has_pty = "pty" in request.switches
@@ -60,4 +62,4 @@ def _run_as_job(request: Request, passed_on: list[Given], command: list[str]) ->
     reading = Reading(command[0], text, ("/bin/sh",), request)
     body = scripts.for_reading(reading, command[1:], {"rerun": False}, _warn)
     body["parts"][0]["job"] |= {"stdout": None, "stderr": None}
-    return running.in_foreground(calling.open_queue(), body, has_pty=has_pty, forward=not has_pty)
+    return running.in_foreground(open_queue(), body, has_pty=has_pty, forward=not has_pty)
