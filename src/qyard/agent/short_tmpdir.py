@@ -1,48 +1,66 @@
 """A short name for a job's TMPDIR.
 
 A Unix socket's path has at most 107 bytes, and Python's multiprocessing alone adds 32 to TMPDIR.
+The name is a link in a private directory, so nobody else can take it if the job removes it. The
+runner keeps that directory locked: one that is not was left by a runner that was killed.
 """
 
 import contextlib
+import fcntl
 import os
+from collections.abc import Iterator
 
 from qyard.agent.launch import Launch
+from qyard.host.removal import remove_tree
 
 LONGEST_BYTES = 60
-_PLACE, _PREFIX = b"/tmp", b"qyard-tmpdir-"
+TRIES = 3  # Another runner's sweep can take a new directory before it is locked.
+_PLACE, _PREFIX, _LINK = b"/tmp/", b"qyard-tmpdir-", b"tmp"
 
 
 class ShortTmpdir:
     def __init__(self) -> None:
-        self._link, self._has_swept = b"", False
+        self._held, self._has_swept = contextlib.ExitStack(), False
 
     def apply(self, launch: Launch, stem: bytes) -> Launch:
         """Only to a directory of the node's making, whose path begins with the stem."""
         target = launch.environment.get(b"TMPDIR", b"")
         if len(target) <= LONGEST_BYTES or launch.image or not (stem and target.startswith(stem)):
             return launch
-        try:
-            os.symlink(target, link := _PLACE + b"/" + _PREFIX + os.urandom(6).hex().encode())
-        except OSError:
-            return launch
-        self._link = link
-        return launch._replace(environment=launch.environment | {b"TMPDIR": link})
-
-    def remove(self) -> None:
-        link, self._link = self._link, b""
-        if not link:
-            return
-        with contextlib.suppress(OSError):
-            os.unlink(link)
         if not self._has_swept:
             self._has_swept = True
             with contextlib.suppress(OSError):
                 _sweep()
+        for _ in range(TRIES):
+            with contextlib.suppress(OSError):
+                os.mkdir(path := _PLACE + _PREFIX + os.urandom(6).hex().encode(), 0o700)
+                os.symlink(target, _LINK, dir_fd=self._held.enter_context(_claimed(path)))
+                link = path + b"/" + _LINK
+                return launch._replace(environment=launch.environment | {b"TMPDIR": link})
+        return launch
+
+    def remove(self) -> None:
+        self._held.close()
+
+
+@contextlib.contextmanager
+def _claimed(path: bytes) -> Iterator[int]:
+    """Locks a directory of this user's, and afterwards removes it."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        if os.fstat(descriptor).st_uid != os.getuid():
+            raise PermissionError(path)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield descriptor
+        with contextlib.suppress(OSError):  # If the job removed it, the name may be another's now.
+            if os.path.samestat(os.lstat(path), os.fstat(descriptor)):
+                remove_tree(path)
+    finally:
+        os.close(descriptor)
 
 
 def _sweep() -> None:
-    """Those that this user's killed runners left."""
-    for path in (_PLACE + b"/" + name for name in os.listdir(_PLACE) if name.startswith(_PREFIX)):
-        with contextlib.suppress(OSError):
-            if os.lstat(path).st_uid == os.getuid() and not os.path.lexists(os.readlink(path)):
-                os.unlink(path)
+    for name in os.listdir(_PLACE):
+        if name.startswith(_PREFIX):
+            with contextlib.suppress(OSError), _claimed(_PLACE + name):
+                pass
