@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import glob
 import json
 import os
 import signal
@@ -12,6 +13,8 @@ import uuid
 from pathlib import Path
 
 import psutil
+
+from tests.data import need
 
 BIN = Path(sys.executable).parent
 PIPE = subprocess.PIPE
@@ -47,6 +50,14 @@ def kill_and_wait(*pids):
     for pid in pids:
         os.kill(pid, signal.SIGKILL)
     until(lambda: not any(map(is_alive, pids)))
+
+
+def faked_clock(**settings):
+    """The environment of a daemon whose wall clock libfaketime moves."""
+    library = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
+    need(library, "libfaketime")
+    real = {"FAKETIME_DONT_FAKE_MONOTONIC": "1", "FAKETIME_FORCE_MONOTONIC_FIX": "0"}
+    return {"LD_PRELOAD": library[0], **real, **settings}
 
 
 class Gate:
@@ -190,8 +201,8 @@ class Lab(User):
         path.write_text(self.run("qm", "token", self.pool, *words).out)
         return path
 
-    def serve(self):
-        self.qm = self.daemon("qm", "qm", "serve", self.pool)
+    def serve(self, **options):
+        self.qm = self.daemon("qm", "qm", "serve", self.pool, **options)
         until(lambda: lines(self.pool / "qm.lock") == [str(self.qm.pid)])
 
     def daemon(self, name, *command, **options):

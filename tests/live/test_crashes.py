@@ -1,7 +1,6 @@
 """The promises, with real processes that are killed, paused and cut off."""
 
 import contextlib
-import glob
 import os
 import signal
 import socket
@@ -11,8 +10,7 @@ import threading
 import psutil
 import pytest
 
-from tests.data import need
-from tests.live.rig import is_alive, kill_and_wait, lines, pid_in, until
+from tests.live.rig import faked_clock, is_alive, kill_and_wait, lines, pid_in, until
 
 APPEND_ID = "echo $QYARD_JOB_ID >> ids"
 # Prints until told to stop, and then says how many lines that was.
@@ -187,14 +185,11 @@ def test_a_node_paused_past_its_lease_comes_back_harmless(make_lab):
 
 
 def test_a_nodes_wall_clock_may_jump_either_way(make_lab, gate, tmp_path):
-    library = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-    need(library, "libfaketime")
     offset = tmp_path / "offset"
     offset.write_text("+0\n")
     lab = make_lab(lease="4s")
-    faked = {"FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1"}
-    faked |= {"LD_PRELOAD": library[0], "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-    lab.join("node", env=faked | {"FAKETIME_FORCE_MONOTONIC_FIX": "0"})
+    faked = faked_clock(FAKETIME_TIMESTAMP_FILE=str(offset), FAKETIME_NO_CACHE="1")
+    lab.join("node", env=faked)
     cluster = lab.sh(gate.wait, "--time", "10m")
     until(lambda: lab.states(cluster) == ["running"])
     for hours in (1, -1):

@@ -4,13 +4,14 @@ import contextlib
 import fcntl
 import os
 import random
+import re
 import signal
 import sqlite3
 
 import pytest
 
 from tests.live.event_logs import events, last, real, stories
-from tests.live.rig import kill_and_wait, until
+from tests.live.rig import faked_clock, kill_and_wait, until
 
 RAN = "submit execute terminated"
 
@@ -185,6 +186,32 @@ def test_a_log_that_breaks_later_blocks_no_job_and_no_other_log(user):
     (user.cwd / "away").rename(user.cwd / "0")
     assert user.qs("wait", n).err == ""
     assert stories(user.cwd / "0/events") == {f"{n}.0": "submit released execute terminated"}
+
+
+def test_condor_userlog_reads_it_and_amounts_are_whole_numbers(user):
+    n = user.sh("true", "--log", "events", "--memory", "64M", "--wait")
+    summary = user.run(*real("condor_userlog"), "events").out
+    assert f"{n}.0" in summary.split() and user.job(n)["LastRemoteHost"][:15] in summary
+    assert re.search(r"Memory \(MB\) +: +\d+ +64 +64 \n", (user.cwd / "events").read_text())
+
+
+def test_events_that_cannot_be_written_are_dropped_after_a_week(lab):
+    def restart_in(days):
+        kill_and_wait(lab.qm.pid)
+        lab.serve(env=faked_clock(FAKETIME=f"+{days}d"))
+
+    (folder := lab.cwd / "logs").mkdir()
+    n = lab.sh("true", "--log", "logs/events", "--hold")
+    folder.rename(lab.cwd / "away")
+    lab.qs("cancel", n)
+    restart_in(6)
+    assert "logs/events: No such file" in lab.qs("wait", n, status=1).err
+    restart_in(8)
+    assert "logs/events" not in lab.qs("wait", n, status=1).err
+    (lab.cwd / "away").rename(folder)
+    restart_in(8)
+    lab.qs("wait", n, status=1)
+    assert stories(folder / "events") == {f"{n}.0": "submit"}
 
 
 def test_a_foreground_job_has_its_log_when_qs_run_returns(user):

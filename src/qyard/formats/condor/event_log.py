@@ -37,9 +37,9 @@ def _body(event: JobEvent) -> str:
     text, use = _plain(event.text), event.use or _UNUSED
     match event.kind:
         case Kind.SUBMIT:
-            return f"Job submitted from host: <{text}>\n"
-        case Kind.EXECUTE:
-            return f"Job executing on host: <{text}>\n\tSlotName: {text}\n"
+            return f"Job submitted from host: <{text}:0>\n"
+        case Kind.EXECUTE:  # condor_userlog crashes on an address without a port.
+            return f"Job executing on host: <{text}:0>\n\tSlotName: {text}\n"
         case Kind.IMAGE_SIZE:
             return (
                 f"Image size of job updated: {use.peak_kib}\n"
@@ -97,6 +97,10 @@ def _mib(use: Use) -> int:
     return -(-use.peak_kib // 1024)
 
 
+def _amount(number: float) -> str:
+    return str(number).removesuffix(".0")
+
+
 def _resources(event: JobEvent, use: Use) -> str:
     """Readers cut the cells at the right edges of the headings."""
     if not event.requests:
@@ -106,7 +110,7 @@ def _resources(event: JobEvent, use: Use) -> str:
     used = {"Cpus": f"{cpus:.2f}", "Memory": str(_mib(use))}
     rows: list[tuple[str, ...]] = [("Partitionable Resources", "Usage", "Request", "Allocated")]
     for name in sorted({*event.requests, "Memory"}):
-        amounts = (str(table.get(name, 0)) for table in (event.requests, event.allocated))
+        amounts = (_amount(table.get(name, 0)) for table in (event.requests, event.allocated))
         rows.append((f"   {name}{_UNITS.get(name, '')}", used.get(name, ""), *amounts))
     rows.append(("   TimeExecute (s)", seconds, "", ""))
     name_width, *widths = (max(8, *map(len, column)) for column in zip(*rows, strict=True))
