@@ -65,3 +65,19 @@ def test_every_command_is_supported_or_ignored_aloud_or_refused(tmp_path, names)
 
 def test_a_name_that_is_no_command_has_no_fate(tmp_path):
     assert fate(tmp_path, "colour") is None
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "transfer_input_files = a, osdf:///data/$(Process)",
+        "transfer_input_files = $(Item)",
+        'transfer_output_remaps = "a = osdf:///data/a"',
+        "container_image = osdf:///data/a.sif",
+        *(f"{name} = osdf:///data/a" for name in ("input", "output", "error", "log", "executable")),
+    ],
+)
+def test_a_url_that_cannot_be_served_is_refused_with_its_line(tmp_path, line):
+    with pytest.raises(InputError, match=r"job.sub:2: .* osdf:///data/.* is not supported") as got:
+        read(tmp_path, f"executable = x\n{line}\nqueue in a, osdf:///data/b")
+    assert got.value.fix

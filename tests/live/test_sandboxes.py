@@ -13,7 +13,7 @@ import venv
 import pytest
 
 import qyard
-from tests.live.rig import BIN, lines, until
+from tests.live.rig import BIN, kill_and_wait, lines, pid_in, until
 
 
 def write(root, files):
@@ -180,6 +180,24 @@ def test_tmpdir_is_short_enough_for_sockets(user, options):
     code += "; print(t, os.path.realpath(t))"
     link, target = user.qs("run", *options, "--", BIN / "python", "-c", code).out.split()
     assert target.startswith(str(user.home)) and not os.path.lexists(link)
+
+
+def test_a_tmpdir_that_the_job_makes_afresh_is_private_and_removed(user):
+    script = 'rm -rf "$TMPDIR"; mkdir "$TMPDIR"; touch "$TMPDIR/a"; stat -c "%n %a" "${TMPDIR%/*}"'
+    holder, mode = user.qs("run", "--sandbox", "--", "sh", "-c", script).out.split()
+    assert holder.startswith("/tmp/qyard-") and mode == "700" and not os.path.lexists(holder)
+
+
+def test_the_tmpdir_of_a_killed_runner_is_swept_and_a_running_jobs_is_not(lab, gate):
+    lab.join("node")
+    for name in ("spared", "doomed"):
+        script = f"echo $TMPDIR > {name}.tmp; echo $PPID > {name}; {gate.wait}"
+        lab.sh(script, "--disk", "1M", "--no-rerun")
+        runner = pid_in(lab.cwd / name)
+    kill_and_wait(runner)
+    lab.sh("true", "--disk", "1M", "--wait")
+    spared, doomed = ((lab.cwd / f"{n}.tmp").read_text().strip() for n in ("spared", "doomed"))
+    assert os.path.isdir(spared) and not os.path.lexists(os.path.dirname(doomed))
 
 
 def test_the_environment_leaves_the_submit_host_behind(user):
@@ -475,3 +493,9 @@ def test_python_waits_for_outputs_and_can_fetch_them_again(user, monkeypatch):
         assert all((user.cwd / f"{job.item}.out").exists() for job in batch.as_completed())
         assert batch.fetch(to="again") == len(listing(user.cwd / "again")) == 20
     until(lambda: not os.listdir(user.home / "node/scratch"))
+
+
+@pytest.mark.parametrize("option", ["--input", "--stdout", "--log", "--image"])
+def test_a_dry_run_refuses_a_url_that_cannot_be_served(user, option):
+    refused = user.qs("submit", "--dry-run", option, "s3://bucket/a", "--", "true", status=2)
+    assert "s3://bucket/a is not supported" in refused.err

@@ -8,9 +8,9 @@ from qyard.model.errors import InputError
 from qyard.model.limits import MAX_TREE_ENTRIES
 from qyard.model.paths import is_inside
 from qyard.model.transfer import Entry
+from qyard.model.urls import check_input_url
 
 _decode = msgspec.json.Decoder(list[Entry]).decode
-_URLS = ("http://", "https://", "file:///")
 
 
 def encode_manifest(entries: Sequence[Entry]) -> bytes:
@@ -37,6 +37,5 @@ def check_entries(entries: Iterable[Entry], kinds: tuple[str, ...]) -> None:
         is_odd = bool(entry.target) == (has_blob or entry.kind == "dir") or "\0" in entry.target
         if entry.kind not in kinds or lacks_digest or is_odd or (entry.digest and not has_blob):
             raise InputError(f"the entry for {entry.path[:200]!r} is malformed")
-        if entry.kind == "url" and not entry.target.lower().startswith(_URLS):
-            fix = "a node fetches only http and https, and copies its own file:///PATH"
-            raise InputError(f"{entry.target[:200]} cannot be an input", fix=fix)
+        if entry.kind == "url":
+            check_input_url(entry.target)

@@ -9,6 +9,7 @@ from qyard.model.errors import InputError
 from qyard.model.spec import DISCARD, JobSpec
 from qyard.model.text import fill
 from qyard.model.transfer import Entry, Transfer
+from qyard.model.urls import refuse_url
 
 Destination = tuple[str, str]  # A path that the owner wrote, and the rest, which the job chose.
 
@@ -55,8 +56,7 @@ class Outputs:
                 raise InputError(f"the output {name} is not inside the sandbox", fix=fix)
         streams = [*self._streams.values()] * self._transfer.may_run_anywhere
         for place in (*streams, *(new for _, new in self._remaps.values())):
-            if paths.is_url(place):
-                raise InputError(f"outputs cannot be sent to a URL such as {place}")
+            refuse_url(place, "an output")
             is_device = posixpath.dirname(paths.plain(place)) == "/dev" and place != DISCARD
             if is_device or (place.endswith("/") and place in streams):
                 raise InputError(f"an output cannot be delivered as {place}", fix="name a file")

@@ -13,7 +13,7 @@ from qyard.model.job_ad import RESERVED
 from qyard.model.manifests import check_entries
 from qyard.model.moments import LAST_MOMENT
 from qyard.model.outputs import Outputs
-from qyard.model.paths import is_inside
+from qyard.model.paths import is_inside, is_url
 from qyard.model.resources import GPU_SHARE, GPUS, WHOLE_GPU, request_attribute
 from qyard.model.script import Script
 from qyard.model.spec import Callback, JobSpec, Part, Submission
@@ -27,6 +27,7 @@ from qyard.model.text import (
     source_of,
     variables,
 )
+from qyard.model.urls import check_image_url, check_input_url, refuse_url
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]{0,199}"
 _LONGEST_DERIVED = 99
@@ -179,6 +180,7 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
 
     values = variables(1, 0, *part.row(0))
     _require(fill(job.cwd, values).startswith("/"), "the working directory must be absolute")
+    _check_urls(job, values)
     if job.transfer or part.own_inputs:
         _check_files(part, values)
     expressions = {"Requirements": job.requirements, "Rank": job.rank, **job.attrs}
@@ -201,6 +203,15 @@ def _script_variables(job: JobSpec, *, has_items: bool) -> dict[str, str]:
     found = (re.fullmatch(SCRIPT_VARIABLE, name) for path in paths for name in path[1::2])
     known = (m[0] for m in found if m and (has_items or m[1] not in ("item", "digit")))
     return {name: "0" * 20 for name in known if name != "item"}
+
+
+def _check_urls(job: JobSpec, values: Mapping[str, str]) -> None:
+    check_image_url(fill(job.image, values))
+    for name in ("stdin", "stdout", "stderr", "log"):
+        refuse_url(fill(getattr(job, name) or "", values), name)
+    for text in job.transfer.inputs if job.transfer else ():
+        if is_url(path := fill(text, values)):
+            check_input_url(path)
 
 
 def _check_files(part: Part, values: Mapping[str, str]) -> None:

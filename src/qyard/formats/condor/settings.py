@@ -10,16 +10,11 @@ from typing import Any, NamedTuple
 
 from qyard import classad
 from qyard.formats.condor.growth import read_steps, split_sizes
-from qyard.formats.condor.holes import HOLE, NUMBER_HOLE, hole, without_holes
+from qyard.formats.condor.holes import HOLE, NUMBER_HOLE, hole, readable, without_holes
 from qyard.formats.condor.matched import read_with_references
 from qyard.formats.condor.policy import read_word
 from qyard.formats.condor.requests import is_formula
-from qyard.formats.condor.transfers import (
-    OUTPUT_ON,
-    SANDBOX,
-    split_files,
-    split_remaps,
-)
+from qyard.formats.condor.transfers import read_choice, split_files, split_inputs, split_remaps
 from qyard.formats.condor.wishes import read_wish
 from qyard.formats.condor.words import split_arguments, split_environment
 from qyard.formats.decoding import shown, slip_in
@@ -30,6 +25,7 @@ from qyard.model.job_ad import RESERVED
 from qyard.model.resources import GPUS
 from qyard.model.text import MATCHED
 from qyard.model.units import KIB, MIB, parse_size
+from qyard.model.urls import check_image_url, refuse_url
 from qyard.model.validation import check_attribute_name
 
 SMALL_MEMORY_MIB = 32
@@ -124,6 +120,7 @@ def _executable(command: Command, text: str, context: Context) -> Setting:
         raise InputError("the executable is empty", fix="write executable = PATH")
     if command.detail == "shell":
         return None, ["/bin/sh", "-c", text]
+    refuse_url(readable(text), command.name)
     if command.detail == "in place":  # transfer_executable = false: relative to initialdir.
         return None, [text if "/" in text else f"./{text}"]
     return None, [_absolute(text, context.cwd)]
@@ -227,6 +224,7 @@ def _universe(command: Command, text: str, context: Context) -> Setting:
 def _image(command: Command, text: str, context: Context) -> Setting:
     if not (image := text.strip('"')):
         return UNSET
+    check_image_url(readable(image))
     is_bare = "docker" in command.name.lower() and not is_reference(image)
     return None, [f"docker://{image}" if is_bare else image]
 
@@ -238,6 +236,7 @@ def _wish(command: Command, text: str, context: Context) -> Setting:
 
 
 def _path(command: Command, text: str, context: Context) -> Setting:
+    refuse_url(readable(text), command.name)
     return None, [text]
 
 
@@ -251,19 +250,10 @@ def _number(low: int, high: int) -> _Reader:
 def _transfer(command: Command, text: str, context: Context) -> Setting:
     match command.detail:
         case "sandbox" | "output_on":
-            choices = SANDBOX if command.detail == "sandbox" else OUTPUT_ON
-            if (word := without_holes(text).strip('"').lower()) not in choices:
-                names = ", ".join(
-                    name.upper()
-                    for name in choices
-                    if name not in _BOOLEANS or name in ("yes", "no")
-                )
-                raise InputError(
-                    f"{command.name} cannot be {shown(text)}",
-                    fix=slip_in(text) or f"write one of {names}",
-                )
-            return choices[word], ()
-        case "inputs" | "outputs" | "checkpoint_files":
+            return read_choice(command.detail, command.name, without_holes(text)), ()
+        case "inputs":
+            return True, split_inputs(text)
+        case "outputs" | "checkpoint_files":
             return True, split_files(text)
         case "remaps":
             return True, split_remaps(text)
@@ -281,7 +271,8 @@ READERS: dict[str, _Reader] = {
     "stdin": _path,
     "stdout": _path,
     "stderr": _path,
-    **dict.fromkeys(("log", "log_notes", "log_user_notes"), _path),
+    "log": _path,
+    **dict.fromkeys(("log_notes", "log_user_notes"), lambda _, text, context: (None, [text])),
     "environment": _environment,
     "getenv": _getenv,
     "request": _request,

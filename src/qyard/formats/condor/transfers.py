@@ -4,10 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from qyard.formats.decoding import BLANKS, shown
+from qyard.formats.condor.holes import readable
+from qyard.formats.decoding import BLANKS, shown, slip_in
 from qyard.model.errors import InputError
+from qyard.model.paths import is_url
 from qyard.model.text import Text
 from qyard.model.transfer import Transfer
+from qyard.model.urls import check_input_url, refuse_url
 
 SANDBOX = {
     "yes": "always",
@@ -24,6 +27,22 @@ OUTPUT_ON["always"] = "exit_or_evict"
 _TELLING = ("inputs", "outputs", "remaps", "output_on", "checkpoint_exit_code", "checkpoint_files")
 
 
+def read_choice(detail: str, name: str, text: str) -> str:
+    choices = SANDBOX if detail == "sandbox" else OUTPUT_ON
+    if (word := text.strip('"').lower()) not in choices:
+        names = ", ".join(one.upper() for one in choices if one not in ("true", "false"))
+        fix = slip_in(text) or f"write one of {names}"
+        raise InputError(f"{name} cannot be {shown(text)}", fix=fix)
+    return choices[word]
+
+
+def split_inputs(text: str) -> list[str]:
+    names = split_files(text)
+    for url in filter(is_url, names):
+        check_input_url(readable(url))
+    return names
+
+
 def split_files(text: str) -> list[str]:
     names = (name.strip(BLANKS) for name in re.split("[,\n]", _unquoted(text)))
     return [_unquoted(name) for name in names if name]
@@ -35,6 +54,7 @@ def split_remaps(text: str) -> list[str]:
     for remap in re.split(r"(?<!\\);", _unquoted(text)):
         sides = [side.strip(BLANKS + "\n") for side in re.split(r"(?<!\\)=", remap, maxsplit=1)]
         if len(sides) == 2 and all(sides):
+            refuse_url(readable(sides[1]), "an output")
             names += (re.sub(r"\\([;=])", r"\1", side) for side in sides)
         elif any(sides):
             fix = 'write "NAME = NEW NAME; NAME = NEW NAME"'
