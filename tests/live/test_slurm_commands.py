@@ -133,6 +133,37 @@ def test_a_large_array_is_one_line(user, gate):
     assert out(user, *status) == []
 
 
+def test_an_array_with_steps_is_one_line_however_it_is_asked_for(user):
+    job = sbatch(user, "-H", "-J", "wide", "-a", "2,7-300007:3")
+    user.run("scancel", f"{job}_13", f"{job}_[299998-300001]")
+    short, pending = ("-h", "-o", "%i"), f"{job}_[2,7-10:3,16-299995:3,300004-300007:3]"
+    cancelled = [f"{job}_{index}" for index in (13, 299998, 300001)]
+    assert out(user, "squeue", *short) == out(user, "squeue", *short, "-j", job) == [pending]
+    assert out(user, "squeue", *short, "-t", "all", "-n", "wide") == [*cancelled, pending]
+    assert out(user, "sacct", "-nPo", "jobid", "-j", job) == [*cancelled, pending]
+    single = out(user, "squeue", "-r", *short)
+    assert (len(single), single[2:4]) == (99_999, [f"{job}_10", f"{job}_16"])
+    assert "Invalid job id" in user.run("squeue", "-j", f"{job}_8", status=1).err
+    user.run("scancel", job)
+
+
+def test_folded_jobs_are_the_single_ones_across_pages_and_edits(user):
+    (user.cwd / "words").write_text("a\nb\nc\n")
+    jobs = [user.submit("--hold", "--array", "5,9000-12000:2,20-1200", "--", "true")]
+    jobs += [user.submit("--hold", "--each-line", "words", "--", "echo", "{}")]
+    user.qs("cancel", jobs[0], "--where", "ProcId % 2 == 1 && ProcId < 2400")
+    user.qs("edit", f"{jobs[0]}.2500", f"{jobs[0]}.4", "--cpus", "2")
+    ads = user.jobs(*jobs)
+    codes = {"held": "PD", "cancelled": "CA"}
+    indexes = [ad["Item"] if ad["Item"].isdigit() else ad["ProcId"] for ad in ads]
+    expected = [
+        f"{ad['ClusterId']}_{index} {codes[ad['JobState']]} {ad['RequestCpus']}"
+        for ad, index in zip(ads, indexes, strict=True)
+    ]
+    listed = out(user, "squeue", "-hr", "-t", "all", "-o", "%i %t %C", "-j", ",".join(jobs))
+    assert sorted(listed) == sorted(expected)
+
+
 def test_dependencies_on_items_and_on_a_name(user):
     first = sbatch(user, "-H", "-J", "one", "-a", "2,5,9", wrap="test $SLURM_ARRAY_TASK_ID != 9")
     waits = [f"afterok:{first}_5", f"afterok:{first}", f"afternotok:{first}", first, "singleton"]

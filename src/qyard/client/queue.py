@@ -84,9 +84,14 @@ class Queue:
         return bool(submission["parts"][0]["job"].get("transfer", default))
 
     def jobs(
-        self, ids: Sequence[str] = (), states: Sequence[str] = (), where: str | None = None
+        self,
+        ids: Sequence[str] = (),
+        states: Sequence[str] = (),
+        where: str | None = None,
+        *,
+        fold: bool = False,
     ) -> Iterator[Json]:
-        return self.pages("jobs", {"ids": ids, "states": states, "where": where})
+        return self.pages("jobs", {"ids": ids, "states": states, "where": where, "fold": fold})
 
     def submissions(self, states: Sequence[str] = (), first: int = 0) -> Iterator[Json]:
         return self.pages("submissions", {"states": states, "start": (first, 0)})

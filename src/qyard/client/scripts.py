@@ -1,6 +1,7 @@
 """Submitting a #SBATCH or #PBS script: the body, and then what only its pool can settle."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -100,15 +101,21 @@ def find_job(queue: "Queue", slurm_id: str) -> str:
     if not index:
         found = from_task_number(int(cluster))
         return f"{found[0]}.{found[1]}" if found else cluster
-    first = next(queue.jobs([f"{cluster}.0"]))
-    guess = f"{cluster}.{max(0, int(index) - (index_of(first) or 0))}"  # Most have no gaps.
-    for ids, where in (([guess], None), ([cluster], f'Item is "{int(index)}"')):
-        try:
-            ad = next(queue.jobs(ids, where=where), None)
-        except RefusedError:
-            continue
-        if ad and (index_of(ad) or 0) == int(index):
+    first, wanted = next(queue.jobs([f"{cluster}.0"])), int(index)
+
+    def index_at(proc: int) -> int:
+        return index_of(next(queue.jobs([f"{cluster}.{proc}"]))) or 0
+
+    # A script's indexes rise, and most have no gaps.
+    procs = range(sum(queue.counts([cluster]).values()))
+    proc = wanted - (index_of(first) or 0)
+    if proc in procs and index_at(proc) == wanted:
+        return f"{cluster}.{proc}"
+    if jobs.KIND_ATTRIBUTE not in first:
+        if ad := next(queue.jobs([cluster], where=f'Item is "{wanted}"'), None):
             return f"{cluster}.{ad['ProcId']}"
+    elif (proc := bisect_left(procs, wanted, key=index_at)) in procs and index_at(proc) == wanted:
+        return f"{cluster}.{proc}"
     raise RefusedError(f"there is no job {slurm_id}")
 
 

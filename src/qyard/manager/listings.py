@@ -3,9 +3,12 @@
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
+from functools import reduce
+from itertools import chain
 
 from qyard.classad import Ad, Expr, Memo, is_true, to_json
 from qyard.host.clock import boot_ms
+from qyard.manager import folding
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.pacing import Turns
@@ -64,11 +67,16 @@ class Listings:
         found: list[Json] = []
         room = JOBS_PER_PAGE
         async for cluster, procs in self._walk(query, caller):
-            page = procs.head(room)
-            ads = await self._catalog.ads(cluster, page)
+            groups = list(folding.groups(cluster, procs)) if query.fold else []
+            page = reduce(RangeSet.__sub__, groups, procs).head(room)
+            stop = page.bounds[-1] if len(page) == room else cluster.size
+            cut = filter(None, (group.within(0, stop) for group in groups))
+            # They are made before anything is awaited, since jobs move meanwhile.
+            folded = [(group.bounds[0], folding.as_one(cluster, group)) for group in cut]
+            ads = chain(await self._catalog.ads(cluster, page), folded)
             found += [to_json(ad) async for _, ad in matching(ads, condition)]
-            if not (room := room - len(page)):
-                return {"jobs": found, "next": (cluster.id, page.bounds[-1])}
+            if (room := room - len(page) - len(folded)) <= 0:
+                return {"jobs": found, "next": (cluster.id, stop)}
         return {"jobs": found, "next": None}
 
     async def submissions(self, query: Query, caller: Caller) -> Json:

@@ -20,6 +20,7 @@ class Query(Struct, frozen=True):
     states: tuple[State, ...] = ()  # By default all for `ids`, and otherwise the live ones.
     where: str | None = None
     start: tuple[_Number, _Number] = (0, 0)  # The `next` of the page before.
+    fold: bool = False  # Pending jobs that are alike come as one ad, and `where` judges only that.
 
 
 class Wait(Struct, frozen=True):

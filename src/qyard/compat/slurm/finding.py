@@ -2,25 +2,22 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
 
 from qyard.cli.program import say
 from qyard.client.connection import Json
 from qyard.client.queue import ALL_STATES, LIVE_STATES, Queue
 from qyard.client.scripts import find_job, index_of
-from qyard.compat.slurm import ads
+from qyard.compat.slurm import ads, folding
 from qyard.compat.slurm.calling import listed
 from qyard.formats.items import parse_array
-from qyard.formats.scripts import placing, values
+from qyard.formats.scripts import placing
 from qyard.formats.scripts.getopt import Given
 from qyard.model.errors import InputError, RefusedError
 
 # Without ids, ended jobs are looked for only so far, since Parsl gives sacct ten seconds.
 RECENT_SUBMISSIONS = 2_000
 MAX_ENDED_OF_ONE = 10_000
-LONG_RUN = 2_000
 
-_PENDING = ("idle", "waiting", "held")
 _ID = r"([0-9]{1,18})(?:_([0-9]{1,18})|_\[([^\]%]+)(?:%[0-9]+)?\]|_\*)?(?:\.(?:batch|extern))?"
 
 
@@ -40,7 +37,8 @@ def our_ids(queue: Queue, slurm_id: str) -> list[str]:
             raise RefusedError(f"there is no job {slurm_id}")
         return [found]
     ranges = [range(*bounds) for bounds in parse_array(several)]
-    chosen = (ad for ad in queue.jobs([cluster]) if any((index_of(ad) or 0) in r for r in ranges))
+    jobs = folding.unfolded(queue.jobs([cluster], fold=True))
+    chosen = (ad for ad in jobs if any((index_of(ad) or 0) in r for r in ranges))
     return [f"{cluster}.{ad['ProcId']}" for ad in chosen]
 
 
@@ -58,38 +56,7 @@ def named(queue: Queue, slurm_ids: Sequence[str]) -> list[str]:
     return found
 
 
-def live_with_long_runs_folded(queue: Queue) -> Iterator[Json]:
-    """The live jobs, without fetching each of a large array's pending ones if they are in a row."""
-    for is_large, group in groupby(queue.submissions(), lambda one: _pending(one) > LONG_RUN):
-        if not is_large:
-            yield from queue.jobs([str(one["ClusterId"]) for one in group], LIVE_STATES)
-            continue
-        for one in group:
-            run = _as_one_run(queue, one)
-            states = [state for state in LIVE_STATES if not run or state != run["JobState"]]
-            yield from queue.jobs([str(one["ClusterId"])], states)
-            yield from [run] if run else ()
-
-
-def _pending(submission: Json) -> int:
-    return int(max(submission["Counts"].get(state, 0) for state in _PENDING))
-
-
-def _as_one_run(queue: Queue, submission: Json) -> Json | None:
-    cluster, size = submission["ClusterId"], sum(submission["Counts"].values())
-    state = max(_PENDING, key=lambda state: submission["Counts"].get(state, 0))
-    first, last = (
-        next(queue.jobs([str(cluster)], [state]), None),
-        next(queue.jobs([f"{cluster}.{size - 1}"])),
-    )
-    if first is None or last["JobState"] != state:
-        return None
-    low, high, count = index_of(first) or 0, index_of(last) or 0, size - first["ProcId"]
-    is_whole = high - low + 1 == count <= _pending(submission)  # Some may have started since.
-    return first | {"Folded": f"{low}-{high}"} if is_whole else None
-
-
-def recent(queue: Queue, options: Sequence[Given], since: float) -> Iterator[Json]:
+def recent(queue: Queue, options: Sequence[Given], since: float, *, fold: bool) -> Iterator[Json]:
     """The live jobs, and those that have ended since then."""
     names, live = _names(options), {one["ClusterId"] for one in queue.submissions()}
     try:
@@ -107,10 +74,12 @@ def recent(queue: Queue, options: Sequence[Given], since: float) -> Iterator[Jso
             whole.append(one["ClusterId"])
     whole += (cluster for cluster in live if cluster < first)
     if rest := live - set(whole):
-        yield from queue.jobs([*map(str, sorted(rest))], LIVE_STATES)
+        yield from queue.jobs([*map(str, sorted(rest))], LIVE_STATES, fold=fold)
     ended = f"((JobCurrentStartDate + RemoteWallClockTime) ?: QDate) >= {int(since)}"
     if whole:
-        yield from queue.jobs([*map(str, whole)], where=f"!member(JobStatus, {{3, 4}}) || {ended}")
+        yield from queue.jobs(
+            [*map(str, whole)], where=f"!member(JobStatus, {{3, 4}}) || {ended}", fold=fold
+        )
 
 
 def filtered(found: Iterable[Json], options: Sequence[Given]) -> Iterator[Json]:
@@ -129,25 +98,6 @@ def filtered(found: Iterable[Json], options: Sequence[Given]) -> Iterator[Json]:
             and (not names or ads.name(ad) in names)
         ):
             yield ad
-
-
-def folded(found: Iterable[Json]) -> Iterator[Json]:
-    """With the pending jobs of an array as one, if they wait for the same reason."""
-    for _, jobs in groupby(found, lambda ad: ad["ClusterId"]):
-        pending: dict[str, tuple[Json, list[int]]] = {}
-        for ad in jobs:
-            if (
-                ads.state(ad) == "PENDING"
-                and "Folded" not in ad
-                and (index := index_of(ad)) is not None
-            ):
-                pending.setdefault(ads.reason(ad), (ad, []))[1].append(index)
-            else:
-                yield ad
-        for ad, indexes in pending.values():
-            runs = values.as_ranges(sorted(indexes))
-            text = ",".join(f"{a}-{b - 1}" if b - a > 1 else str(a) for a, b, _ in runs)
-            yield ad | {"Folded": text} if indexes[1:] else ad
 
 
 def owners(options: Sequence[Given]) -> list[str]:

@@ -9,7 +9,7 @@ from datetime import datetime
 from qyard.cli.tables import visible
 from qyard.client.connection import Json
 from qyard.client.queue import open_queue
-from qyard.compat.slurm import ads, calling, finding
+from qyard.compat.slurm import ads, calling, finding, folding
 from qyard.formats.scripts.getopt import Grammar
 from qyard.model.errors import InputError, suggestion
 from qyard.model.units import parse_seconds
@@ -90,17 +90,18 @@ def sacct(words: list[str]) -> int:
     since = _moment(last.get("starttime", "" if ids else "today"))
     until = _moment(last.get("endtime", "")) or time.time()
     queue = open_queue()
+    fold = "array" not in last
     if ids:
-        found = queue.jobs(ours) if (ours := finding.named(queue, ids)) else iter(())
+        found = queue.jobs(ours, fold=fold) if (ours := finding.named(queue, ids)) else iter(())
     else:
-        found = finding.recent(queue, options, since)
+        found = finding.recent(queue, options, since, fold=fold)
     is_open = last.get("endtime", "now").lower() == "now"  # The manager's clock may be ahead.
     within = (
         ad
         for ad in finding.filtered(found, options)
         if (ads.ended_at(ad) or since) >= int(since) and (is_open or ad["QDate"] <= until)
     )
-    _print(fields, within if "array" in last else finding.folded(within), last)
+    _print(fields, within if not fold else folding.folded(within), last)
     return 0
 
 

@@ -5,7 +5,7 @@ import signal
 
 from qyard.cli.program import say
 from qyard.client.queue import LIVE_STATES, Queue, job_id, open_queue
-from qyard.compat.slurm import ads, calling, finding
+from qyard.compat.slurm import ads, calling, finding, folding
 from qyard.formats.scripts import values
 from qyard.formats.scripts.getopt import Given, Grammar
 from qyard.formats.scripts.jobs import KIND_ATTRIBUTE
@@ -56,7 +56,8 @@ def scancel(words: list[str]) -> int:
         owners = finding.owners(filters)
         ids = [str(one["ClusterId"]) for one in queue.submissions() if one["Owner"] in owners]
     elif filters and (ids or not slurm_ids):
-        ids = [*map(job_id, finding.filtered(queue.jobs(ids, LIVE_STATES), filters))]
+        chosen = finding.filtered(queue.jobs(ids, LIVE_STATES, fold=True), filters)
+        ids = [*map(job_id, folding.unfolded(chosen))]
     if number != signal.SIGKILL:
         if not ids and slurm_ids:
             raise RefusedError("Invalid job id specified")

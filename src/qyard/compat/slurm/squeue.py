@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable
 
 from qyard.client.connection import Json
-from qyard.client.queue import Queue, open_queue
+from qyard.client.queue import LIVE_STATES, Queue, open_queue
 from qyard.client.scripts import index_of
-from qyard.compat.slurm import ads, calling, columns, finding
+from qyard.compat.slurm import ads, calling, columns, finding, folding
 from qyard.compat.slurm.columns import Column
 from qyard.formats.scripts.getopt import Given, Grammar
 from qyard.model.errors import InputError, RefusedError
@@ -96,7 +96,7 @@ def squeue(words: list[str]) -> int:
     options += [] if "states" in last else [Given("states", ",".join(states))]
     ids = finding.split_ids([*(one.value for one in options if one.name == "jobs"), *rest])
     found = finding.filtered(_jobs(queue, ids, options, states), options)
-    rows: Iterable[Json] = found if "array" in last else finding.folded(found)
+    rows: Iterable[Json] = (folding.unfolded if "array" in last else folding.folded)(found)
     for key in reversed(calling.listed(options, "sort")):
         rows = _sorted(rows, key)
     usual = _LONG if "long" in last else os.environ.get("SQUEUE_FORMAT") or _SHORT
@@ -110,14 +110,14 @@ def squeue(words: list[str]) -> int:
 
 
 def _jobs(queue: Queue, ids: list[str], options: list[Given], states: set[str]) -> Iterable[Json]:
+    only_live = LIVE_STATES if states <= set(ads.LIVE) else ()
     if ids:
         if not (ours := finding.named(queue, ids)) and len(ids) == 1:
             raise RefusedError("Invalid job id specified")  # Scripts look for these words.
-        return queue.jobs(ours) if ours else ()
-    if states <= set(ads.LIVE):
-        is_single = any(given.name == "array" for given in options)
-        return queue.jobs() if is_single else finding.live_with_long_runs_folded(queue)
-    return finding.recent(queue, options, time.time() - SHOWN_AFTER_END_S)
+        return queue.jobs(ours, only_live, fold=True) if ours else ()
+    if only_live:
+        return queue.jobs(fold=True)
+    return finding.recent(queue, options, time.time() - SHOWN_AFTER_END_S, fold=True)
 
 
 def _sorted(rows: Iterable[Json], key: str) -> list[Json]:

@@ -71,10 +71,10 @@ def _without_repeats(ranges: tuple[tuple[int, int, int], ...]) -> tuple[tuple[in
         return tuple(merged)
     if sum(len(range(*bounds)) for bounds in ranges) > MAX_COUNT:
         raise InputError("the array's ranges overlap", fix="name each index once")
-    return as_ranges(sorted({index for bounds in ranges for index in range(*bounds)}))
+    return _as_ranges(sorted({index for bounds in ranges for index in range(*bounds)}))
 
 
-def as_ranges(rising: list[int]) -> tuple[tuple[int, int, int], ...]:
+def _as_ranges(rising: list[int]) -> tuple[tuple[int, int, int], ...]:
     runs: list[tuple[int, int, int]] = []
     for index in rising:
         if runs and runs[-1][1] == index:
