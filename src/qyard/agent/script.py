@@ -3,13 +3,14 @@
 import math
 import os
 import re
+import shlex
 import socket
 import time
 
 from qyard.agent.job import Job
 from qyard.agent.launch import CannotStartError, Launch
 from qyard.host import steps
-from qyard.host.launchers import SLURM_COMMANDS, write_launchers
+from qyard.host.launchers import SLURM_COMMANDS, link_launchers
 from qyard.model.attempts import Attempt, Template
 from qyard.model.orders import claim_of
 from qyard.model.resources import gpus_in
@@ -25,6 +26,27 @@ _STALE = re.compile(
     rb"|SLURM_(JOB|ARRAY|STEP|SUBMIT|NODE|NTASKS|CPUS|GPUS|MEM_|TASK|NNODES|NPROCS|PROCID)\w*"
     rb"|SLURM_(LOCALID|GTIDS|RESTART_COUNT|OPEN_MODE)"
 )
+# A login shell's profile often sets PATH afresh, and under Slurm srun would still be on it.
+_MAY_RESET_PATH = re.compile(
+    r"\A#!.*\s(-\w*l|--login)|/etc/profile(?!\.)|\bPATH=(?!.{0,999}\$\{?PATH)"
+)
+_BASH_ENV = """{restore}
+[ ! -r "${{BASH_ENV-}}" ] || . "$BASH_ENV"
+[[ $PATH = {commands}:* ]] || PATH={commands}:$PATH
+declare -F command_not_found_handle > /dev/null || command_not_found_handle() {{
+    [ ! -f {commands}/"$1" ] || exec {commands}/"$@"
+    echo "$0: line $BASH_LINENO: $1: command not found" >&2
+    return 127
+}}
+"""
+
+
+def _keep_commands(commands: str, former: bytes) -> str:
+    """Writes a file for bash to read after its profile, and before the script."""
+    restore = f"BASH_ENV={shlex.quote(os.fsdecode(former))}" if former else "unset BASH_ENV"
+    with open(path := f"{commands}.bash", "wb") as file:
+        file.write(os.fsencode(_BASH_ENV.format(restore=restore, commands=shlex.quote(commands))))
+    return path
 
 
 class Stage:
@@ -91,7 +113,7 @@ class Stage:
         job, cluster, attempt = self._template.job, self._template.cluster, self._attempt
         # A cluster's real commands would take our job's number for one of their own.
         os.mkdir(commands := f"{self._directory}/bin", 0o700)
-        write_launchers(commands, SLURM_COMMANDS)
+        link_launchers(commands, SLURM_COMMANDS)
         former = environment.get(steps.VARIABLE.encode(), b"") + b"/bin:"
         path = os.fsencode(commands) + b":" + environment[b"PATH"].removeprefix(former)
         now = int(time.time())
@@ -106,6 +128,10 @@ class Stage:
             "SLURM_JOB_GID": os.getgid(),
             "SLURM_JOB_START_TIME": now,
         }
+        if "bash" in " ".join(self._script.interpreter) and _MAY_RESET_PATH.search(
+            self._script.text
+        ):
+            found["BASH_ENV"] = _keep_commands(commands, environment.get(b"BASH_ENV", b""))
         if attempt.item is not None:
             found |= {"SLURM_ARRAY_JOB_ID": cluster, "SLURM_ARRAY_TASK_ID": attempt.item}
         if job.time_limit_s:

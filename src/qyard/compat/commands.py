@@ -1,5 +1,7 @@
 """Which look-alike commands there are, and how one of them starts."""
 
+import os
+import sys
 from importlib import import_module
 
 from qyard.cli import program
@@ -18,4 +20,5 @@ COMMANDS: dict[str, str] = {
 
 
 def main(name: str) -> None:
+    name = name or os.path.basename(sys.argv[0])
     program.run(name, getattr(import_module(f"qyard.compat.{COMMANDS[name]}"), name))

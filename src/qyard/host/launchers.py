@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from qyard.host.files import read_if_present
 
@@ -23,7 +23,20 @@ def write_launchers(directory: str, names: Iterable[str]) -> None:
             os.replace(scratch, path)
 
 
-def _launcher(name: str) -> bytes:
+def link_launchers(directory: str, names: Sequence[str]) -> None:
+    """For a new directory, and several times as quick: one file goes by all of the names."""
+    first, *others = (os.path.join(directory, name) for name in names)
+    with open(os.open(first, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
+        file.write(_launcher())
+    for path in others:
+        try:
+            os.link(first, path)
+        except OSError:  # Not every file system has hard links.
+            os.symlink(names[0], path)
+
+
+def _launcher(name: str = "") -> bytes:
+    """Without a name, it is the command by whose name it was called."""
     code = f"from qyard.compat.commands import main; main({name!r})"
     # Jobs set PYTHONPATH and PYTHONHOME for a Python of their own, and -E keeps those from ours,
     # unless we may need them ourselves. -P does the same for files in the current directory.
@@ -33,4 +46,5 @@ def _launcher(name: str) -> bytes:
     first = os.fsencode(f"#!{sys.executable} {flags}")
     if len(first) <= _LONGEST_FIRST_LINE and len(first.split()) == 2:
         return first + f"\n{code}\n".encode()
-    return os.fsencode(f'#!/bin/sh\nexec {shlex.join([sys.executable, flags, "-c", code])} "$@"\n')
+    command = shlex.join([sys.executable, flags, "-c", f"import sys; del sys.argv[0]; {code}"])
+    return os.fsencode(f'#!/bin/sh\nexec {command} "$0" "$@"\n')
