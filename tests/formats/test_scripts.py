@@ -132,6 +132,27 @@ def test_file_names(line, out, err):
     assert (fill(part.job.stdout, values), fill(part.job.stderr, values)) == (out, err)
 
 
+def test_no_directive_is_dropped_in_silence():
+    met = {"contiguous", "no-kill", "spread-job", "spread-segments", "switches", "use-min-nodes"}
+    met |= {"wait-all-nodes", "requeue", "overcommit"}  # So it is with one task on one node.
+    met |= {"parsable", "quiet", "verbose", "wait", "test-only", "ignore-pbs"}  # For the command.
+    plain = directive("#SBATCH")[0]
+    for name in {one.rpartition("--")[2] for one in slurm.SBATCH.spellings} - met:
+        for value in ("", "=7"):
+            with contextlib.suppress(InputError):
+                part, request = directive(f"#SBATCH --{name}{value}")
+                assert part != plain or request.warnings or request.after or request.priority, name
+
+
+def test_paths_may_begin_at_home(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/u")
+    job = directive("#SBATCH -o ~/o -e a~/e -D ~")[0].job
+    assert (job.stdout, job.stderr, job.cwd) == ("/home/u/o", "a~/e", "/home/u")
+    job = directive("#PBS -N a -o $HOME/logs/ -e ~/${PBS_JOBNAME}.e -d $PBS_O_WORKDIR/x")[0].job
+    assert fill(job.stdout, {"cluster": "3"}) == "/home/u/logs/3.qyard.OU"
+    assert (job.stderr, job.cwd) == ("/home/u/a.e", "/work/x")
+
+
 def test_an_array_is_a_set():
     part, _ = directive("#SBATCH -a 9,1-3,2-6:2")
     assert [part.row(index)[1] for index in range(part.count)] == list("123469")
@@ -182,6 +203,15 @@ def test_refusals_give_the_line_and_the_cause(line, said):
         ("#sbatch -c 2", "job:2: this is obeyed"),
         ("#SBATCH -c 2\nrun \\ \n -x", "job:3: blanks follow"),
         ("#SBATCH -c 2\n#PBS -l nodes=2", "the #PBS lines are not"),
+        ("#SBATCH --kill-on-invalid-dep=no", "job:2: --kill-on-invalid-dep=no is ignored"),
+        ("#SBATCH --get-user-env", "job:2: --get-user-env is ignored"),
+        ("#SBATCH --exclusive=user", "job:2: --exclusive=user is ignored"),
+        ("#SBATCH -m block:cyclic", "job:2: --distribution is for"),
+        ("#SBATCH -V", "job:2: --version is for the command line"),
+        ("#SBATCH --mem-per-gpu=8G", "no GPU is asked for"),
+        ("#SBATCH -o /scratch/$USER/%j", "job:2: $USER is not expanded"),
+        ("#PBS -o ${SCRATCH}/$PBS_JOBID", "job:2: $SCRATCH is not expanded"),
+        ("#PBS -T prologue", "job:2: -T is for a site's own PBS"),
         ("#PBS -m abe", "job:2: -m is for a site's own PBS"),
         ("#PBS -l jobfs=1gb", "job:2: 'jobfs' is for a site's own PBS"),
     ],

@@ -4,6 +4,8 @@ import json
 import socket
 import time
 
+import pytest
+
 from tests.live.rig import lines, until
 
 NAME = "fit(a,b) #2; $(touch ran) `touch ran`"
@@ -166,3 +168,25 @@ def test_a_dry_run_needs_no_pool_and_options_override(newcomer):
     ads = json.loads(newcomer.qs("submit", "--dry-run", "--json", "--name", "b", script).out)
     assert [(ad["RequestMemory"], ad["Out"]) for ad in ads] == [(23_552, "b_1"), (23_552, "b_2")]
     assert not newcomer.home.exists()
+
+
+def test_what_follows_from_an_option_of_qs_goes_with_it(newcomer):
+    script = write(newcomer, "#!/bin/sh", "#SBATCH -n 2 --mem-per-cpu=100 --gres=gpu:a100:1")
+    words = ("submit", "--dry-run", "--json", "--cpus", "3", "--gpus", "0", "--stdout", "all")
+    (ad,) = json.loads(newcomer.qs(*words, script).out)
+    assert (ad["RequestMemory"], ad["Err"], ad["Requirements"]) == (300, "all", True)
+    trial = write(newcomer, "#!/bin/sh", "#SBATCH --test-only")
+    assert "--dry-run" in newcomer.qs("submit", trial, status=2).err
+
+
+@pytest.mark.parametrize(
+    "head", [("#!/bin/bash -l", ""), ("#!/bin/bash -eu", "export PATH=/usr/bin:/bin")]
+)
+def test_srun_is_found_after_a_script_gets_a_new_path(user, head):
+    (user.cwd / ".bash_profile").write_text("PATH=/usr/bin:/bin\n")
+    (user.cwd / "modules").write_text("module() { echo loaded $2; }\n")
+    body = ("module load x", "srun echo step", "nosuch || echo $? $BASH_ENV")
+    script = write(user, head[0], "#SBATCH -o out -e err", head[1], *body)
+    user.submit("--wait", script, env={"HOME": str(user.cwd), "BASH_ENV": "modules"})
+    assert lines(user.cwd / "out")[-3:] == ["loaded x", "step", "127 modules"]
+    assert lines(user.cwd / "err")[-1].endswith("line 6: nosuch: command not found")

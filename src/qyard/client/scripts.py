@@ -12,7 +12,7 @@ from qyard.client.surroundings import current_directory
 from qyard.formats.decoding import display_name
 from qyard.formats.scripts import jobs, placing, values
 from qyard.formats.scripts.reading import Reading, read_script
-from qyard.model.errors import RefusedError
+from qyard.model.errors import InputError, RefusedError
 from qyard.model.task_numbers import from_task_number
 
 if TYPE_CHECKING:
@@ -38,11 +38,16 @@ def for_script(
         values.set_array(request, array)
     if cpus := options.get("cpus"):
         request.cpus_per_task = max(1, cpus // request.task_count)
-        request.least_cpus = request.least_cpus and cpus
+        request.cpus = cpus
     if options.get("memory") is not None:
         request.memory = None
     if (gpus := options.get("gpus")) is not None:
         request.gpus, request.gpus_per_task = int(gpus), 0
+        if not request.gpus:
+            placing.wish_for(request, "GpuType", "")
+    if "test-only" in request.switches:
+        fix = "take it out, and write qs submit --dry-run"
+        raise InputError("--test-only is for sbatch", fix=fix, where=reading.name)
     if "wait" in request.switches:
         request.warn("--wait is for sbatch; write qs submit --wait", reading.name)
     return for_reading(reading, arguments, options, warn)
@@ -53,8 +58,12 @@ def for_reading(reading: Reading, arguments: Sequence[str], options: Options, wa
     for warning in request.warnings:
         warn(warning)
     part = jobs.as_part(reading, arguments, directory, os.environ)
+    job = part["job"]
+    is_joined = job["stdout"] == job["stderr"] and options.get("stderr") is None
     body = submission.with_options(part, options, warn)
-    if transfer := (job := part["job"])["transfer"]:
+    if is_joined:
+        job["stderr"] = job["stdout"]
+    if transfer := job["transfer"]:
         job["transfer"] = transfer | {"program": False, "keep_paths": True}  # It is in the spec.
         job["cwd"] = job["cwd"] if request.cwd or options.get("cwd") else directory
     waits = [{"job": job_id, "on": on, "each": each} for job_id, on, each in request.after]

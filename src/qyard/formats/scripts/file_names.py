@@ -2,17 +2,32 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from qyard.formats.scripts.request import Request
 from qyard.model.text import Text
 
 NO_INDEX = "4294967294"  # What Slurm makes of %a outside an array.
 MAX_WIDTH = 10
+PBS_VARIABLES = ("PBS_JOBNAME", "PBS_O_WORKDIR", "HOME", "USER")
+PBS_INDEXES = ("PBS_ARRAYID", "PBS_ARRAY_INDEX")
 
 
 class Variable(str):
     """Names a variable of a `Text`."""
+
+
+def from_home(path: str) -> str:
+    """No shell reads a directive, and a directory named ~ is a trap for whoever removes it."""
+    return os.path.expanduser("~") + path[1:] if path.partition("/")[0] == "~" else path
+
+
+def warn_of_variables(request: Request, path: str, where: str, known: Sequence[str] = ()) -> None:
+    for name in re.findall(r"\$\{?([A-Za-z_]\w*)", path):
+        if name not in known:
+            request.warn(
+                f"${name[:40]} is not expanded in a directive, and stays in the name", where
+            )
 
 
 def slurm_name(pattern: str, meanings: Mapping[str, str]) -> Text:
@@ -47,15 +62,22 @@ def slurm_streams(request: Request, user: str) -> tuple[Text, Text, Text]:
     return stdin, out, err
 
 
-def pbs_streams(request: Request, directory: str) -> tuple[Text, Text, Text]:
+def pbs_streams(request: Request, directory: str, user: str) -> tuple[Text, Text, Text]:
     """They are relative to the `directory` of submission, wherever the job starts."""
-    out = _pbs_name(request, request.stdout, directory, "o")
-    err = _pbs_name(request, request.stderr, directory, "e")
+    out = _pbs_name(request, pbs_fixed(request, request.stdout, directory, user), directory, "o")
+    err = _pbs_name(request, pbs_fixed(request, request.stderr, directory, user), directory, "e")
     return os.devnull, err if request.join == "eo" else out, out if request.join == "oe" else err
 
 
-def _pbs_name(request: Request, written: str | None, directory: str, letter: str) -> Text:
-    path = os.path.join(directory, written or "")
+def pbs_fixed(request: Request, path: str | None, directory: str, user: str) -> str:
+    """Torque puts in these variables, and many sites' PBS has been taught to."""
+    known = {"PBS_JOBNAME": request.name, "PBS_O_WORKDIR": directory, "USER": user}
+    known["HOME"] = os.path.expanduser("~")
+    return re.sub(r"\$\w+|\$\{\w+\}", lambda m: known.get(m[0].strip("${}"), m[0]), path or "")
+
+
+def _pbs_name(request: Request, written: str, directory: str, letter: str) -> Text:
+    path = os.path.join(directory, written)
     if not written:
         stem = f"{path}{request.name.replace('/', '_')}.{letter}"
         return (stem, "cluster", ".", "item", "") if request.array else (stem, "cluster", "")
@@ -63,12 +85,9 @@ def _pbs_name(request: Request, written: str | None, directory: str, letter: str
     if written.endswith("/") or os.path.isdir(path):
         ending = job_id[-1] + (".OU" if letter == "o" else ".ER")
         return (os.path.join(path, ""), *job_id[:-1], ending)
-    # Torque puts in these variables, and many sites' PBS has been taught to.
-    meanings = {"PBS_JOBID": ("", *job_id), "PBS_JOBNAME": (request.name,)}
-    meanings |= {"PBS_O_WORKDIR": (directory,), "HOME": (os.path.expanduser("~"),)}
+    meanings: dict[str, tuple[str, ...]] = {"PBS_JOBID": ("", *job_id)}
     if request.array:
-        indexes = ("^array_index^", "PBS_ARRAYID", "PBS_ARRAY_INDEX")
-        meanings |= dict.fromkeys(indexes, ("", "item", ""))
+        meanings |= dict.fromkeys(("^array_index^", *PBS_INDEXES), ("", "item", ""))
     pieces = [""]
     for place, piece in enumerate(re.split(r"(\^array_index\^|\$\w+|\$\{\w+\})", written)):
         first, *rest = meanings.get(piece.strip("${}"), (piece,)) if place % 2 else (piece,)

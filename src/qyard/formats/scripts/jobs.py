@@ -22,12 +22,13 @@ _TO_FIND_THE_POOL = ("QYARD_HOME", "QYARD_POOL", "QYARD_CONFIG_DIR", "XDG_STATE_
 def as_part(
     reading: Reading, arguments: Sequence[str], directory: str, environ: Mapping[str, str]
 ) -> dict[str, Any]:
-    request = reading.request
+    request, user = reading.request, user_name()
     request.name = request.name or os.path.basename(reading.name)
     if request.kind == "slurm":
-        streams, start = file_names.slurm_streams(request, user_name()), directory
+        streams, start = file_names.slurm_streams(request, user), directory
     else:
-        streams, start = file_names.pbs_streams(request, directory), environ.get("HOME", "")
+        streams, start = file_names.pbs_streams(request, directory, user), environ.get("HOME", "")
+        request.cwd = file_names.pbs_fixed(request, request.cwd, directory, user)
     wishes = (placing.leniently(name) + f"({wish})" for name, wish in request.wishes.items())
     conditions = [f"({one})" for one in (*wishes, *request.conditions.values()) if one]
     signal, warning_s, warns_shell = request.warning or (0, 0, False)

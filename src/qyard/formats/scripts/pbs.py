@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from datetime import datetime, time, timedelta
 
 from qyard.formats.decoding import shown
-from qyard.formats.scripts import placing, values
+from qyard.formats.scripts import file_names, placing, values
 from qyard.formats.scripts.getopt import Given, Grammar, Word
 from qyard.formats.scripts.request import Request, refuse_nodes
 from qyard.model.errors import InputError, suggestion
 from qyard.model.moments import parse_moment
 from qyard.model.units import KIB, MIB, parse_size
 
-_FOR_SITES = "c= C= k= m= M= R= u= f z"
+_FOR_SITES = "b= c= C= D= k= m= M= R= T= u= f z"
 _QSUB = Grammar(
-    "qsub", f"{_FOR_SITES} a= A= d= e= h I j= J= l= N= o= p= P= q= r= S= t= v= V w= W= X".split()
+    "qsub", f"{_FOR_SITES} a= A= d= e= h I j= J= l= n N= o= p= P= q= r= S= t= v= V w= W= X".split()
 )
 _RESOURCES = (
     *("select", "nodes", "walltime", "place", "ncpus", "procs", "ppn", "mem", "pmem"),
@@ -49,9 +49,12 @@ def _apply(request: Request, given: Given) -> None:
         case "A" | "P":
             request.labels["Account" if letter == "A" else "Project"] = value
         case "d" | "w":
-            request.cwd = value
+            request.cwd = file_names.from_home(value)
+            file_names.warn_of_variables(request, value, where, file_names.PBS_VARIABLES)
         case "e" | "o":
-            path = re.sub(r"^[\w.-]+:", "", value)  # Without its host.
+            path = file_names.from_home(re.sub(r"^[\w.-]+:", "", value))  # Without its host.
+            known = (*file_names.PBS_VARIABLES, "PBS_JOBID", *file_names.PBS_INDEXES)
+            file_names.warn_of_variables(request, path, where, known)
             setattr(request, "stderr" if letter == "e" else "stdout", path)
         case "h":
             request.hold = True
@@ -64,6 +67,8 @@ def _apply(request: Request, given: Given) -> None:
         case "l":
             for entry in filter(None, map(str.strip, value.split(","))):
                 _ask(request, entry, where)
+        case "n":
+            request.exclusive = True
         case "N":
             request.name = value
         case "p":
@@ -132,6 +137,8 @@ def _ask(request: Request, entry: str, where: str) -> None:
             request.conditions["host"] = placing.is_among([value])
         case "feature":
             placing.wish_for_features(request, value.replace(":", "&"))
+        case "wd":
+            request.cwd = "."
         case "mpiprocs":
             request.tasks = values.count(value, least=0)
         case "ompthreads":

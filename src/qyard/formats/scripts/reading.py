@@ -75,6 +75,11 @@ def _look_for_slips(text: str, name: str, request: Request) -> None:
     if match := re.search(r"\\[ \t]+$", text, re.MULTILINE):
         line = text.count("\n", 0, match.start()) + 1
         request.warn("blanks follow the \\, so the line does not go on", f"{name}:{line}")
+    is_by_gpu = request.cpus_per_gpu or (request.memory and request.memory[1] == "gpu")
+    if is_by_gpu and not request.gpu_count:
+        request.warn(
+            "--cpus-per-gpu and --mem-per-gpu are ignored, since no GPU is asked for", name
+        )
     if request.warning and not request.warning[2] and "srun" not in text:
         cause = "--signal goes only to what srun starts; for the script itself, begin it with B:"
         request.warn(cause, name)

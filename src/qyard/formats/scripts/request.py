@@ -20,6 +20,7 @@ class Request:
     shell = ""  # For a script without #!.
 
     tasks = tasks_per_node = cpus_per_task = least_cpus = cpus_per_gpu = 0
+    cpus = 0  # In all, as qs was told: it overrides what those come to.
     gpus = gpus_per_task = 0
     memory: tuple[int, Literal["node", "cpu", "gpu", "task"]] | None = None  # In MiB, and for what.
     disk_kib = 0
@@ -75,7 +76,7 @@ class Request:
     def cpu_count(self) -> int:
         for_tasks = 1 if "overcommit" in self.switches else self.task_count
         for_tasks *= self.cpus_per_task or 1
-        return max(for_tasks, self.least_cpus, self.cpus_per_gpu * self.gpu_count)
+        return self.cpus or max(for_tasks, self.least_cpus, self.cpus_per_gpu * self.gpu_count)
 
     @property
     def requests(self) -> dict[str, int]:

@@ -1,16 +1,18 @@
 """The options of sbatch and srun, and what each does to a request."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Literal
 
 from qyard.formats.decoding import shown
-from qyard.formats.scripts import placing, slurm_values, values
+from qyard.formats.scripts import file_names, placing, slurm_values, values
 from qyard.formats.scripts.getopt import Given, Grammar, Word
 from qyard.formats.scripts.request import Request
 from qyard.model.errors import InputError
 
 SUSPICIOUS_MIB = 32
+_HALF_EXCLUSIVE = ("user", "mcs")
 
 _Effect = Callable[[Request, str], object]
 
@@ -34,23 +36,23 @@ def _nice(text: str) -> int:
 _EFFECTS: dict[str, _Effect] = {
     "A,account=": _label("Account"),
     "b,begin=": _set("begin_at", slurm_values.moment),
-    "D,chdir=": _set("cwd"),
-    "workdir=": _set("cwd"),
+    "D,chdir=": _set("cwd", file_names.from_home),
+    "workdir=": _set("cwd", file_names.from_home),
     "comment=": _label("Comment"),
     "C,constraint=": placing.wish_for_features,
     "c,cpus-per-task=": _set("cpus_per_task", values.count),
     "cpus-per-gpu=": _set("cpus_per_gpu", values.count),
     "d,dependency=": values.set_dependencies,
-    "e,error=": _set("stderr"),
+    "e,error=": _set("stderr", file_names.from_home),
     "x,exclude=": partial(slurm_values.set_hosts, wanted=False),
-    "exclusive?": _set("exclusive", lambda text: text.lower() not in ("user", "mcs")),
+    "exclusive?": _set("exclusive", lambda text: text.lower() not in _HALF_EXCLUSIVE),
     "export=": slurm_values.set_export,
     "G,gpus=": slurm_values.set_gpus,
     "gpus-per-node=": slurm_values.set_gpus,
     "gpus-per-task=": partial(slurm_values.set_gpus, field="gpus_per_task"),
     "gres=": slurm_values.set_gres,
     "H,hold": _set("hold", lambda _: True),
-    "i,input=": _set("stdin"),
+    "i,input=": _set("stdin", file_names.from_home),
     "J,job-name=": _set("name"),
     "L,licenses=": slurm_values.set_licences,
     "mem=": _memory("node"),
@@ -64,7 +66,7 @@ _EFFECTS: dict[str, _Effect] = {
     "ntasks-per-node=": _set("tasks_per_node", values.count),
     "tasks-per-node=": _set("tasks_per_node", values.count),
     "open-mode=": _set("appends", lambda t: values.choice(t, "append", "truncate") == "append"),
-    "o,output=": _set("stdout"),
+    "o,output=": _set("stdout", file_names.from_home),
     "p,partition=": lambda request, text: placing.wish_for(request, "Partition", text),
     "signal=": slurm_values.set_warning,
     "t,time=": _set("time_s", slurm_values.duration),
@@ -83,13 +85,10 @@ _FOR_SITES = """
     gres-flags= hint= mail-type= mail-user= mcs-label= mem-bind= mem-update= network=
     ntasks-per-core= ntasks-per-socket= oom-kill-step? prefer= priority= profile= propagate? q,qos=
     reboot reservation= resources= resv-ports? segment= sockets-per-node= stepmgr thread-spec=
-    threads-per-core= time-min= tres-bind= s,oversubscribe
+    threads-per-core= time-min= tres-bind= s,oversubscribe m,distribution=
 """
 # What makes no difference on one node, or is how qyard behaves anyway.
-_IDLE = """
-    contiguous m,distribution= k,no-kill? spread-job spread-segments switches= use-min-nodes
-    v,verbose
-"""
+_IDLE = "contiguous k,no-kill? spread-job spread-segments switches= use-min-nodes v,verbose"
 _REFUSED = {
     "container=": "use qs submit --image",
     "container-id=": "use qs submit --image",
@@ -103,6 +102,15 @@ _REFUSED = {
     "tres-per-task=": "use --cpus-per-task and --gpus-per-task",
     "multi-prog": "start each program with an srun of its own",
     "het-group=": "submit each part as a job of its own",
+}
+# By option: the values that ask for nothing more than what is done, and why others are ignored.
+_UNMET = {
+    "exclusive": ("(?!user$|mcs$).*", "a node is taken whole or shared with anyone"),
+    "get-user-env": ("(?!)", "no login shell runs; begin the script with #!/bin/bash -l"),
+    "kill-on-invalid-dep": ("yes", "a job whose dependency cannot be met always ends"),
+    "mpi": ("none", "there is no PMI; start MPI programs with mpirun"),
+    **dict.fromkeys(("cpu-bind", "cpu_bind"), ("q|quiet|no|none", "tasks share the job's CPUs")),
+    "wait": ("0?", "srun waits for all of its tasks"),
 }
 _SWITCHES = "h,help usage V,version Q,quiet O,overcommit"
 _BATCH_SWITCHES = """
@@ -143,6 +151,10 @@ def apply(request: Request, options: Iterable[Given]) -> None:
         name, value, where = given
         if name in _FIX_FOR:
             raise InputError(f"--{name} is not supported", fix=_FIX_FOR[name], where=where)
+        if name in _UNMET and not re.fullmatch(_UNMET[name][0], value.lower()):
+            request.warn(
+                f"--{name}{'=' * bool(value)}{value[:40]} is ignored: {_UNMET[name][1]}", where
+            )
         if name in _IGNORED:
             request.warn(f"--{name} is for a site's own Slurm, and is ignored", where)
         elif effect := _EFFECT_OF.get(name):
@@ -173,6 +185,11 @@ def apply_directives(request: Request, words: Sequence[Word]) -> None:
         raise InputError(f"{shown(text)} is not an option", fix=fix, where=where)
     if wrap := next((given for given in options if given.name == "wrap"), None):
         raise InputError("--wrap is for the command line only", where=wrap.where)
+    for name, value, where in options:
+        if name in ("help", "usage", "version"):
+            request.warn(f"--{name} is for the command line, and is ignored", where)
+        elif name in ("output", "error", "input", "chdir", "workdir"):
+            file_names.warn_of_variables(request, value, where)
     apply(request, options)
 
 
