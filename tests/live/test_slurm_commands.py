@@ -123,6 +123,25 @@ def test_states_widths_and_unknown_ids(user):
     assert user.states(held) == ["cancelled"]
 
 
+def test_formats_that_clusters_pages_suggest(user):
+    job = sbatch(user, "-H", "--mem=1536", "--nice=5", "-J", "é|%j 'x'", "--gres=gpu:1")
+    fields = "jobname,time,MaxVMSize,AveRSS,ntasks,reqmem,nnodes"
+    assert out(user, "sacct", "-nPj", job, "-o", fields, "--units=G", "--delimiter=;") == [
+        "é|%j 'x';UNLIMITED;;;;1.50G;1"
+    ]
+    assert out(user, "sacct", "-Pj", job, "-o", "ALL")[0].startswith("JobID|JobIDRaw|JobName|")
+    assert "MaxRSS" in out(user, "sacct", "-lj", job)[0]
+    assert out(user, "squeue", "-hO", "nice:3,tres-alloc:", "--sort=-p,t") == [
+        "5  cpu=1,gres/gpu=1,mem=1536M,node=1"
+    ]
+    assert out(user, "squeue", "-o", "%all")[0].startswith("JOBID|")
+    assert [line.split()[0] for line in out(user, "squeue", "-l")[1:]] == ["JOBID", job]
+    again = user.start("squeue", "-hi1", "-o%i").stdout
+    assert [again.readline().strip() for _ in range(3)] == [job.encode(), b"", job.encode()]
+    until(lambda: out(user, "sinfo", "-sh")[0].split()[3] == "0/1/0/1")
+    assert out(user, "sinfo", "-Nl")[0].split()[-3:] == ["CPUS", "MEMORY", "AVAIL_FEATURES"]
+
+
 def test_a_large_array_is_one_line(user, gate):
     job = sbatch(user, "-a", "10-2500%1", "-o", "none", wrap=gate.wait)
     status = ("squeue", "-h", "-o", "%i %t")

@@ -106,6 +106,14 @@ def ended_at(ad: Json) -> int:
     return 0 if state(ad) in LIVE else started_at(ad) + elapsed_s(ad) or int(ad["QDate"])
 
 
+def eligible_at(ad: Json) -> int:
+    return int(max(ad["QDate"], _figure(ad, "BeginTime")))
+
+
+def restarts(ad: Json) -> int:
+    return max(0, int(ad["NumJobStarts"]) - 1)
+
+
 def limit_s(ad: Json) -> int:
     return int(_figure(ad, "AllowedExecuteDuration"))
 
@@ -118,8 +126,12 @@ def exit_code(ad: Json) -> str:
     return f"{ad.get('ExitCode', int(is_unexplained))}:{ad.get('ExitSignal', 0)}"
 
 
+def memory_mib(ad: Json) -> int:
+    return int(_figure(ad, "RequestMemory"))
+
+
 def memory(ad: Json) -> str:
-    mib = int(_figure(ad, "RequestMemory"))
+    mib = memory_mib(ad)
     return "0" if not mib else f"{mib}M" if mib % 1024 else f"{mib // 1024}G"
 
 

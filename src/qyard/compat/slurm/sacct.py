@@ -10,6 +10,7 @@ from qyard.cli.tables import visible
 from qyard.client.connection import Json
 from qyard.client.queue import open_queue
 from qyard.compat.slurm import ads, calling, finding, folding
+from qyard.formats.scripts import values
 from qyard.formats.scripts.getopt import Grammar
 from qyard.model.errors import InputError, suggestion
 from qyard.model.units import parse_seconds
@@ -21,11 +22,18 @@ _GRAMMAR = Grammar(
         *("A,accounts=", "j,jobs=", "name=", "N,nodelist=", "r,partition=", "s,state=", "u,user="),
         *("uid=", "S,starttime=", "E,endtime=", "array", "b,brief", "delimiter=", "o,format="),
         *("fields=", "e,helpformat", "n,noheader", "p,parsable", "P,parsable2", "noconvert"),
-        *("D,duplicates", "units="),
+        *("D,duplicates", "l,long", "units="),
     ],
 )
 _USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
+_LONG = "JobID,JobIDRaw,JobName,Partition,MaxRSS,AllocCPUS,Elapsed,State,ExitCode,ReqMem,AllocTRES"
 _USUAL_WIDTH = 10
+# People's formats are full of these. Most are of steps, and empty on a job's line in Slurm too.
+_UNRECORDED = """
+    AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS AveVMSize ConsumedEnergy GID Group
+    MaxDiskRead MaxDiskWrite MaxPages MaxRSSNode MaxRSSTask MaxVMSize MaxVMSizeNode MaxVMSizeTask
+    MinCPU NTasks Reservation SubmitLine TRESUsageInAve TRESUsageInMax TRESUsageInTot UID
+"""
 
 
 def _cpu_s(ad: Json) -> float:
@@ -48,7 +56,7 @@ _FIELDS: dict[str, Callable[[Json], object]] = {
     "Reason": ads.reason,
     "ExitCode": ads.exit_code,
     "DerivedExitCode": ads.exit_code,
-    "Restarts": lambda ad: max(0, ad["NumJobStarts"] - 1),
+    "Restarts": ads.restarts,
     "NodeList": lambda ad: ads.node(ad) or "None assigned",
     **dict.fromkeys(("NNodes", "AllocNodes", "ReqNodes"), lambda ad: 1),
     **dict.fromkeys(("AllocCPUS", "NCPUS", "ReqCPUS"), _text("RequestCpus")),
@@ -70,10 +78,14 @@ _FIELDS: dict[str, Callable[[Json], object]] = {
     "WorkDir": _text("Iwd"),
     "StdOut": ads.path("Out"),
     "StdErr": ads.path("Err"),
+    "Eligible": lambda ad: ads.date(ads.eligible_at(ad), "Unknown"),
+    "Priority": _text("JobPrio"),
+    "Constraints": _text("Features"),
+    **dict.fromkeys(_UNRECORDED.split(), lambda ad: ""),
 }
 # As in a format's %N, a negative one is flush left.
 _WIDTHS = {"JobID": -12, "JobIDRaw": -12, "ExitCode": 8, "NodeList": 15, "User": 9, "NNodes": 8}
-_WIDTHS |= {"Submit": 19, "Start": 19, "End": 19, "WorkDir": 20, "Comment": 14}
+_WIDTHS |= {"Submit": 19, "Eligible": 19, "Start": 19, "End": 19, "WorkDir": 20, "Comment": 14}
 
 
 def sacct(words: list[str]) -> int:
@@ -85,7 +97,12 @@ def sacct(words: list[str]) -> int:
         print("\n".join(sorted(_FIELDS)))
         return 0
     usual = "JobID,State,ExitCode" if "brief" in last else os.environ.get("SACCT_FORMAT") or _USUAL
-    fields = [*map(_field, calling.listed(options, "format", "fields") or usual.split(","))]
+    wanted = calling.listed(options, "format", "fields") or (
+        _LONG if "long" in last else usual
+    ).split(",")
+    fields = [
+        _field(name) for one in wanted for name in (_FIELDS if one.lower() == "all" else [one])
+    ]
     ids = finding.split_ids(one.value for one in options if one.name == "jobs")
     since = _moment(last.get("starttime", "" if ids else "today"))
     until = _moment(last.get("endtime", "")) or time.time()
@@ -107,6 +124,7 @@ def sacct(words: list[str]) -> int:
 
 def _print(fields: list[tuple[str, int]], rows: Iterable[Json], last: dict[str, str]) -> None:
     delimiter = last.get("delimiter", "|") if last.keys() & {"parsable", "parsable2"} else None
+    cells_of = _FIELDS | _sizes(last.get("units", ""), as_recorded="noconvert" in last)
 
     def show(cells: Iterable[str]) -> None:
         if delimiter is None:
@@ -119,7 +137,22 @@ def _print(fields: list[tuple[str, int]], rows: Iterable[Json], last: dict[str, 
         if delimiter is None:
             show("-" * abs(width) for _, width in fields)
     for ad in rows:
-        show(visible(str(_FIELDS[name](ad))) for name, _ in fields)
+        show(visible(str(cells_of[name](ad))) for name, _ in fields)
+
+
+def _sizes(unit: str, *, as_recorded: bool) -> dict[str, Callable[[Json], object]]:
+    if not unit:
+        return {"ReqMem": lambda ad: f"{ads.memory_mib(ad)}M"} if as_recorded else {}
+    letter = values.choice(unit, *"kmgtp")
+
+    def shown(kib: int) -> str:
+        size = f"{kib / 1024 ** 'kmgtp'.index(letter):.2f}".removesuffix(".00")
+        return size + letter.upper()
+
+    return {
+        "ReqMem": lambda ad: shown(ads.memory_mib(ad) * 1024),
+        "MaxRSS": lambda ad: shown(ad["ResidentSetSize"]) if "ResidentSetSize" in ad else "",
+    }
 
 
 def _fitted(cell: str, width: int) -> str:

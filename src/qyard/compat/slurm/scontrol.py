@@ -95,7 +95,7 @@ def _job(ad: Json) -> list[str]:
         f"JobId={ads.number(ad)}{array} JobName={ads.name(ad)}",
         f"UserId={ad['Owner']} Account={ad.get('Account', '(null)')}",
         f"JobState={ads.state(ad)} Reason={ads.reason(ad)} Dependency={ad.get('After', '(null)')}",
-        f"Restarts={max(0, ad['NumJobStarts'] - 1)} ExitCode={ads.exit_code(ad)}",
+        f"Restarts={ads.restarts(ad)} ExitCode={ads.exit_code(ad)}",
         f"RunTime={ads.clock(ads.elapsed_s(ad))} TimeLimit={limit}",
         f"SubmitTime={ads.date(ad['QDate'], 'Unknown')}",
         f"StartTime={start} EndTime={end}",

@@ -12,7 +12,19 @@ from qyard.model.errors import InputError
 
 _GRAMMAR = Grammar(
     "sinfo",
-    [*calling.COMMON, "a,all", "o,format=", "O,Format=", "N,Node", "h,noheader", "p,partition="],
+    [
+        *calling.COMMON,
+        *(
+            "a,all",
+            "o,format=",
+            "O,Format=",
+            "N,Node",
+            "h,noheader",
+            "p,partition=",
+            "l,long",
+            "s,summarize",
+        ),
+    ],
 )
 _SHORT_STATES = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "draining": "drng"}
 
@@ -35,6 +47,12 @@ class _Group(NamedTuple):
         total, free = (sum(node.get(n, 0) for node in self.nodes) for n in ("Cpus", "FreeCpus"))
         return f"{total - free}/{free}/0/{total}"
 
+    @property
+    def census(self) -> str:
+        states = [_Group(self.partition, [node]).state for node in self.nodes]
+        busy, idle = states.count("mixed") + states.count("allocated"), states.count("idle")
+        return f"{busy}/{idle}/{len(states) - busy - idle}/{len(states)}"
+
 
 _COLUMNS: dict[str, Column[_Group]] = {
     "P": Column("partition", "PARTITION", lambda g: g.partition + "*" * (g.partition == ANYWHERE)),
@@ -48,11 +66,12 @@ _COLUMNS: dict[str, Column[_Group]] = {
     "n": Column("nodehost", "HOSTNAMES", lambda g: g.first("Machine", "")),
     "c": Column("cpus", "CPUS", lambda g: g.first("Cpus")),
     "C": Column("cpusstate", "CPUS(A/I/O/T)", lambda g: g.cpus),
+    "F": Column("nodeaiot", "NODES(A/I/O/T)", lambda g: g.census),
     "m": Column("memory", "MEMORY", lambda g: g.first("Memory")),
     "f": Column("features", "AVAIL_FEATURES", lambda g: g.first("Features", "(null)")),
     "G": Column("gres", "GRES", lambda g: f"gpu:{n}" if (n := g.first("GPUs")) else "(null)"),
 }
-_SUMMED = "DNC"  # Nodes share a line if they differ in nothing else.
+_SUMMED = "DNCF"  # Nodes share a line if they differ in nothing else.
 
 
 def partitions(nodes: list[Json]) -> dict[str, list[Json]]:
@@ -70,6 +89,8 @@ def sinfo(words: list[str]) -> int:
         raise InputError(f"{rest[0]!r} is not an option")
     last, wanted = {one.name: one.value for one in options}, calling.listed(options, "partition")
     usual = "%N %.6D %.9P %6t" if "Node" in last else "%9P %.5a %.10l %.6D %.6t %N"
+    usual += " %.4c %.8m %f" * ("long" in last)
+    usual = "%9P %.5a %.10l %.16F %N" if "summarize" in last else usual
     usual = columns.as_letters(last["Format"], _COLUMNS) if "Format" in last else usual
     text = last.get("format", usual)
     alike = _COLUMNS | dict.fromkeys(_SUMMED, _COLUMNS["a"])  # That one never differs.

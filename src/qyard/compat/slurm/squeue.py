@@ -9,6 +9,7 @@ from qyard.client.queue import LIVE_STATES, Queue, open_queue
 from qyard.client.scripts import index_of
 from qyard.compat.slurm import ads, calling, columns, finding, folding
 from qyard.compat.slurm.columns import Column
+from qyard.formats.scripts import values
 from qyard.formats.scripts.getopt import Given, Grammar
 from qyard.model.errors import InputError, RefusedError
 
@@ -20,7 +21,7 @@ _GRAMMAR = Grammar(
         *calling.COMMON,
         *("A,account=", "j,jobs=", "me", "n,name=", "w,nodelist=", "p,partition=", "t,states="),
         *("u,user=", "a,all", "r,array", "o,format=", "O,Format=", "l,long", "h,noheader"),
-        *("noconvert", "only-job-state", "S,sort=", "start"),
+        *("noconvert", "only-job-state", "S,sort=", "start", "i,iterate="),
     ],
 )
 _SHORT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
@@ -41,6 +42,10 @@ def _end(ad: Json) -> int:
 
 def _index(ad: Json) -> object:
     return ad.get("Folded") or ("N/A" if index_of(ad) is None else index_of(ad))
+
+
+def _gpus(ad: Json) -> str:
+    return f"gres/gpu:{ad['RequestGPUs']}" if ad.get("RequestGPUs") else "N/A"
 
 
 _COLUMNS: dict[str, Column[Json]] = {
@@ -65,11 +70,7 @@ _COLUMNS: dict[str, Column[Json]] = {
     "C": Column("numcpus", "CPUS", lambda ad: ad["RequestCpus"]),
     "c": Column("mincpus", "MIN_CPUS", lambda ad: ad["RequestCpus"]),
     "m": Column("minmemory", "MIN_MEMORY", ads.memory),
-    "b": Column(
-        "tres-per-node",
-        "TRES_PER_NODE",
-        lambda ad: f"gres/gpu:{ad['RequestGPUs']}" if ad.get("RequestGPUs") else "N/A",
-    ),
+    "b": Column("tres-per-node", "TRES_PER_NODE", _gpus),
     "f": Column("feature", "FEATURES", lambda ad: ad.get("Features", "(null)")),
     "E": Column("dependency", "DEPENDENCY", lambda ad: ad.get("After", "(null)")),
     "Q": Column("prioritylong", "PRIORITY", lambda ad: ad["JobPrio"]),
@@ -81,11 +82,35 @@ _COLUMNS: dict[str, Column[Json]] = {
     "e": Column("endtime", "END_TIME", lambda ad: ads.date(_end(ad), "N/A")),
     "o": Column("command", "COMMAND", lambda ad: ad["Cmd"]),
     "Z": Column("workdir", "WORK_DIR", lambda ad: ad["Iwd"]),
+    "p": Column("priority", "PRIORITY", lambda ad: ad["JobPrio"]),
+    "y": Column("nice", "NICE", lambda ad: -ad["JobPrio"]),
+    "w": Column("wckey", "WCKEY", lambda ad: ad.get("WCKey", "(null)")),
+    "v": Column("reservation", "RESERVATION", lambda ad: "(null)"),
+    "Y": Column("schednodes", "SCHEDNODES", lambda ad: "(null)"),
+    **columns.without_letters(
+        Column("tres", "TRES_ALLOC", ads.resources),
+        Column("tres-alloc", "TRES_ALLOC", ads.resources),
+        Column("gres", "TRES_PER_NODE", _gpus),
+        Column("tres-per-job", "TRES_PER_JOB", _gpus),
+        Column("cluster", "CLUSTER", lambda ad: "qyard"),
+        Column("exit_code", "EXIT_CODE", ads.exit_code),
+        Column("restartcnt", "RESTART_COUNT", ads.restarts),
+    ),
 }
 
 
 def squeue(words: list[str]) -> int:
     options, rest = calling.read(_GRAMMAR, words, "squeue [OPTIONS]")
+    every_s = [values.count(one.value) for one in options if one.name == "iterate"]
+    while True:
+        _show(options.copy(), rest)
+        if not every_s:
+            return 0
+        print(flush=True)
+        time.sleep(every_s[-1])
+
+
+def _show(options: list[Given], rest: list[str]) -> None:
     last, queue = {given.name: given.value for given in options}, open_queue()
     if "me" in last:
         options.append(Given("user", queue.owner()))
@@ -102,11 +127,12 @@ def squeue(words: list[str]) -> int:
     usual = _LONG if "long" in last else os.environ.get("SQUEUE_FORMAT") or _SHORT
     usual = "%.18i %.2t" if "only-job-state" in last else usual
     text = columns.as_letters(last["Format"], _COLUMNS) if "Format" in last else usual
+    if last.keys() & {"long", "iterate"} and "noheader" not in last:
+        print(time.asctime())  # Scripts count on this line when they skip the header.
     for line in columns.lines(
         last.get("format", text), _COLUMNS, rows, header="noheader" not in last
     ):
         print(line)
-    return 0
 
 
 def _jobs(queue: Queue, ids: list[str], options: list[Given], states: set[str]) -> Iterable[Json]:
