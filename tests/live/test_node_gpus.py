@@ -1,5 +1,6 @@
 """Real nodes and jobs, with a stand-in for the GPUs."""
 
+import json
 import os
 
 import pytest
@@ -23,6 +24,8 @@ def test_jobs_see_the_gpus_that_they_were_given_and_no_others(lab, smi, gate):
     ad = join(lab, "n", env=smi.environment(lab), cpus=4)
     assert (ad["GPUs"], ad["GPUs_DeviceName"]) == (2, "Model X")
     assert (ad["GPUs_GlobalMemoryMb"], ad["GPUs_Capability"]) == (40_960, 8.0)
+    as_in_old_files = "CUDADriverVersion >= 10.1 && CUDACapability >= 4 && GPUs_DriverVersion > 12"
+    assert json.loads(lab.qs("nodes", "--json", "--where", as_in_old_files).out)
     assert visible(lab) == ""
     assert sorted(visible(lab, "--gpus", 2).split(",")) == list(UUIDS)
     lab.sh(f"echo $CUDA_VISIBLE_DEVICES >> halves; {gate.wait}", "--gpus", "0.5", "--array", "1-2")

@@ -17,6 +17,8 @@ from qyard.node.workload import Workload
 
 log = logging.getLogger(__name__)
 
+_ALSO_AS_CUDA = ("Capability", "DeviceName", "DriverVersion", "GlobalMemoryMb")
+
 
 class GpuStock(Struct, frozen=True):
     offered: tuple[Gpu, ...] = ()
@@ -33,6 +35,7 @@ class GpuStock(Struct, frozen=True):
         """Beside the list of them, what holds for all."""
         gpus = self.offered
         names, drivers = {gpu.name for gpu in gpus}, {gpu.driver for gpu in gpus}
+        cuda = min((gpu.cuda or 0 for gpu in gpus), default=0)
         facts = {
             "DetectedGPUs": ",".join(gpu.uuid for gpu in gpus),
             "OfflineGPUs": ",".join(sorted(self.offline)),
@@ -40,11 +43,19 @@ class GpuStock(Struct, frozen=True):
             "GPUs_NvidiaDriver": drivers.pop() if len(drivers) == 1 else None,
             "GPUs_GlobalMemoryMb": min((gpu.memory_mib or 0 for gpu in gpus), default=0),
             "GPUs_Capability": min((gpu.capability or 0 for gpu in gpus), default=0),
+            "GPUs_DriverVersion": _version(cuda),
+            "GPUs_MaxSupportedVersion": cuda,
             AVAILABLE_GPUS: [_described(gpu) for gpu in gpus],
             "GPUsError": self.error,
         }
-        known = {name: value for name, value in facts.items() if value}
+        known: dict[str, object] = {name: value for name, value in facts.items() if value}
+        if gpus:  # HTCondor's older names, which many submit files still read.
+            known |= {f"CUDA{name}": parse_expr(f"GPUs_{name}") for name in _ALSO_AS_CUDA}
         return {"GPUs": 0, "TotalGPUs": len(gpus), **known}
+
+
+def _version(cuda: int) -> float:
+    return float(f"{cuda // 1000}.{cuda % 1000 // 10}")
 
 
 def _described(gpu: Gpu) -> Ad:
@@ -54,7 +65,7 @@ def _described(gpu: Gpu) -> Ad:
         "Capability": gpu.capability,
         "GlobalMemoryMb": gpu.memory_mib,
         "NvidiaDriver": gpu.driver,
-        "DriverVersion": gpu.cuda and float(f"{gpu.cuda // 1000}.{gpu.cuda % 1000 // 10}"),
+        "DriverVersion": _version(gpu.cuda or 0),
         "MaxSupportedVersion": gpu.cuda,
     }
     return Ad(

@@ -23,6 +23,7 @@ def describe_machine() -> dict[str, object]:
         "FileSystemDomain": host.nodename,
         "DetectedCpus": os.cpu_count(),
         "DetectedMemory": memory_mib(),
+        "HasFileTransfer": True,
         "Mips": cpu.speed(),
         **describe_platform(),
         "UtsnameRelease": host.release,
