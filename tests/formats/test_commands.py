@@ -81,3 +81,33 @@ def test_a_url_that_cannot_be_served_is_refused_with_its_line(tmp_path, line):
     with pytest.raises(InputError, match=r"job.sub:2: .* osdf:///data/.* is not supported") as got:
         read(tmp_path, f"executable = x\n{line}\nqueue in a, osdf:///data/b")
     assert got.value.fix
+
+
+@pytest.mark.parametrize(
+    ("attribute", "command"),
+    [
+        ("+SuccessCheckpointExitCode = 85", "checkpoint_exit_code = 85"),
+        ('+TransferCheckpoint = "a, b"', "transfer_checkpoint_files = a, b"),
+        ("+TransferExecutable = false", "transfer_executable = false"),
+        ("+PreserveRelativePaths = true", "preserve_relative_paths = true"),
+    ],
+)
+def test_an_attribute_does_what_its_command_does(tmp_path, attribute, command):
+    first, second = (read(tmp_path, f"executable = x\n{x}\nqueue") for x in (attribute, command))
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        '+Env = "A=1"',
+        '+UserLog = "events"',
+        "+JobUniverse = 12",
+        "+TransferOut = false",
+        "transfer_output_remaps = a = b\nuniverse = local",
+        "checkpoint_exit_code = 85\nuniverse = scheduler",
+    ],
+)
+def test_a_line_without_its_effect_is_named(tmp_path, lines):
+    (warning,) = read(tmp_path, f"executable = x\n{lines}\nqueue").warnings
+    assert re.match(rf"job.sub:2: {re.escape(lines.split()[0])} .*(no effect|ignored)", warning)

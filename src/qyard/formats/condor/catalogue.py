@@ -35,12 +35,14 @@ _TRANSFER_SPELLINGS = {
     "inputs": "my.transferinput transfer_input_files transferinputfiles",
     "outputs": "my.transferoutput transfer_output_files transferoutputfiles",
     "remaps": "my.transferoutputremaps transfer_output_remaps transferoutputremaps",
-    "keep_paths": "preserve_relative_paths preserverelativepaths",
-    "program": "transfer_executable transferexecutable",
+    "keep_paths": "my.preserverelativepaths preserve_relative_paths preserverelativepaths",
+    "program": "my.transferexecutable transfer_executable transferexecutable",
     "image": "transfer_container transfercontainer",
     "pin_program": "copy_to_spool copytospool",
-    "checkpoint_exit_code": "checkpoint_exit_code checkpointexitcode successcheckpointexitcode",
-    "checkpoint_files": "transfer_checkpoint_files transfercheckpointfiles transfercheckpoint",
+    "checkpoint_exit_code": """my.successcheckpointexitcode checkpoint_exit_code checkpointexitcode
+        successcheckpointexitcode""",
+    "checkpoint_files": """my.transfercheckpoint transfer_checkpoint_files transfercheckpointfiles
+        transfercheckpoint""",
 }
 _GROWTH = {
     "retry_request_memory": "list",
@@ -97,6 +99,20 @@ _IGNORED_PATTERN = re.compile(
 _IGNORED_ATTRIBUTES = """TransferIn TransferOut TransferErr StreamIn StreamOut StreamErr
     UserLogUseXML JobNotification JobDescription JobBatchId JobSetName LastMatchListLength
     ManifestDesired DAGManNodesLog"""
+# HTCondor obeys these also when they are set with a plus. Here only their commands count.
+_MERE_ATTRIBUTES = {
+    "my.args": "arguments",
+    "my.env": "environment",
+    "my.environment": "environment",
+    "my.jobuniverse": "universe",
+    "my.userlog": "log",
+    "my.niceuser": "nice_user",
+    **dict.fromkeys(
+        (f"my.{name.lower()}" for name in _IGNORED_ATTRIBUTES.split() if name != "JobDescription"),
+        "",
+    ),
+    **dict.fromkeys(("my.wantioproxy", "my.x509userproxy", "my.outputdestination"), ""),
+}
 _REFUSALS = {
     "remove it; a container has the node's network, and the job's directories": """
         container_target_dir docker_network_type mount_under_scratch""",
@@ -144,6 +160,11 @@ def is_ignored(key: str, *, is_used_as_macro: bool) -> bool:
         return False
     fits = not is_used_as_macro and _IGNORED_PATTERN.fullmatch(key) and not key.startswith("my.")
     return _squeezed(key) in _IGNORED or bool(fits)
+
+
+def command_behind(key: str) -> str | None:
+    """For an attribute that is kept and not obeyed: the command that would be, if there is one."""
+    return _MERE_ATTRIBUTES.get(key)
 
 
 def refusal(key: str) -> tuple[str, str] | None:

@@ -8,18 +8,30 @@ from qyard.formats.condor.catalogue import (
     PRECEDENCE,
     SUGGESTED,
     SUPPORTED,
+    command_behind,
     is_command,
     is_ignored,
     refusal,
 )
 from qyard.formats.condor.holes import HOLE
 from qyard.formats.condor.macros import Macros
-from qyard.formats.condor.settings import WITH_IMAGE, Command, boolean, resource_hint
+from qyard.formats.condor.settings import (
+    ON_SUBMIT_HOST,
+    WITH_IMAGE,
+    Command,
+    boolean,
+    resource_hint,
+)
 from qyard.formats.condor.statements import Assignment
 from qyard.model.errors import InputError, suggestion
 
 _ENTRY_POINT = "/.singularity.d/runscript"  # Where Apptainer keeps an image's own command.
 _SYSTEM_DIRECTORIES = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/")
+
+_ABOUT_MOVING = [
+    ("transfer", detail)
+    for detail in ("inputs", "outputs", "remaps", "checkpoint_exit_code", "checkpoint_files")
+]
 
 _Chosen = dict[tuple[str, str], Assignment]  # By field and detail.
 _Peek = Callable[[Assignment], str]  # Its value, with holes for what differs from job to job.
@@ -62,6 +74,9 @@ def in_force(
         for idle in (chosen[key] for key in wishes.ABOUT_GPUS if key in chosen):
             warnings.setdefault(f"{idle.name} has no effect without request_gpus", idle.where)
     _check_one_machine(chosen, definitions, peek)
+    if (universe := chosen.get(("universe", ""))) and peek(universe).lower() in ON_SUBMIT_HOST:
+        for idle in (chosen[key] for key in _ABOUT_MOVING if key in chosen):
+            warnings.setdefault(f"{idle.name} is ignored: this universe runs in place", idle.where)
     if shell := chosen.pop(("shell", ""), None):
         for idle in filter(None, (chosen.pop((f, ""), None) for f in ("executable", "arguments"))):
             warnings.setdefault(f"{idle.name} is ignored, because shell is set", idle.where)
@@ -81,7 +96,7 @@ def _settle_program(
         close = [name for name in unused[:200] if suggestion(name, ["executable"])]
         fix = f"did you mean executable, not {close[0]}?" if close else "add executable = PATH"
         raise InputError("no executable is set before queue", fix=fix, where=where)
-    travels = definitions.get("transfer_executable") or definitions.get("transferexecutable")
+    travels = chosen.get(("transfer", "program"))
     if not travels or not (text := peek(travels)) or HOLE in text:
         return
     try:
@@ -152,6 +167,9 @@ def report_unused(
         if key.startswith("request_") and key not in SUPPORTED:
             if may_suggest and (hint := resource_hint(resource := key.removeprefix("request_"))):
                 warnings[f"{name} asks for a custom resource named {resource}; {hint}"] = where
+        elif (command := command_behind(key)) is not None:
+            advice = f"; use the command {command}" * bool(command)
+            warnings[f"{name} is only kept as an attribute, and has no effect{advice}"] = where
         elif not is_command(key) and key not in mentioned:
             hint = suggestion(name, SUGGESTED) if may_suggest else ""
             message = f"{name} is not a command, and nothing uses it" + f"; {hint}" * bool(hint)

@@ -32,7 +32,7 @@ SMALL_MEMORY_MIB = 32
 RESOURCES = ("cpus", "memory", "disk", "gpus")
 WITH_IMAGE = ("container", "docker")  # Universes.
 
-_ON_SUBMIT_HOST = {"local": "local", "12": "local", "scheduler": "scheduler", "7": "scheduler"}
+ON_SUBMIT_HOST = {"local": "local", "12": "local", "scheduler": "scheduler", "7": "scheduler"}
 _BOOLEANS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
 _LITERAL = re.compile(r'"[^"\\\n]{0,9999}"|[1-9][0-9]{0,17}')
 _SIZE_UNITS = {"memory": MIB, "disk": KIB}
@@ -213,7 +213,7 @@ def _batch_name(command: Command, text: str, context: Context) -> Setting:
 
 
 def _universe(command: Command, text: str, context: Context) -> Setting:
-    if universe := _ON_SUBMIT_HOST.get(without_holes(text).lower()):
+    if universe := ON_SUBMIT_HOST.get(without_holes(text).lower()):
         return universe, ()
     if without_holes(text).lower() not in ("vanilla", "5", "parallel", *WITH_IMAGE):
         fix = slip_in(text) or "write universe = vanilla, if it can run as a plain process"
