@@ -51,3 +51,14 @@ def test_accents_are_shown_in_an_ascii_locale(user):
     (user.cwd / "job.sub").write_text("executable = /bin/echo\narguments = René\nqueue")
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert "René" in user.qs("submit", "--dry-run", "job.sub", env=locale).out
+
+
+def test_threads_follow_the_request_unless_the_job_says_otherwise(user):
+    text = """shell = echo $OMP_NUM_THREADS $OPENBLAS_NUM_THREADS $MKL_NUM_THREADS $GOMAXPROCS
+        requirements = HasFileTransfer && MY.JobUniverse == 5
+        request_cpus = 2
+        environment = MKL_NUM_THREADS=5
+        getenv = GOMAXPROCS
+        queue"""
+    job = user.submit("--wait", "-", stdin=text.encode(), env={"GOMAXPROCS": "7"})
+    assert user.qs("logs", job).out == "2 2 5 7\n"

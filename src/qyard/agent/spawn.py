@@ -20,6 +20,10 @@ from qyard.model.text import DEFAULT_PATH, fill, native
 # Appending, so that two streams or two jobs in one file do not overwrite each other.
 WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
 SCRATCH_VARIABLES = (b"QYARD_SCRATCH", b"TMPDIR", b"_CONDOR_SCRATCH_DIR")
+# HTCondor's list. Without them a library starts a thread for each of the node's cores.
+THREAD_VARIABLES = b"""CUBACORES GOMAXPROCS JULIA_NUM_THREADS MKL_NUM_THREADS NUMEXPR_NUM_THREADS
+    OMP_NUM_THREADS OMP_THREAD_LIMIT OPENBLAS_NUM_THREADS PYTHON_CPU_COUNT ROOT_MAX_THREADS
+    TF_LOOP_PARALLEL_ITERATIONS TF_NUM_THREADS""".split()
 # These describe the submit host, and would mislead a job in a sandbox.
 LEFT_AT_HOME = (
     b"OLDPWD",
@@ -111,6 +115,8 @@ class Spawner:
             b"QYARD_JOB_ID": b"%d.%d" % (cluster, attempt.proc),
             b"QYARD_PROC_ID": b"%d" % attempt.proc,
         }
+        if job.counts_threads:
+            environment = dict.fromkeys(THREAD_VARIABLES, environment[b"QYARD_CPUS"]) | environment
         if attempt.item is not None:
             environment[b"QYARD_ITEM"] = native(attempt.item)
         if scratch:

@@ -126,6 +126,7 @@ def for_file(
         {**msgspec.structs.asdict(p), "job": msgspec.structs.asdict(p.job)} for p in read.parts
     ]
     for number, part in enumerate(parts):
+        part["job"]["counts_threads"] = True
         if transfer := part["job"]["transfer"]:
             part["job"]["transfer"] = msgspec.structs.asdict(transfer)
         _apply(part["job"], options, Templater({}, warn), warn if number == 0 else lambda _: None)
@@ -239,6 +240,11 @@ def _apply(job: Json, options: Options, template: Templater, warn: Warn) -> None
     for name, value in (options.get("attrs") or {}).items():
         if re.fullmatch(r"[a-z][a-z0-9_]*", text := str(value)) and text not in _LITERAL_WORDS:
             warn(f"{name}={text} refers to an attribute; for text, write {name}='\"{text}\"'")
+        if "_" in name:
+            from qyard.formats.condor.policy import SPELLINGS
+
+            if meant := SPELLINGS.get(name.lower()):
+                warn(f"{name} is only an attribute of your own; did you mean {meant[1]}?")
     if (node := options.get("on")) is not None:
         from qyard.classad import unparse
 

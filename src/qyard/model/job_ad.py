@@ -33,7 +33,7 @@ _JOB_STATUS = {
     State.SUSPENDED: 7,
 }
 
-_UNIVERSES = {"scheduler": 7, "local": 12}
+_UNIVERSES = {"": 5, "scheduler": 7, "local": 12}
 
 MAX_DEPENDENCIES_SHOWN = 100
 _NEVER_RAN: dict[str, object] = {
@@ -52,6 +52,11 @@ RESERVED = frozenset(
     | {"holdreasoncode", "holdreasonsubcode", "numholds", "enteredcurrentstatus", "removereason"}
     | {"numjobcompletions", "jobstartdate", "numshadowstarts", "jobruncount"}
     | {"containerimage", "retryrequestmemory", "currentmemoryusage", "after", "begintime"}
+)
+# Those, and the rest of what a job can gain in the queue.
+STATUS = RESERVED.union(
+    (f"lastholdreason{part}" for part in ("", "code", "subcode")),
+    ("cumulativeremotewallclocktime", "cumulativesuspensiontime", "totalsuspensions"),
 )
 
 
@@ -85,7 +90,7 @@ def submitted_attributes(
         "JobMaxRetries": job.retries if job.retries or "OnExitRemove" in job.attrs else None,
         "Exclusive": job.exclusive or None,
         "ContainerImage": fill(job.image, values) or None,
-        "JobUniverse": _UNIVERSES.get(job.universe),
+        "JobUniverse": _UNIVERSES[job.universe],
         "SubmitHost": record.submission.host if job.universe else None,
         "RetryRequestMemory": list(job.retry_memory) or None,
     }

@@ -49,6 +49,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     log_notes: Text = ""  # For its submit event, as is the next.
     log_user_notes: Text = ""
     script: Script | None = None
+    counts_threads: bool = False  # OMP_NUM_THREADS and its like default to its CPUs.
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
