@@ -23,6 +23,7 @@ def submit(user, script, commands, queue="queue"):
     )
     done = user.qs("submit", f"{name}.sub")
     assert "ignored" not in done.err and "not a command" not in done.err
+    assert ("stays undefined" in done.err) == ("NoSuchThing" in commands)
     return done.out.strip()
 
 
@@ -284,3 +285,22 @@ def test_a_policy_can_be_added_and_outlives_the_manager(lab):
     ad = until(lambda: (ad := lab.job(f"{job}.99999"))["JobState"] == "cancelled" and ad)
     shows(ad, LastHoldReason="paused", NumHolds=1)
     assert ad["EnteredCurrentStatus"] >= held_at + 4
+
+
+def test_a_policy_that_reads_what_the_job_lacks_is_warned_of(user):
+    policy = "PeriodicHold=DiskUsage > Limit || MemoryUsage > RequestMemory || JobStatsu == 2"
+    said = user.qs("submit", "--hold", "--attr", policy, "--attr", "Limit=9", "--", "true").err
+    assert said.endswith("stays undefined for it: diskusage, jobstatsu, requestmemory\n")
+    said = user.qs("submit", "--hold", "--attr", "periodic_hold=true", "--", "true").err
+    assert "did you mean PeriodicHold?" in said
+
+
+def test_an_edit_takes_the_names_of_the_commands(user):
+    job = submit(user, "true", "hold = true")
+    commands = ("max_retries=3", "allowed_execute_duration=2m", "kill_sig=USR1")
+    assert "warning" not in user.qs("edit", job, *commands, "periodic_release=true").err
+    user.qs("wait", job)
+    shows(user.job(job), MaxRetries=3, AllowedExecuteDuration=120, KillSig="SIGUSR1")
+    job = submit(user, "true", "hold = true")
+    assert "OnExitRemove" in user.qs("edit", job, "retry_until=3", status=2).err
+    assert "cannot be edited" in user.qs("edit", job, "transfer_input_files=a").err

@@ -22,19 +22,6 @@ _ACTIONS = {
     ),
     "resume": ("Let suspended jobs go on.", "resumed", None),
 }
-# Options' names, which as attributes would be set and never read.
-_MEANT = {
-    **{name.lower(): f"Request{name}" for name in ("Cpus", "Memory", "Disk", "GPUs")},
-    "priority": "JobPrio",
-    "time": "AllowedExecuteDuration",
-    "allowed_execute_duration": "AllowedExecuteDuration",
-    "retries": "MaxRetries",
-    "max_retries": "MaxRetries",
-    "name": "JobBatchName",
-    "batch_name": "JobBatchName",
-    "require": "Requirements",
-    "requirement": "Requirements",
-}
 
 
 def _act(action: str, words: list[str]) -> int:
@@ -79,9 +66,9 @@ def edit(words: list[str]) -> int:
     if "" in attributes or any(re.match(r"(?!last\b)[A-Za-z]", word) for word in ids):
         fix = "write each change as one word, as in qs edit 12 JobPrio=5"
         raise InputError("a word is neither a job's id nor ATTR=EXPR", fix=fix)
-    for name in attributes:
-        if meant := _MEANT.get(name.lower()):
-            options.warn(f"{name} is only an attribute of your own; did you mean {meant}?")
+    from qyard.formats.condor.editing import as_attributes
+
+    attributes = as_attributes(attributes, options.warn)
     changes, queue = (
         submission.changes(options.needs(arguments), options.warn),
         options.open_queue(arguments),

@@ -92,7 +92,9 @@ class Batch:
     ) -> int:
         """Sets attributes to ClassAd expressions, and requests as `submit` takes them."""
         submission.refuse_unknown(needs, submission.Needs.__optional_keys__)
-        texts = {name: str(value) for name, value in (attrs or {}).items()}
+        from qyard.formats.condor.editing import as_attributes
+
+        texts = as_attributes({name: str(value) for name, value in (attrs or {}).items()}, warn)
         return int(
             self._queue.edit(self._ids, None, submission.changes(needs, warn), texts)["count"]
         )

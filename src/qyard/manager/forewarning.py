@@ -1,10 +1,11 @@
-"""The warning, at submit, about jobs that can never start in the pool as it is."""
+"""The warning, at submit, about jobs that cannot start, or do as they say, in the pool as it is."""
 
 from qyard.manager.pacing import Turns
 from qyard.model.ranges import RangeSet
 from qyard.scheduling import prospects
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.diagnosis import Diagnosis, known_nodes, unlike_groups
+from qyard.scheduling.hearings import unknown_to_policy
 from qyard.scheduling.manager import Manager
 from qyard.scheduling.node_view import Stance
 from qyard.scheduling.remedies import Remedy
@@ -21,6 +22,8 @@ async def warnings(core: Manager, cluster: Cluster) -> list[str]:
         subject = f"{cluster.id}.{proc}" if groups[1:] else str(cluster.id)
         if note := prospects.accounting_note(core, cluster, proc):
             found.append(f"{subject}: {note}")
+        if unknown := _shortened(", ".join(unknown_to_policy(cluster, proc))):
+            found.append(f"{subject}: its policy reads what stays undefined for it: {unknown}")
         if never := prospects.limits_in_the_way(core, cluster, proc)[0]:
             found.append(f"{subject} can never start: {'; '.join(never)}")
         elif _has_volunteer(core, cluster, proc):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from qyard.classad import Ad, parse_expr
 from qyard.classad.inquiry import Inquiry, TooCostlyError
 from qyard.model.attempts import Result, Use
-from qyard.model.job_ad import exit_attributes, live_attributes, varying_attributes
+from qyard.model.job_ad import STATUS, exit_attributes, live_attributes, varying_attributes
 from qyard.model.limits import MAX_POLICY_STEPS, MAX_VARYING_POLICY_CHARS
 from qyard.model.matching import ANY_NAME, overlap, reachable
 from qyard.model.policy import READ, Hearing, Verdict, too_costly
@@ -22,6 +22,10 @@ from qyard.scheduling.rules import Present
 HEARING_US, AD_US, AD_US_PER_CHAR = 100, 100, 1
 MAX_ADS_KEPT = 256
 
+_SET_LATER = STATUS.union(
+    ("currenttime", "servertime", "shadowbday", "jobcurrentstartexecutingdate"),
+    ("committedsuspensiontime", "cpusprovisioned", "memoryprovisioned", "diskprovisioned"),
+)
 _USAGE = frozenset(map(str.lower, live_attributes(Use(0, 0, 0, 0, 0, 0)))) - {"remotewallclocktime"}
 _CLOCK = parse_expr("time()")
 _WALL_TIME = parse_expr("CumulativeRemoteWallClockTime + time() - JobCurrentStartDate")
@@ -113,6 +117,14 @@ class Hearings:
             varying = varying if ANY_NAME in reached else varying & reached
             self._kept[key] = _Submitted(ad, frozenset(varying))
         return self._kept[key]
+
+
+def unknown_to_policy(cluster: Cluster, proc: int) -> list[str]:
+    """The lower-case names that its policy reads, and that it will never have."""
+    if not cluster.policy:
+        return []
+    ad = Ad(cluster.submitted(proc))
+    return sorted(reachable(ad, READ).difference(READ, _SET_LATER, map(str.lower, ad), ANY_NAME))
 
 
 def _varying_chars(cluster: Cluster, proc: int) -> int:

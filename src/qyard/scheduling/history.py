@@ -1,7 +1,7 @@
 """A job's ad as matching sees it: what was submitted, and what its earlier attempts showed."""
 
 from qyard.classad import Ad, parse_expr
-from qyard.model.job_ad import RESERVED
+from qyard.model.job_ad import STATUS
 from qyard.model.matching import overlap, reachable
 from qyard.model.spec import JobSpec
 from qyard.model.states import State
@@ -13,11 +13,7 @@ _ESTIMATES = {
     "ImageSize": parse_expr("max({131072, MY.ResidentSetSize ?: 0})"),
     "DiskUsage": parse_expr("1024 * (1 + (MY.TransferInputSizeMB ?: 0))"),
 }
-_STATUS = RESERVED.union(
-    map(str.lower, _ESTIMATES),
-    (f"lastholdreason{part}" for part in ("", "code", "subcode")),
-    ("cumulativeremotewallclocktime", "cumulativesuspensiontime", "totalsuspensions"),
-)
+_STATUS = STATUS.union(map(str.lower, _ESTIMATES))
 
 
 def reads_history(job: JobSpec, submitted: dict[str, object]) -> bool:
