@@ -174,3 +174,31 @@ def test_a_script_finds_its_modules_and_outlives_the_manager(newcomer, gate):
     kill_and_wait(newcomer.pids()["qm"])
     gate.open()
     assert script.communicate(timeout=120)[0] == b"[0, 1, 4, 9]\n"
+
+
+def test_an_exception_keeps_its_class_whatever_its_init_takes(executor):
+    class UnfitError(ValueError):
+        def __init__(self, name, *, by):
+            super().__init__(f"{name} is off by {by}")
+            self.by = by
+
+    def fit():
+        raise UnfitError("mass", by=3)
+
+    error = executor.submit(fit).exception()
+    assert (type(error), str(error), error.by) == (UnfitError, "mass is off by 3", 3)
+    assert "in fit" in str(error.__cause__)
+
+
+def test_a_forked_child_does_not_answer_for_the_call(executor):
+    assert (
+        executor.submit(lambda: os.wait() and "parent" if os.fork() else "child").result()
+        == "parent"
+    )
+
+
+def test_braces_are_the_calls_number_and_after_takes_a_future(executor, user):
+    first = executor.submit(sh, "sleep 0.5; echo made > input")
+    later = executor.with_options(after=first, stderr="said.{}")
+    assert list(later.map(sh, ["cat input", "echo second"])) == [0, 0]
+    assert [(user.cwd / f"said.{n}").read_text() for n in (0, 1)] == ["made\n", "second\n"]

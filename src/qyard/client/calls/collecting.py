@@ -28,6 +28,11 @@ class Call(Future[Any]):
         self.job_id, self.is_chunk, self._queue = job, is_chunk, queue
         self._dropping = threading.Lock()
 
+    @property
+    def id(self) -> str:
+        """As `after=` reads it."""
+        return self.job_id
+
     def cancel(self) -> bool:
         if self.done():
             return self.cancelled()

@@ -20,6 +20,7 @@ from qyard.model.errors import InputError
 
 # Payloads beyond these go through files, since the rest become part of the jobs' ads.
 MAX_INLINE_BYTES, MAX_INLINE_TOTAL_BYTES = 8 << 10, 16 << 20
+_CHUNK = "qyard chunk"  # A column, so that {} in the caller's options is the job's number.
 
 
 class Shipment:
@@ -45,12 +46,14 @@ class Shipment:
                 self._place(c, str(n), cwd, inline=are_small) for n, c in enumerate(self._chunks)
             ]
             self._function, self._chunks = b"", []
-            given = cast(CommandOptions, {"name": self._name, **options, "items": items})
-            given["env"] = {**(options.get("env") or {}), callee.FUNCTION_VARIABLE: function}
+            rows = [{"qyard job": n, _CHUNK: item} for n, item in enumerate(items)]
+            given = cast(CommandOptions, {"name": self._name, **options, "rows": rows})
+            ours = {callee.FUNCTION_VARIABLE: function, callee.CHUNK_VARIABLE: f"{{{_CHUNK}}}"}
+            given["env"] = {**(options.get("env") or {}), **ours}
             argv = [python, "-P", "-m", callee.__name__]
             body = submission.for_command(argv, given, warn)
             if self._directory and queue.is_sandboxed(body):
-                files = [function] * (not is_small) + ["{}"] * (not are_small)
+                files = [function] * (not is_small) + [f"{{{_CHUNK}}}"] * (not are_small)
                 own = options.get("inputs") or ()
                 given["inputs"] = [*([own] if isinstance(own, str | os.PathLike) else own), *files]
                 body = submission.for_command(argv, given, lambda _: None)
