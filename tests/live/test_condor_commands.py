@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.live.event_logs import real, stories
+from tests.live.event_logs import last, real, stories
 from tests.live.rig import until
 
 # What Nextflow writes for a task.
@@ -166,7 +166,7 @@ def test_condor_status_shows_nodes_as_slots(user):
     [
         "condor_submit -remote elsewhere",
         "condor_submit -interactive",
-        "condor_q -better-analyze",
+        "condor_q -dag",
         "condor_q -name elsewhere",
         "condor_status -schedd",
         "condor_history -file x",
@@ -175,3 +175,24 @@ def test_condor_status_shows_nodes_as_slots(user):
 )
 def test_an_option_that_is_lacking_is_refused_by_name(user, words):
     assert f"{words.split()[1]} is not supported" in user.run(*words.split(), status=2).err
+
+
+def test_a_reason_reaches_the_ad_and_the_log_and_no_policy_undoes_the_hold(user):
+    n = submit(user, "log = events\nperiodic_release = true\nqueue 3")
+    user.run("condor_hold", "-reason", "für später", n)
+    assert values(user, n, "-af", "HoldReasonCode", "HoldReason") == ["1 für später"] * 3
+    assert "held" in user.qs("wait", n, status=1).err
+    user.run("condor_rm", "-reason", "wrong input", "-constraint", f"ClusterId == {n}")
+    user.qs("wait", n, status=1)
+    assert {ad["RemoveReason"] for ad in user.jobs(n)} == {"wrong input"}
+    assert last(user.cwd / "events", "JOB_HELD")["HoldReason"] == "für später"
+    assert last(user.cwd / "events", "JOB_ABORTED")["Reason"] == "wrong input"
+
+
+def test_everyday_questions_about_a_waiting_job(user):
+    n = submit(user, "requirements = TARGET.Memory < 0\nqueue 21")
+    assert "TARGET.Memory < 0" in user.run("condor_q", "-better-analyze", f"{n}.3").out
+    every = user.run("condor_q", "-analyze")
+    assert every.out.count(" is idle") == 20 and "first 20" in every.err
+    columns = ("-af", "Args", "ServerTime >= QDate")
+    assert values(user, f"{n}.0", "-const", "JobUniverse == 5", *columns) == ["600 true"]

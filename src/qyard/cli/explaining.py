@@ -20,10 +20,14 @@ def why(words: list[str]) -> int:
     if arguments.json:
         tables.print_json(explained)
         return 0
+    print_explanations(explained)
+    return 0
+
+
+def print_explanations(explained: list[Json]) -> None:
     for number, told in enumerate(explained):
         print(end="\n" * bool(number))
         _show(told)
-    return 0
 
 
 def shares(words: list[str]) -> int:

@@ -111,8 +111,10 @@ class Queue:
         where: str | None = None,
         changes: Json | None = None,
         patience_s: float = PATIENCE_S,
+        reason: str = "",
     ) -> int:
-        request = {"action": action, "ids": ids, "where": where, "changes": changes}
+        request: Json = {"action": action, "ids": ids, "where": where, "changes": changes}
+        request |= {"reason": reason} if reason else {}
         if action == "retry":  # Repeated, it could run a job that fails fast once too often.
             self.counts(ids)
             patience_s = 0

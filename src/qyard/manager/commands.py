@@ -20,6 +20,7 @@ from qyard.manager.waiting import until
 from qyard.model.changes import Changes
 from qyard.model.edits import with_attributes
 from qyard.model.errors import InputError, RefusedError
+from qyard.model.history import HELD_BY_OWNER, Cause
 from qyard.model.limits import MAX_EDITS
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord, Placement, SubmissionRecord
@@ -65,6 +66,7 @@ class Commands:
         if not command.ids and command.where is None:
             raise InputError("no jobs are named", fix="give job ids, or --where true for all")
         action, changes = command.action, _changes(command, caller)
+        cause = _cause(command)
         condition, sources = constraint(command.where), SOURCES[action]
         chosen, history = {}, action is Action.RETRY
         async for cluster, named in self._catalog.walk(command.ids, caller, history=history):
@@ -79,7 +81,7 @@ class Commands:
             elif procs := _concerned(cluster, action, named):
                 count += len(procs)
                 started += len(cluster.among(STARTED, procs))
-                self._engine.step(Commanded(cluster, action, procs, (), changes))
+                self._engine.step(Commanded(cluster, action, procs, (), changes, cause))
                 is_requeue = command.requeue and action is Action.HOLD
                 if is_requeue and (held := _concerned(cluster, Action.RELEASE, procs)):
                     self._engine.step(Commanded(cluster, Action.RELEASE, held))
@@ -179,6 +181,14 @@ class Commands:
 
 def _size(submission: Submission) -> int:
     return sum(part.count for part in submission.parts)
+
+
+def _cause(command: Command) -> Cause | None:
+    if not command.reason:
+        return None
+    if command.action not in (Action.HOLD, Action.CANCEL):
+        raise InputError(f"{command.action} takes no reason")
+    return Cause(command.reason, HELD_BY_OWNER.code * (command.action is Action.HOLD))
 
 
 def _changes(command: Command, caller: Caller) -> Changes | None:

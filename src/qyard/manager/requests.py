@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from qyard.model.changes import Changes
+from qyard.model.limits import MAX_NAME_CHARS
 from qyard.model.states import Action, State
 from qyard.model.transfer import Digest, Entry, Size
 
@@ -48,6 +49,7 @@ class Command(Struct, frozen=True):
     changes: Changes | None = None
     attributes: dict[str, str] = {}  # Further changes, as `qs edit` takes them.
     requeue: bool = False  # A hold is released at once: a job that holds itself cannot do that.
+    reason: Annotated[str, Meta(max_length=MAX_NAME_CHARS)] = ""  # Of a hold or a cancel.
 
 
 class OutputQuery(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """The jobs whose policy is due for a look. An idle one joins the backlog only after that look."""
 
-from qyard.model.history import Cause
+from qyard.model.history import Cause, HoldCode
 from qyard.model.policy import WHILE_RUNNING
 from qyard.model.ranges import RangeSet
 from qyard.model.states import LIVE, STARTED, State
@@ -46,7 +46,7 @@ class Docket:
         if not cluster.policy:
             return
         cluster.kept_back.remove_all(procs)
-        if target is State.HELD and cause:
+        if target is State.HELD and cause and cause.code != HoldCode.BY_OWNER:
             cluster.releasing.add_all(procs)
         else:
             cluster.releasing.remove_all(procs)

@@ -174,7 +174,7 @@ class Jobs:
     ) -> list[Placement]:
         """Applies an action, and returns the attempts that must now be stopped.
 
-        Only a policy gives a cause. One that has a result ends the jobs as if they had run.
+        A cause that has a result ends the jobs as if they had run.
         """
         sources, target = SOURCES[action], TARGETS[action]
         if cause and cause.result:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from qyard.model import messages
 from qyard.model.changes import Changes
+from qyard.model.history import Cause
 from qyard.model.orders import FOREVER_MS
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord, Recovered
@@ -47,6 +48,7 @@ class Commanded(Struct, frozen=True):
     procs: RangeSet
     failed: tuple[JobRecord, ...] = ()
     changes: Changes | None = None
+    cause: Cause | None = None  # The user's own words.
 
 
 class Delivered(Struct, frozen=True):
@@ -182,7 +184,9 @@ class Manager:
         elif action in (Action.SUSPEND, Action.RESUME):
             self._assignments.turn(self.jobs.turn(cluster, procs, action is Action.SUSPEND))
         else:
-            stopped = self.jobs.control(cluster, action, procs, command.failed, command.changes)
+            stopped = self.jobs.control(
+                cluster, action, procs, command.failed, command.changes, command.cause
+            )
             self._assignments.stop(stopped)
 
     def _configure(self, rules: Rules) -> None:

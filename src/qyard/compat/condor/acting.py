@@ -9,10 +9,11 @@ from qyard.compat.condor.words import Option, Words
 from qyard.model.errors import InputError
 
 _OPTIONS = {"all": Option(1), "constraint": Option(1, 1)}
+_REASON = {"reason": Option(1, 1)}
 # By command: the pool's action, HTCondor's words for it, and the options that only it has.
 _COMMANDS = {
-    "condor_rm": ("cancel", "remove", "marked for removal", {"forcex": Option(1)}),
-    "condor_hold": ("hold", "hold", "held", {}),
+    "condor_rm": ("cancel", "remove", "marked for removal", {"forcex": Option(1), **_REASON}),
+    "condor_hold": ("hold", "hold", "held", _REASON),
     "condor_release": ("release", "release", "released", {}),
 }
 
@@ -29,7 +30,8 @@ def _act(command: str, arguments: list[str]) -> int:
     if words.has("all"):
         groups["jobs"] = owned_by(queue.owner())
 
-    obeyed = _act_on(queue, action, ids) if ids else set()
+    reason = "".join(words.values("reason")[-1:])
+    obeyed = _act_on(queue, action, ids, reason) if ids else set()
     for name in ids:
         cluster, _, proc = name.partition(".")
         if name.removesuffix(".") in obeyed:
@@ -39,7 +41,7 @@ def _act(command: str, arguments: list[str]) -> int:
             status, all_in = 1, f"Couldn't find/{verb} all jobs in cluster {cluster}"
             say(f"Job {name} not found, or not in a state to {verb}" if proc else all_in)
     for jobs, condition in groups.items():
-        if queue.act(action, [], condition):
+        if queue.act(action, [], condition, reason=reason):
             print(f"All {jobs} have been {done}")
         else:
             say(f"Couldn't find/{verb} all {jobs}")
@@ -47,12 +49,12 @@ def _act(command: str, arguments: list[str]) -> int:
     return status
 
 
-def _act_on(queue: Queue, action: str, names: list[str]) -> set[str]:
+def _act_on(queue: Queue, action: str, names: list[str], reason: str) -> set[str]:
     ids = known(queue, names)
     if action != "cancel":
-        return {one for one in ids if queue.act(action, [one])}
+        return {one for one in ids if queue.act(action, [one], reason=reason)}
     if ids:
-        queue.act(action, ids)
+        queue.act(action, ids, reason=reason)
     return set(ids)  # Also those that have just ended: tools clean up without looking first.
 
 

@@ -6,12 +6,15 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from qyard.cli.program import say
 from qyard.cli.tables import visible
 from qyard.client.connection import Json
 from qyard.client.queue import Queue, job_id, open_queue
 from qyard.compat.condor.printing import LISTING, print_as_asked
 from qyard.compat.condor.queue import ENDED_STATES, Choice
 from qyard.compat.condor.words import Option, Words
+
+MAX_ANALYZED = 20
 
 _Q_OPTIONS = {
     **LISTING,
@@ -25,6 +28,8 @@ _Q_OPTIONS = {
     "run": Option(1),
     "idle": Option(3),
     "totals": Option(3),
+    "analyze": Option(2),
+    "better-analyze": Option(2),
 }
 _HISTORY_OPTIONS = {
     **LISTING,
@@ -46,6 +51,9 @@ def condor_q(arguments: list[str]) -> int:
     names = words.plain + words.values("submitter")
     choice = Choice(queue, names, conditions, own=not words.has("allusers"))
     ads = islice(choice.in_the_queue(), words.number("limit"))
+    if words.has("analyze", "better-analyze"):
+        _analyze(queue, ads)
+        return 0
     if print_as_asked(words, ads):
         return 0
     counts: Counter[int] = Counter()
@@ -78,6 +86,16 @@ def condor_history(arguments: list[str]) -> int:
             ending = f"{_letter(ad)}  {_date(ad.get('CompletionDate'))} {_command(ad)}"
             print(visible(f"{_whose(ad)} {_date(ad['QDate'])} {_run_time(ad)} {ending}"))
     return 0
+
+
+def _analyze(queue: Queue, ads: Iterable[Json]) -> None:
+    from qyard.cli.explaining import print_explanations
+
+    ids = [job_id(ad) for ad in islice(ads, MAX_ANALYZED + 1)]
+    if ids:
+        print_explanations([told for one in ids[:MAX_ANALYZED] for told in queue.why([one])])
+    if len(ids) > MAX_ANALYZED:
+        say(f"Those are the first {MAX_ANALYZED} jobs; qs why CLUSTER sums up a whole submission")
 
 
 def _lines(words: Words, queue: Queue, ads: Iterable[Json]) -> Iterator[str]:
@@ -138,9 +156,9 @@ def _date(at_s: int | None) -> str:
 
 
 def _run_time(ad: Json) -> str:
-    seconds = int(ad.get("RemoteWallClockTime", 0))
+    seconds = int(ad.get("CumulativeRemoteWallClockTime", 0))  # Of the runs that are over.
     if "RemoteHost" in ad:
-        seconds = max(0, int(time.time()) - ad["JobCurrentStartDate"])
+        seconds += max(0, int(time.time()) - ad["JobCurrentStartDate"])
     return f"{seconds // 86_400:3}+{time.strftime('%H:%M:%S', time.gmtime(seconds))}"
 
 

@@ -1,6 +1,7 @@
 """The forms in which all of HTCondor's listings can show ads: -af, -format, -long and -json."""
 
 import re
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -36,7 +37,7 @@ def print_as_asked(words: Words, ads: Iterable[Json]) -> bool:
         _print_automatically(words, ads)
     elif words.has("format"):
         fields = [_field(*one.values) for one in words.given if one.name == "format"]
-        for ad in map(from_json, ads):
+        for ad in map(_readable, ads):
             print(end="".join(field(ad) for field in fields))
     elif words.has("long", "json"):
         if names := re.findall(r"[^\s,]+", ",".join(words.values("attributes")).lower()):
@@ -47,6 +48,13 @@ def print_as_asked(words: Words, ads: Iterable[Json]) -> bool:
     return True
 
 
+def _readable(data: Json) -> Ad:
+    """With what people's own columns often read, and a job's ad lacks."""
+    if "ProcId" in data:
+        data = {"Args": data.get("Arguments"), "ServerTime": int(time.time())} | data
+    return from_json(data)
+
+
 def _print_automatically(words: Words, ads: Iterable[Json]) -> None:
     chosen = [one for one in words.given if one.name in ("af", "autoformat")]
     flags, texts = "".join(one.flags for one in chosen), [t for one in chosen for t in one.values]
@@ -55,7 +63,7 @@ def _print_automatically(words: Words, ads: Iterable[Json]) -> None:
     columns = [(text, checked_expression(text, "-af")) for text in texts]
 
     def row(data: Json) -> list[str]:
-        ad = from_json(data)
+        ad = _readable(data)
         cells = [f"{t} = " * ("l" in flags) + _cell(ad, t, expr, flags) for t, expr in columns]
         return [job_id(data), *cells] if "j" in flags and "ProcId" in data else cells
 
