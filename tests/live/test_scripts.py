@@ -190,3 +190,16 @@ def test_srun_is_found_after_a_script_gets_a_new_path(user, head):
     user.submit("--wait", script, env={"HOME": str(user.cwd), "BASH_ENV": "modules"})
     assert lines(user.cwd / "out")[-3:] == ["loaded x", "step", "127 modules"]
     assert lines(user.cwd / "err")[-1].endswith("line 6: nosuch: command not found")
+
+
+@pytest.mark.parametrize(
+    ("head", "variable"),
+    [("#SBATCH -o logs/o -e e", "SLURM_SUBMIT_DIR"), ("#PBS -o logs/o -e e", "PBS_O_WORKDIR")],
+)
+def test_in_a_sandbox_the_submit_directory_is_the_sandbox(user, head, variable):
+    (user.cwd / "in.txt").write_text("data\n")
+    (user.cwd / "left-behind").touch()
+    script = write(user, "#!/bin/sh -eu", head, f"cd ${variable}", "cp in.txt copy; echo *")
+    user.submit("--wait", "--input", "in.txt", script)
+    assert lines(user.cwd / "copy") == ["data"]
+    assert {"in.txt", "left-behind"} & {*lines(user.cwd / "logs/o")[0].split()} == {"in.txt"}

@@ -205,6 +205,13 @@ def test_sbatch_waits_and_its_options_beat_variables_and_directives(user):
     assert ad["Argv"] == ["s", "-t", "9"]
 
 
+def test_sbatch_says_why_a_job_that_it_waits_for_could_not_start(user):
+    (user.cwd / "file").touch()
+    said = user.run("sbatch", "-WQ", "-a", "1-2", "-o", "file/%a", "--wrap", "true", status=1).err
+    assert said.count("failed: ") == 1
+    assert "file/1" in said
+
+
 def test_scancel_signals_steps_the_shell_or_both(user):
     (user.cwd / "traps").write_text(
         'for s in USR1 USR2 HUP; do trap "echo $1 $s >> got" $s; done; echo $1 >> ready\n'

@@ -211,7 +211,10 @@ class Runner:
             streams.open(self._terms.relay, self._wake, go_on=carriage is not None)
             entrance = Entrance(doors, bounds.lifts_rlimit_as, streams.terminal)
             launch = spawner.prepare(run.attempt, streams.descriptors, scratch, place)
-            launch = self._stage.dress(launch) if self._stage else launch
+            if self._stage:
+                launch = self._stage.dress(
+                    launch, is_sandboxed=bool(carriage and carriage.is_whole)
+                )
             launch = self._tmpdir.apply(launch, scratch_stem(run, self._terms))
             job = Job(serial, launch, streams.descriptors, entrance, freezer)
             if self._stage:

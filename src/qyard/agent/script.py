@@ -26,6 +26,7 @@ _STALE = re.compile(
     rb"|SLURM_(JOB|ARRAY|STEP|SUBMIT|NODE|NTASKS|CPUS|GPUS|MEM_|TASK|NNODES|NPROCS|PROCID)\w*"
     rb"|SLURM_(LOCALID|GTIDS|RESTART_COUNT|OPEN_MODE)"
 )
+_SUBMIT_DIRECTORIES = {"SLURM_SUBMIT_DIR", "PBS_O_WORKDIR"}
 # A login shell's profile often sets PATH afresh, and under Slurm srun would still be on it.
 _MAY_RESET_PATH = re.compile(
     r"\A#!.*\s(-\w*l|--login)|/etc/profile(?!\.)|\bPATH=(?!.{0,999}\$\{?PATH)"
@@ -61,7 +62,7 @@ class Stage:
             after_s = limit_s - script.warning_s
             self._warn_after_s = after_s if after_s > 0 else min(limit_s / 2, EARLIEST_WARNING_S)
 
-    def dress(self, launch: Launch) -> Launch:
+    def dress(self, launch: Launch, *, is_sandboxed: bool) -> Launch:
         script, path = self._script, f"{self._directory}/{self._script.kind}_script"
         chosen = set(map(native, self._template.job.env))
         given = launch.environment.items()
@@ -76,6 +77,8 @@ class Stage:
         except OSError as error:
             raise CannotStartError("the node cannot write the script down", error) from None
         found[steps.VARIABLE] = self._directory
+        if is_sandboxed:  # Most scripts begin by going there, and look there for their inputs.
+            found |= dict.fromkeys(script.variables.keys() & _SUBMIT_DIRECTORIES, launch.cwd)
         own = {native(name): native(value) for name, value in script.variables.items()}
         own |= {
             n.encode(): v if type(v) is bytes else os.fsencode(str(v)) for n, v in found.items()

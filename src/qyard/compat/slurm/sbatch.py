@@ -4,10 +4,11 @@ import os
 import sys
 
 from qyard.cli.program import say
+from qyard.cli.tables import visible
 from qyard.client import scripts
 from qyard.client.connection import encode
 from qyard.client.queue import Queue, open_queue
-from qyard.compat.slurm import calling
+from qyard.compat.slurm import ads, calling
 from qyard.formats.decoding import read_bytes
 from qyard.formats.program import find_program
 from qyard.formats.scripts.reading import read_script
@@ -58,5 +59,10 @@ def _found(name: str) -> str:
 def _wait(queue: Queue, cluster: str) -> int:
     """The highest exit status, where a job that has none counts as 1."""
     *_, last = queue.watch([cluster])
-    failed = queue.jobs([cluster], ["failed"]) if last["counts"]["failed"] else ()
-    return max([int(last["counts"]["cancelled"] > 0), *(ad.get("ExitCode") or 1 for ad in failed)])
+    status, untold = int(last["counts"]["cancelled"] > 0), ""
+    for ad in queue.jobs([cluster], ["failed"]) if last["counts"]["failed"] else ():
+        status = max(status, ad.get("ExitCode") or 1)
+        if not (untold or "ExitCode" in ad):  # It may have no file in which to look for the cause.
+            untold = f"sbatch: job {ads.job_id(ad)} failed: {visible(ad['FailureMessage'])}"
+            say(untold)
+    return status

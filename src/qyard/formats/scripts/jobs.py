@@ -111,6 +111,7 @@ def _slurm_variables(request: Request, directory: str) -> dict[str, str]:
         "TASKS_PER_NODE": request.task_count,
         "CLUSTER_NAME": "qyard",
         "JOB_PARTITION": request.labels.get("Partition", placing.ANYWHERE).partition(",")[0],
+        "JOB_QOS": "normal",
         "JOB_USER": user_name(),
         "SUBMIT_DIR": directory,
         "SUBMIT_HOST": socket.gethostname(),
@@ -123,10 +124,12 @@ def _slurm_variables(request: Request, directory: str) -> dict[str, str]:
 
 
 def _pbs_variables(request: Request, directory: str, environ: Mapping[str, str]) -> dict[str, str]:
-    passed = ("HOME", "LANG", "LOGNAME", "PATH", "MAIL", "SHELL", "TZ")
+    passed = ("HOME", "LANG", "PATH", "MAIL", "SHELL", "TZ")
     queue = request.labels.get("Queue", placing.ANYWHERE)
     threads = str(request.cpu_count)
     return {f"PBS_O_{name}": environ[name] for name in passed if name in environ} | {
+        "PBS_O_LOGNAME": user_name(),
+        "PBS_SERVER": "qyard",
         "PBS_O_WORKDIR": directory,
         "PBS_O_HOST": socket.gethostname(),
         "PBS_O_QUEUE": queue,
