@@ -8,6 +8,7 @@ from itertools import chain
 from qyard.cli import options, tables
 from qyard.cli.program import Parser, say
 from qyard.client.connection import Json
+from qyard.client.job_output import job_output
 from qyard.client.queue import ALL_STATES, job_id
 from qyard.model.errors import InputError, suggestion
 from qyard.model.units import KIB, MIB, format_seconds, format_size
@@ -65,7 +66,7 @@ def logs(words: list[str]) -> int:
     parser.add_argument("--stderr", action="store_true", help="instead of its stdout")
     arguments = parser.read(words)
     queue = options.open_queue(arguments)
-    for data in queue.output(arguments.id, stderr=arguments.stderr, follow=arguments.follow):
+    for data in job_output(queue, arguments.id, stderr=arguments.stderr, follow=arguments.follow):
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
     return 0

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
 
 from qyard.client import submission
+from qyard.client.job_output import job_output
 from qyard.client.queue import Queue, has_succeeded, job_id
 from qyard.model.errors import RefusedError
 
@@ -32,10 +33,10 @@ class Job:
         self.failure_cause: str | None = ad.get("FailureCause")
 
     def stdout(self) -> bytes:
-        return b"".join(self._queue.output(self.id, stderr=False, follow=False))
+        return b"".join(job_output(self._queue, self.id, stderr=False, follow=False))
 
     def stderr(self) -> bytes:
-        return b"".join(self._queue.output(self.id, stderr=True, follow=False))
+        return b"".join(job_output(self._queue, self.id, stderr=True, follow=False))
 
     def __repr__(self) -> str:
         return f"<Job {self.id} {self.state}>"

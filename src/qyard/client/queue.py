@@ -8,13 +8,12 @@ from qyard.client import preflight, sandboxing
 from qyard.client.connection import LONG_POLL_S, PATIENCE_S, Connection, Json
 from qyard.client.endpoints import find_endpoint
 from qyard.client.submission import Warn
-from qyard.model.errors import InputError, RefusedError, UnreachableError
+from qyard.model.errors import UnreachableError
 from qyard.model.ranges import RangeSet
 
 LIVE_STATES = ("waiting", "idle", "running", "suspended", "held")
 ALL_STATES = (*LIVE_STATES, "done", "failed", "cancelled")
 FOREVER_S = float("inf")
-FOLLOW_INTERVAL_S = 0.2
 FIRST_POLL_S = 0.3  # Only an answer can say that the courier is to be started.
 TERMS_HOLD_S = 1
 COURIER_PATIENCE_S = 60
@@ -196,81 +195,6 @@ class Queue:
         request = {"cluster": cluster, "awaited": spans, "also": others, "timeout_s": timeout_s}
         ads: list[Json] = self.connection.call("harvest", request)["jobs"]
         return ads
-
-    def output(self, job: str, *, stderr: bool, follow: bool) -> Iterator[bytes]:
-        """What the job's latest attempt has written; with `follow`, until the job ends."""
-        if (count := sum(self.counts([job]).values())) > 1:
-            raise InputError(f"{job} is {count:,} jobs", fix=f"name one of them, such as {job}.0")
-        ad = next(self.jobs([job]))
-        if (path := ad.get("Err" if stderr else "Out")) is not None:
-            if "ScriptKind" in ad:  # Only its node could fill these in.
-                node, starts = ad.get("LastRemoteHost", ""), max(0, ad["NumJobStarts"] - 1)
-                path = path.replace("%N", ad.get("RemoteHost", node)).replace("%r", str(starts))
-            path = os.path.join(ad["Iwd"], path)
-            if ad.get("ShouldTransferFiles") == "YES" and path != os.devnull:
-                return self._carried_output(job_id(ad), stderr, path, follow)
-            return self._named_output(job_id(ad), path, follow)
-        if ad.get("Foreground"):
-            raise RefusedError(f"{job_id(ad)} ran in the foreground, so qs run had its output")
-        return self.kept_output(job_id(ad), stderr, follow)
-
-    def kept_output(self, job: str, stderr: bool, follow: bool) -> Iterator[bytes]:
-        attempt = offset = 0
-        while True:
-            request = {"id": job, "stderr": stderr, "attempt": attempt, "offset": offset}
-            piece = self.connection.fetch("output", request, FOREVER_S if follow else PATIENCE_S)
-            attempt, latest = (int(piece.headers[f"qyard-{n}"]) for n in ("attempt", "latest"))
-            status = piece.headers["qyard-status"]
-            if piece.body:
-                offset += len(piece.body)
-                yield piece.body
-                if follow or status == "ended" or len(piece.body) >= 64 << 10:
-                    continue  # Otherwise it has caught up with a job that may write for ever.
-            if status == "silent" and not follow:
-                raise RefusedError(f"the node that runs {job} does not answer")
-            if follow and latest != attempt:
-                attempt, offset = latest, 0
-            elif status == "ended" or not follow:
-                return
-            else:
-                self.connection.call("wait", {"ids": [job], "timeout_s": FOLLOW_INTERVAL_S})
-
-    def _carried_output(self, job: str, stderr: bool, path: str, follow: bool) -> Iterator[bytes]:
-        """It is on the node while the job runs, and at its path once it has been delivered."""
-        offset = 0
-        for data in self.kept_output(job, stderr, follow):
-            offset += len(data)
-            yield data
-        if not is_live(self.counts([job])):
-            *_, _ = self.watch([job])
-            if (ad := next(self.jobs([job]))).get("OutputState") == "delivered":
-                role = "stderr" if stderr else "stdout"
-                files = (f for one in self.pages("outputs", {"ids": [job]}) for f in one["files"])
-                # A remap, or another job's claim, may have sent it elsewhere.
-                path = next((file["base"] for file in files if file["role"] == role), path)
-                yield from self._named_output(job, path, follow=False, offset=offset)
-            elif "OutputState" in ad:
-                raise RefusedError(f"the outputs of {job} are in the pool", fix=f"qs fetch {job}")
-
-    def _named_output(self, job: str, path: str, follow: bool, offset: int = 0) -> Iterator[bytes]:
-        if path == os.devnull:
-            raise RefusedError(f"that output of {job} is discarded")
-        for progress in self.watch([job], interval_s=FOLLOW_INTERVAL_S * follow):
-            counts = progress["counts"]
-            # Until the job starts, the file is some earlier job's.
-            never_ran = not counts["running"] and not next(self.jobs([job]))["NumJobStarts"]
-            if not (never_ran or counts["idle"] or (follow and counts["held"])):
-                try:
-                    with open(path, "rb") as file:
-                        file.seek(offset := offset * (offset <= os.path.getsize(path)))
-                        while data := file.read(1 << 20):
-                            offset += len(data)
-                            yield data
-                except OSError as error:
-                    if not (isinstance(error, FileNotFoundError) and is_live(counts)):
-                        raise RefusedError(f"cannot read {path}: {error.strerror}") from None
-            if not follow:
-                return
 
     def _await_announcement(self, ids: Sequence[str]) -> str:
         """Returns once the jobs' submit events are in their logs, or says why they are not."""

@@ -9,6 +9,7 @@ from typing import Any
 from qyard.client.calls.callee import Outcome
 from qyard.client.calls.shipment import Shipment
 from qyard.client.connection import Json
+from qyard.client.job_output import kept_output
 from qyard.client.queue import Queue, job_id
 from qyard.model.errors import JobError, QyardError
 from qyard.model.ranges import RangeSet
@@ -106,7 +107,7 @@ class Collector:
             call.drop()
         elif not call.done():
             has_exited = "ExitCode" in ad
-            told = self._queue.kept_output(job_id(ad), False, False) if has_exited else ()
+            told = kept_output(self._queue, job_id(ad), False, False) if has_exited else ()
             value, error = _read(b"".join(told), ad, call.is_chunk)
         self._take(ad["ClusterId"], ad["ProcId"])
         with suppress(InvalidStateError):  # It was cancelled.

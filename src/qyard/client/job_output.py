@@ -1,0 +1,93 @@
+"""Reading a job's stdout or stderr, wherever it is: in the pool, on its node or in a file."""
+
+import os
+from collections.abc import Iterator
+
+from qyard.client.connection import PATIENCE_S
+from qyard.client.queue import FOREVER_S, Queue, is_live, job_id
+from qyard.model.errors import InputError, RefusedError
+
+FOLLOW_INTERVAL_S = 0.2
+
+
+def job_output(queue: Queue, job: str, *, stderr: bool, follow: bool) -> Iterator[bytes]:
+    """What the job's latest attempt has written; with `follow`, until the job ends."""
+    if (count := sum(queue.counts([job]).values())) > 1:
+        raise InputError(f"{job} is {count:,} jobs", fix=f"name one of them, such as {job}.0")
+    ad = next(queue.jobs([job]))
+    if (path := ad.get("Err" if stderr else "Out")) is not None:
+        if "ScriptKind" in ad:  # Only its node could fill these in.
+            node, starts = ad.get("LastRemoteHost", ""), max(0, ad["NumJobStarts"] - 1)
+            path = path.replace("%N", ad.get("RemoteHost", node)).replace("%r", str(starts))
+        path = os.path.join(ad["Iwd"], path)
+        if ad.get("ShouldTransferFiles") == "YES" and path != os.devnull:
+            return _carried_output(queue, job_id(ad), stderr, path, follow)
+        return _named_output(queue, job_id(ad), path, follow)
+    if ad.get("Foreground"):
+        raise RefusedError(f"{job_id(ad)} ran in the foreground, so qs run had its output")
+    return kept_output(queue, job_id(ad), stderr, follow)
+
+
+def kept_output(queue: Queue, job: str, stderr: bool, follow: bool) -> Iterator[bytes]:
+    attempt = offset = 0
+    while True:
+        request = {"id": job, "stderr": stderr, "attempt": attempt, "offset": offset}
+        piece = queue.connection.fetch("output", request, FOREVER_S if follow else PATIENCE_S)
+        attempt, latest = (int(piece.headers[f"qyard-{n}"]) for n in ("attempt", "latest"))
+        status = piece.headers["qyard-status"]
+        if piece.body:
+            offset += len(piece.body)
+            yield piece.body
+            if follow or status == "ended" or len(piece.body) >= 64 << 10:
+                continue  # Otherwise it has caught up with a job that may write for ever.
+        if status == "silent" and not follow:
+            raise RefusedError(f"the node that runs {job} does not answer")
+        if follow and latest != attempt:
+            attempt, offset = latest, 0
+        elif status == "ended" or not follow:
+            return
+        else:
+            queue.connection.call("wait", {"ids": [job], "timeout_s": FOLLOW_INTERVAL_S})
+
+
+def _carried_output(
+    queue: Queue, job: str, stderr: bool, path: str, follow: bool
+) -> Iterator[bytes]:
+    """It is on the node while the job runs, and at its path once it has been delivered."""
+    offset = 0
+    for data in kept_output(queue, job, stderr, follow):
+        offset += len(data)
+        yield data
+    if not is_live(queue.counts([job])):
+        *_, _ = queue.watch([job])
+        if (ad := next(queue.jobs([job]))).get("OutputState") == "delivered":
+            role = "stderr" if stderr else "stdout"
+            files = (f for one in queue.pages("outputs", {"ids": [job]}) for f in one["files"])
+            # A remap, or another job's claim, may have sent it elsewhere.
+            path = next((file["base"] for file in files if file["role"] == role), path)
+            yield from _named_output(queue, job, path, follow=False, offset=offset)
+        elif "OutputState" in ad:
+            raise RefusedError(f"the outputs of {job} are in the pool", fix=f"qs fetch {job}")
+
+
+def _named_output(
+    queue: Queue, job: str, path: str, follow: bool, offset: int = 0
+) -> Iterator[bytes]:
+    if path == os.devnull:
+        raise RefusedError(f"that output of {job} is discarded")
+    for progress in queue.watch([job], interval_s=FOLLOW_INTERVAL_S * follow):
+        counts = progress["counts"]
+        # Until the job starts, the file is some earlier job's.
+        never_ran = not counts["running"] and not next(queue.jobs([job]))["NumJobStarts"]
+        if not (never_ran or counts["idle"] or (follow and counts["held"])):
+            try:
+                with open(path, "rb") as file:
+                    file.seek(offset := offset * (offset <= os.path.getsize(path)))
+                    while data := file.read(1 << 20):
+                        offset += len(data)
+                        yield data
+            except OSError as error:
+                if not (isinstance(error, FileNotFoundError) and is_live(counts)):
+                    raise RefusedError(f"cannot read {path}: {error.strerror}") from None
+        if not follow:
+            return
