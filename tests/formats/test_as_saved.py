@@ -157,3 +157,19 @@ def test_slips(tmp_path, line, message):
     except InputError as error:
         said = str(error)
     assert said.startswith("job.sub:2: ") and message in said
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("request_memory = 1,024", "means 1 MiB; a comma"),
+        ("request_memory = 2,5 GB", "means 2 MiB; a comma"),
+        ("request_memory = 1.5", "write 1.5G"),
+        ("output = out.txt  # the results", "a comment needs a line of its own"),
+        ("arguments = a b # two of them", "a comment needs a line of its own"),
+        ('initialdir = "my runs"', "quotes in initialdir are part of the path"),
+    ],
+)
+def test_a_slip_that_is_legal_gets_a_warning(tmp_path, line, said):
+    (warning,) = read(tmp_path, f"executable = x\n{line}\nqueue").warnings
+    assert warning.startswith("job.sub:2: ") and said in warning

@@ -110,7 +110,8 @@ class Freezer:
         except OSError as error:
             what = f"the {role}" if role in ("program", "image") else "the input"
             raise InputError(
-                f"cannot read {what} {error.filename or source}: {error.strerror}"
+                f"cannot read {what} {error.filename or source}: {error.strerror}",
+                fix="it is copied at submit, so it must be readable now",
             ) from None
         except ValueError:
             raise InputError("the path of an input holds a NUL byte") from None

@@ -25,7 +25,9 @@ def check(submission: Json) -> None:
         seen.add(start)
         program, cwd, stdin, path, image = start
         if not os.path.isdir(cwd):
-            raise InputError(f"the working directory {cwd} does not exist")
+            raise InputError(
+                f"the working directory {cwd} does not exist", fix=f"mkdir -p {shlex.quote(cwd)}"
+            )
         if image:
             _check_image(image, cwd)  # The program may be in it.
         elif script := submission["parts"][0]["job"].get("script"):
@@ -33,8 +35,9 @@ def check(submission: Json) -> None:
                 raise problem.at(f"{program}:1")
         elif problem := why_cannot_start(program, cwd, path):
             raise problem
-        if not os.path.exists(os.path.join(cwd, stdin)):
-            raise InputError(f"the input file {os.path.join(cwd, stdin)} does not exist")
+        if not os.path.exists(source := os.path.join(cwd, stdin)):
+            fix = "check the name; if only the nodes have it, give --no-check"
+            raise InputError(f"the input file {source} does not exist", fix=fix)
 
 
 def check_logs(submission: Json) -> None:

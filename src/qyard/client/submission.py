@@ -16,14 +16,13 @@ from qyard.client.surroundings import current_directory, current_environment, cu
 from qyard.model.errors import InputError, suggestion
 from qyard.model.images import is_reference
 from qyard.model.resources import GPU_REQUESTS, gpu_request
-from qyard.model.units import KIB, MIB, parse_seconds, parse_size
+from qyard.model.units import KIB, MIB, SUSPICIOUS_MIB, parse_seconds, parse_size
 
 if TYPE_CHECKING:
     from datetime import datetime
 
 Word = str | os.PathLike[str]
 Warn = Callable[[str], None]
-SUSPICIOUS_MIB = 32
 _LITERAL_WORDS = ("true", "false", "undefined", "error")
 _KINDS: tuple[tuple[type | UnionType, str, tuple[str, ...]], ...] = (
     (int, "a whole number", ("cpus", "retries", "priority", "max_running", "checkpoint_exit_code")),

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from qyard.formats.condor import commands
+from qyard.formats.condor.catalogue import SUPPORTED
 from qyard.formats.condor.expansion import Expansion
 from qyard.formats.condor.macros import Macros
 from qyard.formats.condor.queue import read_queue
@@ -23,6 +24,7 @@ from qyard.model.text import Text
 
 MAX_WARNINGS = 50
 _COMMAND_LINE, _APPENDED = "command line", "-append"
+_PATHS = ("executable", "cwd", "stdin", "stdout", "stderr", "log")
 _OTHER_KINDS = {"slurm": "a #SBATCH script", "pbs": "a #PBS script", "script": "a script"}
 
 
@@ -142,7 +144,20 @@ def _define(assignment: Assignment, macros: Macros, warnings: dict[str, str]) ->
             f"the curly quotes in {assignment.name} are ordinary characters, and quote nothing"
         )
         warnings.setdefault(message, assignment.where)
+    _warn_of_literal_marks(assignment, warnings)
     macros.define(assignment)
+
+
+def _warn_of_literal_marks(assignment: Assignment, warnings: dict[str, str]) -> None:
+    """They mean something in a shell, and here become part of a file's name or an argument."""
+    field, name, text = SUPPORTED.get(assignment.key, ("",))[0], assignment.name, assignment.text
+    is_quoted = len(text) > 1 and text[0] == text[-1] == '"'
+    if field in _PATHS and is_quoted:
+        message = f"the quotes in {name} are part of the path; spaces need none"
+        warnings.setdefault(message, assignment.where)
+    elif field in (*_PATHS, "arguments") and not is_quoted and re.search(r"\s#\s", text):
+        message = f"what follows # is part of {name}; a comment needs a line of its own"
+        warnings.setdefault(message, assignment.where)
 
 
 def _within(count: int, limit: int, what: str, where: str) -> None:

@@ -6,6 +6,7 @@ from qyard.model.errors import InputError
 from qyard.model.limits import MAX_TIME_S
 
 KIB, MIB = 1 << 10, 1 << 20
+SUSPICIOUS_MIB = 32  # A bare number below this was probably meant as gigabytes.
 
 _SIZE = r"(\d{0,18})(?:\.(\d{1,18})?)?\s*(?:([kmgtp])(?:i?b)?|(b))?"
 _CLOCK = r"(?:(\d{1,6})-)?(\d{1,9}):([0-5]?\d):([0-5]?\d)"

@@ -24,11 +24,10 @@ from qyard.model.images import is_reference
 from qyard.model.job_ad import RESERVED
 from qyard.model.resources import GPUS
 from qyard.model.text import MATCHED
-from qyard.model.units import KIB, MIB, parse_size
+from qyard.model.units import KIB, MIB, SUSPICIOUS_MIB, parse_size
 from qyard.model.urls import check_image_url, refuse_url
 from qyard.model.validation import check_attribute_name
 
-SMALL_MEMORY_MIB = 32
 RESOURCES = ("cpus", "memory", "disk", "gpus")
 WITH_IMAGE = ("container", "docker")  # Universes.
 
@@ -154,15 +153,18 @@ def _request(command: Command, text: str, context: Context) -> Setting:
         return UNSET
     if resource == GPUS and re.fullmatch(r"0?\.[0-9]{1,9}", text):
         return float(text), ()
+    bare = re.match(r"([0-9]{1,9}(?:\.[0-9]{0,9})?)\s*(,|\Z)", text)
+    if resource == "memory" and bare and 0 < float(bare[1]) < SUSPICIOUS_MIB:
+        advice = "a comma begins the next size" if bare[2] else f"for gigabytes write {bare[1]}G"
+        message = f"{command.name} = {readable(text)[:60]} means {math.ceil(float(bare[1]))} MiB"
+        context.warnings.setdefault(f"{message}; {advice}", command.where)
     if resource == "memory" and "," in text and split_sizes(text)[0]:
         return read_steps(without_holes(text), command.name), ()  # The first, and then retries.
     if is_formula(text):
         return _expression(command, text, context)[1][0], ()
     unit = _SIZE_UNITS.get(resource)
     if unit and re.fullmatch(r"[0-9.]+\s*[A-DF-Za-df-z]*", text):
-        text, written = str(parse_size(text, unit=unit)), text
-    else:
-        written = text
+        text = str(parse_size(text, unit=unit))
     low = int(resource == "cpus")
     try:
         amount = whole_number(text, command.name, low, limits.MAX_REQUEST, round_up=bool(unit))
@@ -171,9 +173,6 @@ def _request(command: Command, text: str, context: Context) -> Setting:
             raise InputError(error.cause, fix=resource_hint(resource) or error.fix) from None
         fix = slip_in(text) or "write, for example, 512M, 2G or 2 * 1024"
         raise InputError(error.cause.replace("whole number", "size"), fix=fix) from None
-    if resource == "memory" and 0 < amount < SMALL_MEMORY_MIB and not written[-1].isalpha():
-        message = f"{command.name} = {written} means {amount} MiB; for gigabytes write {amount}G"
-        context.warnings.setdefault(message, command.where)
     return amount, ()
 
 
