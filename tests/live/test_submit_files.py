@@ -4,6 +4,8 @@ import csv
 import io
 import json
 
+import pytest
+
 
 def submit(user, text):
     (user.cwd / "job.sub").write_text(text)
@@ -62,3 +64,13 @@ def test_threads_follow_the_request_unless_the_job_says_otherwise(user):
         queue"""
     job = user.submit("--wait", "-", stdin=text.encode(), env={"GOMAXPROCS": "7"})
     assert user.qs("logs", job).out == "2 2 5 7\n"
+
+
+@pytest.mark.parametrize(
+    "name", ["executable", "initialdir", "input", "log", "transfer_input_files", "container_image"]
+)
+def test_a_missing_path_is_refused_with_its_line(user, name):
+    settings = {name: "no/such"} | ({} if name == "executable" else {"executable": "/bin/true"})
+    text = "# first\n" + "".join(f"{key} = {value}\n" for key, value in settings.items()) + "queue"
+    said = user.qs("submit", "-", stdin=text.encode(), status=2).err
+    assert said.startswith("qs: <stdin>:2: ") and "no/such" in said and "fix: " in said

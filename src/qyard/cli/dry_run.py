@@ -9,6 +9,7 @@ import msgspec
 from qyard.classad import Ad, to_json
 from qyard.cli import tables
 from qyard.client.connection import Json, decode, encode
+from qyard.client.places import placing_errors
 from qyard.model.history import History
 from qyard.model.job_ad import status_attributes, submitted_attributes
 from qyard.model.records import SubmissionRecord
@@ -27,7 +28,8 @@ def show(body: Json, *, as_json: bool) -> int:
 
 
 def ads_of(body: Json) -> Iterator[Json]:
-    submission = decode_submission(encode(body))
+    with placing_errors(body) as plain:
+        submission = decode_submission(encode(plain))
     return _ads(SubmissionRecord(1, getpass.getuser(), int(time.time()), submission))
 
 

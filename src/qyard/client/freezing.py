@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from qyard.client import trees
 from qyard.client.connection import Json
 from qyard.client.parts import count_jobs, each_job
+from qyard.client.places import PathError
 from qyard.client.snapshot import work_tree
 from qyard.model import paths
 from qyard.model.errors import InputError
@@ -109,10 +110,9 @@ class Freezer:
             entry = self._program(source) if role == "program" else self._file(source)
         except OSError as error:
             what = f"the {role}" if role in ("program", "image") else "the input"
-            raise InputError(
-                f"cannot read {what} {error.filename or source}: {error.strerror}",
-                fix="it is copied at submit, so it must be readable now",
-            ) from None
+            cause = f"cannot read {what} {error.filename or source}: {error.strerror}"
+            kind = {"": "inputs", "program": "executable"}.get(role, role)
+            raise PathError(kind, cause, "it is copied at submit, so it must be readable") from None
         except ValueError:
             raise InputError("the path of an input holds a NUL byte") from None
         return {**entry, "path": name, "role": role}, contents | {name: (False, source)}

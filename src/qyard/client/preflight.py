@@ -7,8 +7,8 @@ from itertools import islice
 
 from qyard.client.connection import Json
 from qyard.client.parts import count_jobs, each_job
+from qyard.client.places import PathError
 from qyard.formats.program import fault_in_interpreter, why_cannot_start
-from qyard.model.errors import InputError
 from qyard.model.images import may_travel
 from qyard.model.text import DEFAULT_PATH, MATCHED, ONLY_ON_THE_NODE, Text, fill, source_of
 
@@ -25,19 +25,21 @@ def check(submission: Json) -> None:
         seen.add(start)
         program, cwd, stdin, path, image = start
         if not os.path.isdir(cwd):
-            raise InputError(
-                f"the working directory {cwd} does not exist", fix=f"mkdir -p {shlex.quote(cwd)}"
+            cause, fix = (
+                f"the working directory {cwd} does not exist",
+                f"mkdir -p {shlex.quote(cwd)}",
             )
+            raise PathError("cwd", cause, fix)
         if image:
             _check_image(image, cwd)  # The program may be in it.
         elif script := submission["parts"][0]["job"].get("script"):
             if problem := fault_in_interpreter(" ".join(script["interpreter"]).split(), cwd, path):
                 raise problem.at(f"{program}:1")
         elif problem := why_cannot_start(program, cwd, path):
-            raise problem
+            raise PathError("executable", problem.cause, problem.fix, problem.where)
         if not os.path.exists(source := os.path.join(cwd, stdin)):
             fix = "check the name; if only the nodes have it, give --no-check"
-            raise InputError(f"the input file {source} does not exist", fix=fix)
+            raise PathError("stdin", f"the input file {source} does not exist", fix)
 
 
 def check_logs(submission: Json) -> None:
@@ -54,7 +56,7 @@ def check_logs(submission: Json) -> None:
         else:
             problem, fix = "its directory does not exist", f"mkdir -p {shlex.quote(directory)}"
         if problem:
-            raise InputError(f"the log {path} cannot be written: {problem}", fix=fix)
+            raise PathError("log", f"the log {path} cannot be written: {problem}", fix)
 
 
 def _logs(submission: Json) -> Iterator[tuple[str, bool]]:
@@ -73,7 +75,7 @@ def _logs(submission: Json) -> Iterator[tuple[str, bool]]:
 def _check_image(image: str, cwd: str) -> None:
     if may_travel(image) and not os.path.exists(path := os.path.join(cwd, image)):
         fix = "for one in a registry write docker://NAME; for one that only nodes have, file://PATH"
-        raise InputError(f"the image {path} does not exist", fix=fix)
+        raise PathError("image", f"the image {path} does not exist", fix)
 
 
 def _starts(submission: Json) -> Iterator[tuple[str, ...]]:

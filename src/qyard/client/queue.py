@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from qyard.client import preflight, sandboxing
 from qyard.client.connection import LONG_POLL_S, PATIENCE_S, Connection, Json
 from qyard.client.endpoints import find_endpoint
+from qyard.client.places import placing_errors
 from qyard.client.submission import Warn
 from qyard.model.errors import UnreachableError
 from qyard.model.ranges import RangeSet
@@ -48,6 +49,10 @@ class Queue:
         self._terms: tuple[float, Json] | None = None
 
     def submit(self, submission: Json, warn: Warn, *, check: bool) -> Json:
+        with placing_errors(submission) as plain:
+            return self._submit(plain, warn, check)
+
+    def _submit(self, submission: Json, warn: Warn, check: bool) -> Json:
         if check:
             preflight.check(submission)
         if has_log := any(part["job"].get("log") for part in submission["parts"]):

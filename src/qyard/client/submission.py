@@ -12,6 +12,7 @@ from qyard.client import sandboxing
 from qyard.client.after import After, dependencies
 from qyard.client.connection import Json
 from qyard.client.items import Items, Templater, bounded, item_fields
+from qyard.client.places import PLACES
 from qyard.client.surroundings import current_directory, current_environment, current_umask
 from qyard.model.errors import InputError, suggestion
 from qyard.model.images import is_reference
@@ -129,7 +130,8 @@ def for_file(
         if transfer := part["job"]["transfer"]:
             part["job"]["transfer"] = msgspec.structs.asdict(transfer)
         _apply(part["job"], options, Templater({}, warn), warn if number == 0 else lambda _: None)
-    return _submission(parts, options)
+    places = {kind: place for kind, place in read.places.items() if not options.get(kind)}
+    return _submission(parts, options) | {PLACES: places}
 
 
 def with_options(part: Json, options: Options, warn: Warn) -> Json:

@@ -1,10 +1,10 @@
 """Reads an HTCondor submit file into the parts of a submission."""
 
+import dataclasses
 import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from qyard.formats.condor import commands
 from qyard.formats.condor.catalogue import SUPPORTED
@@ -28,10 +28,12 @@ _PATHS = ("executable", "cwd", "stdin", "stdout", "stderr", "log")
 _OTHER_KINDS = {"slurm": "a #SBATCH script", "pbs": "a #PBS script", "script": "a script"}
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class SubmitFile:
     parts: tuple[Part, ...]
     warnings: tuple[str, ...]
+    # By field, where it is set, if that is on one line only.
+    places: dict[str, str] = dataclasses.field(compare=False)
 
 
 def read_submit_file(
@@ -63,10 +65,14 @@ def read_submit_file(
     count, last_queue = 0, ""
     pending: list[Assignment] = []
     queued_with: dict[str, Assignment] = {}
+    places: dict[str, str] = {}
     for statement in Reader(macros, sources, warnings).statements(text, name):
         if isinstance(statement, Assignment):
             _define(statement, macros, warnings)
             pending.append(statement)
+            if meaning := SUPPORTED.get(statement.key):
+                field = meaning[1] if meaning == ("transfer", "inputs") else meaning[0]
+                places[field] = "" if field in places else statement.where
             continue
         if last_queue and queue_line:
             raise InputError("the file has a queue statement, and so does -queue", where=last_queue)
@@ -97,7 +103,7 @@ def read_submit_file(
         message = "a new executable does not start a new cluster, so $(Process) counts on"
         warnings[message] = list(programs.values())[1]
     commands.report_unused(queued_with.values(), macros.mentioned, warnings)
-    return SubmitFile(tuple(parts), _listed(warnings))
+    return SubmitFile(tuple(parts), _listed(warnings), {} if appended else places)
 
 
 def _read(path: str, cwd: str, data: bytes | None) -> str:
