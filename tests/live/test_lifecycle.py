@@ -32,7 +32,7 @@ def test_a_failure_has_its_cause(user, script, expected):
 
 
 def test_a_job_inherits_no_descriptor_and_no_ignored_signal(user):
-    cluster = user.sh("ls /proc/$$/fd; grep -E 'Sig(Ign|Blk)' /proc/$$/status", "--wait")
+    cluster = user.sh("ls /proc/$$/fd; exec grep -E 'Sig(Ign|Blk)' /proc/$$/status", "--wait")
     *descriptors, _, blocked, _, ignored = user.qs("logs", cluster).out.split()
     assert descriptors == ["0", "1", "2"]
     # glibc keeps signals 32 and 33 for itself.
