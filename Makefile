@@ -12,8 +12,9 @@ demo: install
 
 install: $(VENV)/has-product
 
+# Two at a time, since most tests wait for daemons. A file stays with one, and so do its servers.
 test: $(VENV)/has-test
-	"$(BIN)/pytest" $(ARGS)
+	"$(BIN)/pytest" -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/has-lint
 	"$(BIN)/ruff" check

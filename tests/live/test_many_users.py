@@ -53,7 +53,7 @@ def test_plain_qs_works_for_a_local_user_who_has_set_up_nothing(campus):
         assert cyd.qs("whoami").out == f"cyd in the pool at {campus.pool}\n"
         assert cyd.pids()["qm"] is None
         assert "only the pool's admin" in cyd.run("qm", "drain", campus.pool, "node", status=1).err
-        assert "denied" in cyd.run("qm", "token", campus.pool, "--user", "ada", status=1).err
+        assert "only root" in cyd.run("qm", "token", campus.pool, "--user", "ada", status=1).err
         campus.reload("[access]\nlocal_users = false")
         assert "only with a token" in cyd.qs("jobs", status=1).err
 

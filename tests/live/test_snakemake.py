@@ -26,8 +26,8 @@ def snakemake(user, target, status):
     manual = (ROOT / "docs" / "api.md").read_text()
     (command,) = re.findall(r"(?s)```sh\n(snakemake .*?)\n```", manual)
     (user.cwd / "Snakefile").write_text(SNAKEFILE)
-    brisk = "--seconds-between-status-checks 1 --latency-wait 1"
-    env = {"XDG_CACHE_HOME": str(user.cwd / "cache"), "CI": "true"}  # Which shortens its pauses.
+    brisk = "--seconds-between-status-checks 1 --latency-wait 1 --scheduler greedy"
+    env = {"XDG_CACHE_HOME": str(user.cwd / "cache")}
     user.run("sh", "-c", f"{command} {brisk} -- {target}", env=env, status=status, timeout_s=200)
 
 

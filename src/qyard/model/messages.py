@@ -207,6 +207,6 @@ Downstream = ToNode | OutputStored | TailRequest | Dial | Signed | SiteFile | Vi
 MAX_TEMPLATES = 128  # That a node remembers.
 # Sizes at which a message of everyday entries still fits a datagram.
 SERIALS_PER_MESSAGE = 100
-ATTEMPTS_PER_MESSAGE = 32
+ATTEMPTS_PER_MESSAGE = 28
 USES_PER_MESSAGE = 24
 RESULTS_PER_MESSAGE = 24
