@@ -151,6 +151,14 @@ def test_large_functions_arguments_and_results_travel(executor, user, sandbox):
     assert not list(user.cwd.iterdir())
 
 
+def test_a_callback_that_exits_leaves_the_other_calls_alone(executor, gate):
+    first = executor.submit(sh, gate.wait)
+    first.add_done_callback(lambda _: sys.exit())
+    second = executor.with_options(after=first).submit(int, "7")
+    gate.open()
+    assert second.result(60) == 7
+
+
 def test_asyncio_can_use_it(executor):
     async def main():
         return await asyncio.get_running_loop().run_in_executor(executor, divmod, 7, 2)

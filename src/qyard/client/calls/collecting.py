@@ -94,7 +94,8 @@ class Collector:
                 awaited = {number: [*one.awaited.spans()] for number, one in self._flights.items()}
             try:
                 for ad in self._queue.harvest(awaited, POLL_S):
-                    self._settle(ad)
+                    with suppress(SystemExit):  # Of a callback. The other calls still need us.
+                        self._settle(ad)
             except QyardError as error:  # The pool is gone for good, or has shut us out.
                 for number in awaited.keys() & self._flights.keys():
                     for proc in list(self._flights[number].calls):

@@ -10,8 +10,8 @@ from qyard.formats.scripts import file_names, placing, slurm_values, values
 from qyard.formats.scripts.getopt import Given, Grammar, Word
 from qyard.formats.scripts.request import Request
 from qyard.model.errors import InputError
+from qyard.model.units import SUSPICIOUS_MIB
 
-SUSPICIOUS_MIB = 32
 _HALF_EXCLUSIVE = ("user", "mcs")
 
 _Effect = Callable[[Request, str], object]
