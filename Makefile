@@ -12,9 +12,9 @@ demo: install
 
 install: $(VENV)/has-product
 
-# Two at a time, since most tests wait for daemons. A file stays with one, and so do its servers.
+# The live tests mostly wait for daemons, so the others run beside them.
 test: $(VENV)/has-test
-	"$(BIN)/pytest" -n 2 --dist loadfile $(ARGS)
+	"$(BIN)/pytest" -n 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/has-lint
 	"$(BIN)/ruff" check

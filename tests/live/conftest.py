@@ -98,3 +98,10 @@ def campus(_shared_campus):
 def at_terminal():
     with contextlib.ExitStack() as stack:
         yield lambda *words: stack.enter_context(contextlib.closing(Keyboard(*words)))
+
+
+@pytest.fixture
+def own_campus(accounts):
+    """One without a node, for a test that would spoil the shared one."""
+    with contextlib.closing(Campus(accounts)) as campus:
+        yield campus

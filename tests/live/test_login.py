@@ -108,7 +108,8 @@ def test_every_refusal_looks_the_same(campus):
     assert "as expired from 127.0.0.2: User account has expired" in log and "stranger" not in log
 
 
-def test_attempts_are_limited_by_account_known_or_not_and_by_source(campus):
+def test_attempts_are_limited_by_account_known_or_not_and_by_source(own_campus):
+    campus = own_campus
     names = ["cyd", "CYD"] * FAILURES_PER_ACCOUNT + ["nemo"] * 2 * FAILURES_PER_ACCOUNT
     statuses = [s for s, _ in attempts(campus, "127.0.0.3", [(name, "guess") for name in names])]
     for half in (statuses[: len(names) // 2], statuses[len(names) // 2 :]):

@@ -1,6 +1,5 @@
 """A node that root has started runs each job as its owner, and as nobody else."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -10,7 +9,6 @@ import pytest
 
 from tests.data import ROOT
 from tests.live.accounts import GROUP_ID, UIDS
-from tests.live.campus import Campus
 from tests.live.rig import Gate, is_alive, kill_and_wait, lines, pid_in, until
 
 QD_ID = 60_718
@@ -21,12 +19,6 @@ def gate(accounts):
     made = Gate(accounts.directory())
     yield made
     made.open()
-
-
-@pytest.fixture
-def own_campus(accounts):
-    with contextlib.closing(Campus(accounts)) as campus:
-        yield campus
 
 
 def ended(user, job):

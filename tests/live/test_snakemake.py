@@ -34,8 +34,9 @@ def snakemake(user, target, status):
 def test_a_workflow_runs_on_the_pool(user):
     snakemake(user, "total", 0)
     assert (user.cwd / "total.txt").read_text() == "1 2\n2 2\n"
-    parts = user.jobs("--all", "--where", f'JobBatchName == "part" && Iwd == "{user.cwd}"')
-    assert [ad["RequestMemory"] for ad in parts] == [700, 700]
+    last = user.job("last")["ClusterId"]
+    parts = [(ad["JobBatchName"], ad["RequestMemory"]) for ad in user.jobs(last - 2, last - 1)]
+    assert parts == [("part", 700)] * 2
 
 
 def test_a_failed_job_fails_the_workflow(user):

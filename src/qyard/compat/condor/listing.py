@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -78,8 +78,9 @@ def condor_history(arguments: list[str]) -> int:
     conditions, limit = words.values("constraint"), words.number("limit", "match")
     if (since := words.number("completedsince")) is not None:
         conditions.append(f"CompletionDate >= {since}")
-    ended = Choice(open_queue(), words.plain, conditions, own=False).ads(ENDED_STATES)
-    ads = islice(ended, limit) if words.has("forwards") else reversed(deque(ended, limit))
+    choice = Choice(open_queue(), words.plain, conditions, own=False)
+    forwards = islice(choice.ads(ENDED_STATES), limit)
+    ads = forwards if words.has("forwards") else choice.newest_ended(limit)
     if not print_as_asked(words, ads):
         print(f"{_WHOSE}  SUBMITTED     RUN_TIME ST   COMPLETED CMD")
         for ad in ads:

@@ -1,6 +1,7 @@
 """The jobs that HTCondor's commands name, and which of them it would have in its queue."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 from qyard.client.connection import Json
@@ -58,6 +59,18 @@ class Choice:
     def ads(self, states: Sequence[str], *more: str) -> Iterator[Json]:
         if not self._is_empty:
             yield from self._queue.jobs(self._ids, states, all_of([*self._conditions, *more]))
+
+    def newest_ended(self, limit: int | None) -> Iterator[Json]:
+        """Backwards, a submission at a time, so that a limit spares the older ones."""
+        if self._ids or self._is_empty or limit is None:
+            yield from reversed(deque(self.ads(ENDED_STATES), limit))
+            return
+        for summary in reversed([*self._queue.submissions(ENDED_STATES)]):
+            ids = [str(summary["ClusterId"])]
+            found = deque(self._queue.jobs(ids, ENDED_STATES, all_of(self._conditions)), limit)
+            yield from reversed(found)
+            if not (limit := limit - len(found)):
+                return
 
     def in_the_queue(self) -> Iterator[Json]:
         """The live ones, those whose files are on their way, and named ones that asked to stay."""
