@@ -245,3 +245,12 @@ def test_a_job_does_not_inherit_qes_shield_against_the_oom_killer(lab):
         assert newcomer.qs("run", "--", "cat", "/proc/self/oom_score_adj").out == "0\n"
     finally:
         score.write_text(before)
+
+
+@pytest.mark.parametrize("memory", ["50M", "200M"])
+def test_a_job_is_alone_in_its_groups_and_its_runner_stays_where_qe_is(lab, ada, gate, memory):
+    ada.sh(f"echo $PPID > runner; echo $$ > pid; exec {gate.wait}", "--memory", memory)
+    pid, ours = pid_in(ada.cwd / "pid"), groups_of(lab.qe("n"))
+    until(lambda: groups_of(pid_in(ada.cwd / "runner")) == ours)
+    assert (group := groups_of(pid)["memory"]) != ours["memory"]
+    assert lines(group / "cgroup.procs") == [str(pid)]

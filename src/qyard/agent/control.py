@@ -18,12 +18,13 @@ class Prepare(_Frame, frozen=True, tag=1):
 
 
 class Bounds(Struct, frozen=True, array_like=True):
-    """How a job is contained. Its doors, and then its freezer, come as descriptors."""
+    """How a job is contained. Its doors, ways back and freezer come as descriptors."""
 
     gauge: Gauge | None = None
     has_freezer: bool = False
     lifts_rlimit_as: bool = False
     polled_limit_bytes: int | None = None  # Memory that no cgroup limits, so that the runner must.
+    ways_back: int = 0
 
 
 class Run(_Frame, frozen=True, tag=2):

@@ -8,6 +8,8 @@ from qyard.model import orders
 from qyard.model.attempts import Attempt, Template
 from qyard.model.units import MIB
 
+# In a smaller group a runner that steps in could be the largest, and be killed for the job.
+ROOMY_BYTES = 128 * MIB
 _UNBOUNDED = Bounds()
 
 
@@ -49,8 +51,10 @@ class Fences:
             return Bounds(polled_limit_bytes=polled_bytes) if polled_bytes else _UNBOUNDED, []
         self._fences[attempt.serial] = fence
         freezer = [] if fence.freezer is None else [fence.freezer]
-        bounds = Bounds(fence.gauge, bool(freezer), fence.lifts_rlimit_as, polled_bytes)
-        return bounds, fence.doors + freezer
+        is_roomy = (fence.gauge.limit_bytes or ROOMY_BYTES) >= ROOMY_BYTES
+        back = fence.ways_back * is_roomy
+        bounds = Bounds(fence.gauge, bool(freezer), fence.lifts_rlimit_as, polled_bytes, len(back))
+        return bounds, fence.doors + back + freezer
 
     def take_down(self, serial: int, now_ms: int) -> None:
         if (fence := self._fences.pop(serial, None)) and self._warden:

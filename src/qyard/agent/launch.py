@@ -1,11 +1,12 @@
 """From a command, in a job's surroundings, to a process."""
 
+import contextlib
 import errno
 import fcntl
 import os
 import resource
 import termios
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from qyard.formats.program import find_program, why_cannot_start
@@ -36,6 +37,7 @@ class Entrance(NamedTuple):
     doors: Sequence[int] = ()  # To write 0 to each is to enter the job's cgroups.
     lifts_rlimit_as: bool = False
     terminal: int | None = None  # It becomes the controlling one, in a new session.
+    ways_back: Sequence[int] = ()  # The doors of the runner's own cgroups.
 
 
 class CannotStartError(Exception):
@@ -77,9 +79,10 @@ def _start(
     try:
         if b"/" not in argv[0] and not (program := find_program(*where) or ""):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-        if entrance.doors or entrance.terminal is not None:
+        if _needs_fork(entrance):
             return _fork_into(entrance, program, argv, environment, streams)
-        return os.posix_spawn(program, argv, environment, file_actions=actions, setpgroup=0)
+        with _inside(entrance):
+            return os.posix_spawn(program, argv, environment, file_actions=actions, setpgroup=0)
     except BlockingIOError as error:
         raise NoProcessError("the node cannot make a process", error) from None
     except (OSError, ValueError) as error:
@@ -87,6 +90,30 @@ def _start(
             raise CannotStartError(str(known)) from None
         reason = error.strerror if isinstance(error, OSError) else error
         raise CannotStartError(f"cannot start {where[0]}: {reason}") from None
+
+
+def _needs_fork(entrance: Entrance) -> bool:
+    if entrance.lifts_rlimit_as and len(set(resource.getrlimit(resource.RLIMIT_AS))) > 1:
+        return True
+    return entrance.terminal is not None or bool(entrance.doors and not entrance.ways_back)
+
+
+@contextlib.contextmanager
+def _inside(entrance: Entrance) -> Iterator[None]:
+    """A child is born in its parent's cgroups, and on v1 a visit there costs less than a fork."""
+    try:
+        try:
+            for door in entrance.doors:
+                os.write(door, b"0")
+        except OSError as error:
+            raise CannotStartError("the job cannot enter its cgroup", error) from None
+        yield
+    finally:
+        try:
+            for door in entrance.ways_back:
+                os.write(door, b"0")
+        except OSError:
+            os._exit(1)  # It must not stay in there. qe ends the job, which runs again.
 
 
 def _fork_into(

@@ -204,12 +204,13 @@ class Runner:
         freezer = None
         if bounds.gauge and bounds.has_freezer:
             freezer = partial(bounds.gauge.freeze, doors.pop())
+        ways_back = [doors.pop() for _ in range(bounds.ways_back)]
         try:
             place = carriage.bring(streams.files, self._wait) if carriage else _IN_PLACE
             while self._is_frozen:
                 self._wait(THAW_INTERVAL_S, None)
             streams.open(self._terms.relay, self._wake, go_on=carriage is not None)
-            entrance = Entrance(doors, bounds.lifts_rlimit_as, streams.terminal)
+            entrance = Entrance(doors, bounds.lifts_rlimit_as, streams.terminal, ways_back)
             launch = spawner.prepare(run.attempt, streams.descriptors, scratch, place)
             if self._stage:
                 launch = self._stage.dress(

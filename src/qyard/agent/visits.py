@@ -119,7 +119,7 @@ class _Visitor:
         )
         streams, earlier_kills = foreground.open_streams(range(3)), meter.count_kills()
         try:
-            entrance = host.entrance._replace(terminal=foreground.terminal)
+            entrance = host.entrance._replace(terminal=foreground.terminal, ways_back=())
             command: Job | str = Job(visit.serial, launch, streams, entrance)
         except CannotStartError as error:
             command = str(error)

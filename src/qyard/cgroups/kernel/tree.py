@@ -29,6 +29,7 @@ class Plan(NamedTuple):
 class Tree(ABC):
     door: str  # The file by which a process joins a group.
     freezer: str
+    way_back: int | None = None  # The open door of our own group, if coming and going is cheap.
 
     def __init__(self, hierarchy: Hierarchy, name: str, settings: Settings | None) -> None:
         self.hierarchy, self.settings = hierarchy, settings

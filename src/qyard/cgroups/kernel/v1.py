@@ -31,6 +31,9 @@ class TreeV1(Tree):
     def prepare(self, sizes: Sizes, *, is_busy: bool) -> None:
         parent, home = self.parent, self.hierarchy.home
         make_group(parent)
+        if self.way_back is None:
+            with contextlib.suppress(OSError):
+                self.way_back = os.open(f"{home}/{self.door}", os.O_WRONLY)
         if "cpuset" in self.hierarchy.controllers:  # No process can join an empty one.
             self._all_nodes = read(f"{home}/cpuset.mems")
             write(f"{parent}/cpuset.cpus", read(f"{home}/cpuset.cpus"))
@@ -99,7 +102,9 @@ class TreeV1(Tree):
                 write(f"{group}/devices.allow", _spell(rule))
 
     def close(self) -> None:
-        """It holds nothing."""
+        if self.way_back is not None:
+            os.close(self.way_back)
+            self.way_back = None
 
 
 def _limit_memory(group: str, limits: Limits) -> None:

@@ -40,6 +40,7 @@ class Fence:
     lifts_rlimit_as: bool
     gauge: Gauge = field(default_factory=Gauge)
     doors: list[int] = field(default_factory=list)  # A process joins by writing b"0" to each.
+    ways_back: list[int] = field(default_factory=list)  # One for each door, or none.
     freezer: int | None = None  # For `Gauge.freeze`.
     groups: list[str] = field(default_factory=list)
 
@@ -155,7 +156,9 @@ class Warden:
         if self._fences.get(fence.name) is not fence:
             return
         del self._fences[fence.name]
-        for descriptor in fence.doors + ([] if fence.freezer is None else [fence.freezer]):
+        for descriptor in (
+            fence.doors + fence.ways_back + ([] if fence.freezer is None else [fence.freezer])
+        ):
             os.close(descriptor)
         self._seating.leave(fence.seat)
         self._sweeper.discard(fence.groups, fence.seat.threads, now_ms)
@@ -212,6 +215,9 @@ def _make_groups(fence: Fence, regime: Regime, plan: Plan) -> None:
             fence.freezer = os.open(f"{group}/{tree.freezer}", os.O_WRONLY)
         for function in tree.functions.intersection(_GAUGED):
             gauged[function] = Group(group, tree.hierarchy.version)
+    ways_back = [tree.way_back for tree in regime.trees if tree.way_back is not None]
+    if len(ways_back) == len(fence.doors):
+        fence.ways_back += map(os.dup, ways_back)
     watches_memory = "memory" in gauged
     sizes = plan.limits.sizes
     limit_bytes = sizes.memory if watches_memory else None
