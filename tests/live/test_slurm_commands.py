@@ -58,7 +58,7 @@ def test_nextflows_forms(user, gate):
     ended = [f"{job}_{index} {code}" for index, code in enumerate(("CA", "CD", "CA", "CA"))]
     assert out(user, *status) == ended
     assert out(user, *status[:6], "--only-job-state")[-4:] == ended
-    assert out(user, "squeue", "-h", "-u", "nobody", "-t", "all") == []
+    assert out(user, "squeue", "-h", "-u", "daemon", "-t", "all") == []
 
 
 def test_snakemakes_forms(user):

@@ -11,7 +11,7 @@ DeviceNumber = int | Literal["*"]
 
 _NUMBER = r"\*|[0-9]{1,7}"
 _RULE = re.compile(rf"([abc]) ({_NUMBER}) ?: ?({_NUMBER}) ([rwm]{{1,3}})")
-_NAME = re.compile(r"(?:/dev/)?((?:[\w+:@-][\w.+:@-]*/)*+[\w+:@-][\w.+:@-]*)")
+_NAME = re.compile(r"(?:/dev/)?((?>(?:[\w+:@-][\w.+:@-]*/)*)[\w+:@-][\w.+:@-]*)")
 _FORMS = 'write "c 195:* rwm", ["nvidia-uvm", "rwm"] or ["nvidiactl", "rwm", "*"]'
 
 

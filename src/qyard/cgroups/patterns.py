@@ -13,9 +13,9 @@ MAX_NAME_LENGTH = 255
 MAX_NAMES = 20_000
 _NO_VNTYPE = "__UNKNOWN__"  # The hook's word, which a site's patterns may rely on.
 
-_NAME = re.compile(r"(?:\[[^][]*+\]|[^\s,;])++")
+_NAME = re.compile(r"(?>(?:\[[^][]*+\]|[^\s,;])+)")
 _WILDCARD = re.compile(r"[*?[]")
-_PATTERN = re.compile(r"(?:\[[^][]+\]|[^][])*+")
+_PATTERN = re.compile(r"(?>(?:\[[^][]+\]|[^][])*)")
 _FOREIGN = re.compile(r"""[{}()|^$\\"': \u2010-\u2015\u2018-\u201e]""")
 _NUMBERS = re.compile(r"\[([0-9]+(?:-[0-9]+)?(?:, *[0-9]+(?:-[0-9]+)?)*)\]")
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"

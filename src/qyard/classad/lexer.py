@@ -7,14 +7,14 @@ from qyard.classad.limits import MAX_TEXT_CHARS, MAX_TOKENS
 from qyard.classad.scalars import from_bytes, to_bytes
 
 # Possessive quantifiers keep every scan linear, also on text that is cut short.
-_GAP = r"(?:\s++|//[^\n]*+\n|/\*.*?\*/)*+"
+_GAP = r"(?>(?:\s++|//[^\n]*+\n|/\*.*?\*/)*)"
 _TOKEN = re.compile(
     _GAP
     + r"""(?:
       (?P<word>[A-Za-z_]\w*+)
     | (?P<number>(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d*+)?)
-    | (?P<string>"(?:[^"\\]++|\\.)*+")
-    | (?P<quoted>'(?:[^'\\]++|\\.)*+')
+    | (?P<string>"(?>(?:[^"\\]++|\\.)*)")
+    | (?P<quoted>'(?>(?:[^'\\]++|\\.)*)')
     | (?P<mark>=[?!]=|>>>|<<|>>|[<>=!]=|&&|\|\||\?\s*+:|/(?![/*])|[-+*%<>=!~&|^?:;,.()\[\]{}])
     | (?P<end>\Z)
     | (?P<bad>/[/*]|.)

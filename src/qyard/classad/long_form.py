@@ -29,7 +29,7 @@ _INTEGER = r"0|-?[1-9][0-9]{0,17}+"
 _REAL = r"-?[0-9]++\.[0-9]++(?:[eE][-+]?[0-9]++)?"
 _STRING = r'"[^"\\]*+"'
 _PLAIN_LIST = "|".join(
-    [rf"\{{ *+((?:{one})(?:, ?(?:{one}))*+) *+\}}" for one in (_INTEGER, _REAL, _STRING)]
+    [rf"\{{ *+((?:{one})(?>(?:, ?(?:{one}))*)) *+\}}" for one in (_INTEGER, _REAL, _STRING)]
 )
 _WORDS: dict[str, Stored] = {"true": True, "false": False, "0": 0}
 _MOST_LINES = 16_000

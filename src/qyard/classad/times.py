@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 DAY = 86_400
 _SPACE = " \t\n\v\f\r"
 _ZONE = r"(?:(?<=.)[zZ]\s*|(?<=.)([-+])(\d\d):?(\d\d))\Z"
-_MOMENT = r"\D*+(\d.{3})" + r"\D*+(\d.)?+" * 5 + r"\D*+"
+_MOMENT = r"\D*+(\d.{3})" + r"\D*+(?>(\d.)?)" * 5 + r"\D*+"
 # It is matched against the reversed text, for it is the last field that is the seconds.
 _DURATION = (
-    r"(?:(?:[sS]|(?=\d))\s*+(\d*+(?:\.\d*+)?))?+\s*+(?:[mM:]\s*+(\d*+))?+\s*+"
-    r"(?:[hH:]\s*+(\d*+))?+\s*+(?:[dD+]\s*+(\d*+))?+\s*+(-)?"
+    r"(?>(?:(?:[sS]|(?=\d))\s*+(\d*+(?:\.\d*+)?))?)\s*+(?>(?:[mM:]\s*+(\d*+))?)\s*+"
+    r"(?>(?:[hH:]\s*+(\d*+))?)\s*+(?>(?:[dD+]\s*+(\d*+))?)\s*+(-)?"
 )
 
 

@@ -8,7 +8,7 @@ from qyard.classad.scope import BuiltItems, Items, Scope, Value
 
 _BLANKS = " \t\n\r"
 _WORD = r"[^ \t\n\r]++"
-_QUOTED = r"'((?:[^']++|'')*+)'"
+_QUOTED = r"'((?>(?:[^']++|'')*))'"
 _DELIMITERS = "!#$%&*+,-/:;<>?@^`|~\x1f"  # One of these at the front replaces the semicolon.
 
 
@@ -21,7 +21,7 @@ def _split_arguments(scope: Scope, text: str) -> list[str] | None:
     _pay(scope, text)
     if text.count("'") % 2:
         return None
-    words = re.finditer(rf"(?:[^ \t\n\r']++|{_QUOTED})++", text)
+    words = re.finditer(rf"(?>(?:[^ \t\n\r']++|{_QUOTED})+)", text)
     return [re.sub(_QUOTED, lambda found: found[1].replace("''", "'"), word[0]) for word in words]
 
 

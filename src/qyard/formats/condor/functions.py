@@ -16,8 +16,8 @@ from qyard.model.text import MAX_FACTOR, derived
 
 _SUM = re.compile(r"([-+]?[0-9]{1,18})(?: *([-+]) *([0-9]{1,18}))?")
 _FORMAT = re.compile(
-    r"((?:[^%]|%%)*+)%([-+ #0]{0,5}+)([0-9]{0,3})(\.[0-9]{0,3})?(?:ll?|h|L)?([a-zA-Z])"
-    r"((?:[^%]|%%)*+)"
+    r"((?>(?:[^%]++|%%)*))%([-+ #0]{0,5}+)([0-9]{0,3})(\.[0-9]{0,3})?(?:ll?|h|L)?([a-zA-Z])"
+    r"((?>(?:[^%]++|%%)*))"
 )
 _CONVERSIONS = {"INT": "diuoxXc", "REAL": "eEfFgG", "STRING": "s"}
 # One of the job's numbers, once, in a sum of products.

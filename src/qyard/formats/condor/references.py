@@ -9,7 +9,7 @@ _OPENING = re.compile(
     r"|F(?i:[abdfnpquwx]*)|)\("
 )
 _PARENTHESIS = re.compile(r"[()]")
-_NESTING = re.compile(r'"(?:[^"\\]|\\.)*+"?|[(){},]')
+_NESTING = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"?|[(){},]')
 
 
 class Reference(NamedTuple):

@@ -19,7 +19,7 @@ QUALIFIER = (
     r"|\[([-+0-9: ]*)\](?![^ \t(]))"
 )
 _LIST_OPENS = re.compile(
-    rf"(?P<head>(?>(?:.*?[ \t,])??(?P<keyword>in|from|matching)(?=[ \t(\[]))(?:{QUALIFIER})*+)"
+    rf"(?P<head>(?>(?:.*?[ \t,])??(?P<keyword>in|from|matching)(?=[ \t(\[]))(?>(?:{QUALIFIER})*))"
     r"[ \t]*+\((?P<rest>.*)",
     re.IGNORECASE,
 )

@@ -8,8 +8,8 @@ from qyard.model.errors import InputError
 
 _BARE_WORD = re.compile(r"[^ \t\n\r]+")
 _WORD = re.compile(r"(?:[^ \t\n\r']+|'[^']*')+")
-_SINGLE_QUOTED = re.compile(r"'((?:[^']+|'')*+)'")
-_DOUBLE_QUOTED = re.compile(r'"((?:[^"]+|"")*+)"')
+_SINGLE_QUOTED = re.compile(r"'((?>(?:[^']+|'')*))'")
+_DOUBLE_QUOTED = re.compile(r'"((?>(?:[^"]+|"")*))"')
 _BARE_QUOTE = re.compile(r'(?<!\\)"')
 
 
