@@ -105,3 +105,15 @@ def own_campus(accounts):
     """One without a node, for a test that would spoil the shared one."""
     with contextlib.closing(Campus(accounts)) as campus:
         yield campus
+
+
+@pytest.fixture(scope="module")
+def tool_user(tmp_path_factory):
+    """With the look-alikes on PATH, and a network of its own: the tools listen for workers."""
+    need_namespaces()
+    with contextlib.closing(Network()) as network:
+        root = tmp_path_factory.mktemp("tools")
+        with contextlib.closing(User(root, network.host().prefix)) as made:
+            made.qs("pool", "start", "--cpus", "2")
+            made.env["PATH"] = f"{made.qs('compat-path').out.strip()}:{made.env['PATH']}"
+            yield made

@@ -1,13 +1,11 @@
 """dask-jobqueue and Parsl, as they are, on a pool that they take for HTCondor's."""
 
-import contextlib
 import json
 
 import pytest
 
 from tests.live.event_logs import stories
-from tests.live.network import Network, need_namespaces
-from tests.live.rig import User, until
+from tests.live.rig import until
 
 DASK = """
 import json, os
@@ -47,16 +45,9 @@ if __name__ == "__main__":
 """
 
 
-@pytest.fixture(scope="module")
-def user(tmp_path_factory):
-    """Both tools listen for their workers, so they get a network of their own."""
-    need_namespaces()
-    with contextlib.closing(Network()) as network:
-        root = tmp_path_factory.mktemp("clients")
-        with contextlib.closing(User(root, network.host().prefix)) as made:
-            made.qs("pool", "start", "--cpus", "2")
-            made.env["PATH"] = f"{made.qs('compat-path').out.strip()}:{made.env['PATH']}"
-            yield made
+@pytest.fixture
+def user(tool_user):
+    return tool_user
 
 
 def run(user, program):

@@ -1,12 +1,10 @@
 """dask-jobqueue, Parsl and submitit, as they are, on a pool that they take for Slurm's."""
 
-import contextlib
 import json
 
 import pytest
 
-from tests.live.network import Network, need_namespaces
-from tests.live.rig import User, until
+from tests.live.rig import until
 
 DASK = """
 import json, os
@@ -86,16 +84,9 @@ if __name__ == "__main__":
 """
 
 
-@pytest.fixture(scope="module")
-def user(tmp_path_factory):
-    """Two of the tools listen for their workers, so they get a network of their own."""
-    need_namespaces()
-    with contextlib.closing(Network()) as network:
-        root = tmp_path_factory.mktemp("slurm-clients")
-        with contextlib.closing(User(root, network.host().prefix)) as made:
-            made.qs("pool", "start", "--cpus", "2")
-            made.env["PATH"] = f"{made.qs('compat-path').out.strip()}:{made.env['PATH']}"
-            yield made
+@pytest.fixture
+def user(tool_user):
+    return tool_user
 
 
 def run(user, program):
