@@ -201,11 +201,11 @@ def test_an_input_that_cannot_be_fetched_holds_it_too(user):
 
 @pytest.mark.parametrize("command", ["max_idle", "max_materialize"])
 def test_held_jobs_keep_the_rest_from_starting(user, command):
-    commands = f"{command} = 2; on_exit_hold = ExitCode != 0"
-    job = submit(user, "test -e mended", commands, "queue 8")
+    # max_idle does not count running jobs. These run one at a time, too long to be sent ahead.
+    commands = f"{command} = 2; on_exit_hold = ExitCode != 0; request_cpus = 2"
+    job = submit(user, "test -e mended || ! sleep 0.3", commands, "queue 8")
     until(lambda: f"reached its {command}, with 0 running" in user.qs("why", f"{job}.7").out)
-    states = user.states(job)
-    assert states[:2] == ["held"] * 2 and states[4:] == ["idle"] * 4
+    assert user.states(job) == ["held"] * 2 + ["idle"] * 6
     (user.cwd / "mended").touch()
     user.qs("release", job)
     user.qs("wait", job)
