@@ -28,6 +28,15 @@ class Template(Struct, frozen=True, array_like=True):
     domain: str | None = None  # The FileSystemDomain that sees its directory. None: all do.
 
 
+class Member(Struct, frozen=True, array_like=True):
+    """One attempt's place in a parallel job's gang. Each member has a serial of its own."""
+
+    gang: int  # The serial of the first member.
+    rank: int
+    hosts: tuple[str, ...]  # The node of each member, by rank.
+    secret: str  # By which members know each other. New for each gang.
+
+
 class Attempt(Struct, frozen=True, array_like=True, gc=False):
     serial: int  # Unique in the pool, and rising.
     template: int
@@ -40,6 +49,7 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     inputs: tuple[Entry, ...] = ()  # Beside its template's: its own, and then its checkpoint.
     starts: int = 0  # How often its job has started before.
     matched: dict[str, str] | None = None  # The values of its job's references.
+    member: Member | None = None
 
 
 class Result(Struct, frozen=True, array_like=True, gc=False):

@@ -13,6 +13,16 @@ DISCARD = "/dev/null"
 _Cells = Annotated[int, Meta(ge=0, le=0xFFFF)]
 
 
+class Parallel(Struct, frozen=True, omit_defaults=True):
+    """A job of several *members*, which start together. Its requests are those of each."""
+
+    members: int
+    # "spread": each on a node of its own. "pack": on as few nodes as will hold them.
+    placement: Literal["spread", "pack"] = "spread"
+    alike: tuple[str, ...] = ()  # Attributes in which all of its nodes must agree.
+    on_every: bool = False  # Every member runs the command. Otherwise only the first does.
+
+
 class JobSpec(Struct, frozen=True, omit_defaults=True):
     """What the jobs of one part have in common."""
 
@@ -50,6 +60,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     log_user_notes: Text = ""
     script: Script | None = None
     counts_threads: bool = False  # OMP_NUM_THREADS and its like default to its CPUs.
+    parallel: Parallel | None = None
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -128,3 +139,4 @@ class Submission(Struct, frozen=True, omit_defaults=True):
     directory: str = ""  # Where it was submitted, if any job has outputs.
     courier: str = ""  # Which of its owner's couriers delivers them, and writes the logs.
     after: tuple[Dependency, ...] = ()  # All must be met.
+    step: tuple[int, str] | None = None  # The workflow and ticket, if this is one of its nodes.
