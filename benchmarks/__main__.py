@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import qyard
-from benchmarks import classads, dispatch, event_log, fences, files, policies, shared_pool
+from benchmarks import chain, classads, dispatch, event_log, fences, files, policies, shared_pool
 from benchmarks.rig import Pool
 
 BENCHMARKS = {
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "run": dispatch.foreground_job,
     "million": dispatch.held_million,
     "policies": policies.policies,
+    "chain": chain.chain_of_200,
     "log": event_log.logged_arrays,
 }
 WITHOUT_POOL = {

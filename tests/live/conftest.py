@@ -4,6 +4,7 @@ import pytest
 
 from tests.live.accounts import Accounts, need_accounts
 from tests.live.campus import Campus
+from tests.live.condor_pool import RELEASE, CondorPool, need_condor
 from tests.live.keyboard import Keyboard
 from tests.live.network import Network, need_namespaces
 from tests.live.rig import Gate, Lab, User
@@ -117,3 +118,15 @@ def tool_user(tmp_path_factory):
             made.qs("pool", "start", "--cpus", "2")
             made.env["PATH"] = f"{made.qs('compat-path').out.strip()}:{made.env['PATH']}"
             yield made
+
+
+@pytest.fixture(scope="session")
+def condor_user(accounts):
+    """An ordinary user with a network of her own, and a real HTCondor pool in it."""
+    need_condor()
+    need_namespaces()
+    accounts.expose(RELEASE)
+    with contextlib.closing(Network()) as network, contextlib.closing(accounts.user("ada")) as ada:
+        ada.prefix[:0] = network.host().prefix
+        with contextlib.closing(CondorPool(ada)):
+            yield ada
