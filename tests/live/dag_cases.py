@@ -230,6 +230,7 @@ BESIDE = {
     "part.inc": "JOB A job.sub\n",
     "mending.dag": 'JOB I job.sub\nJOB J job.sub\nVARS J code="1,0"\nPARENT I CHILD J\n',
     "sub/job.sub": JOB,
-    "sub/inner.dag": "JOB I job.sub\nJOB J job.sub\nSCRIPT PRE J note 0 pre $JOB\nPARENT I CHILD J\n",
+    "sub/inner.dag": "JOB I job.sub\nJOB J job.sub\nPARENT I CHILD J\n"
+    "SCRIPT PRE J note 0 pre $JOB\n",
 }
 BESIDE_ONE = {"rescued": {"main.dag.rescue001": "DONE A\nRETRY B 1\n"}}
