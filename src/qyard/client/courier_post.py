@@ -19,14 +19,14 @@ LAUNCH_EVERY_S = 2
 class CourierPost:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._launched_s = endpoint, -float("inf")
-        self._host = os.uname().nodename.encode("ascii", "replace").decode().replace("/", "_")
-        self.name = f"{self._host}:{_mark(home_directory())}"  # As the pool knows it.
+        self.host = os.uname().nodename.encode("ascii", "replace").decode().replace("/", "_")
+        self.name = f"{self.host}:{_mark(home_directory())}"  # As the pool knows it.
 
     @property
     def post(self) -> Post:
         pool = _mark(self._endpoint.bearer or self._endpoint.name)
         return Post(
-            os.path.join(home_directory(), layout.COURIERS, f"{self._host}-{pool}"), "courier"
+            os.path.join(home_directory(), layout.COURIERS, f"{self.host}-{pool}"), "courier"
         )
 
     def revive(self) -> None:

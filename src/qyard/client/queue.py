@@ -48,11 +48,11 @@ class Queue:
         self.connection = connection
         self._terms: tuple[float, Json] | None = None
 
-    def submit(self, submission: Json, warn: Warn, *, check: bool) -> Json:
+    def submit(self, submission: Json, warn: Warn, *, check: bool, awaits_log: bool = True) -> Json:
         with placing_errors(submission) as plain:
-            return self._submit(plain, warn, check)
+            return self._submit(plain, warn, check, awaits_log)
 
-    def _submit(self, submission: Json, warn: Warn, check: bool) -> Json:
+    def _submit(self, submission: Json, warn: Warn, check: bool, awaits_log: bool) -> Json:
         if check:
             preflight.check(submission)
         if has_log := any(part["job"].get("log") for part in submission["parts"]):
@@ -78,7 +78,11 @@ class Queue:
             raise UnreachableError(error.cause, fix=fix) from None
         for warning in answer["warnings"]:
             warn(warning)
-        if has_log and (problem := self._await_announcement([str(answer["cluster"])])):
+        if (
+            has_log
+            and awaits_log
+            and (problem := self._await_announcement([str(answer["cluster"])]))
+        ):
             warn(f"the jobs are queued, but their log is behind: the courier {problem}")
         return answer
 

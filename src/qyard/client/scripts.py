@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from qyard.client import submission
 from qyard.client.connection import Json
 from qyard.client.submission import Options, Warn
-from qyard.client.surroundings import current_directory
+from qyard.client.surroundings import current_directory, current_environment
 from qyard.formats.decoding import display_name
 from qyard.formats.scripts import jobs, placing, values
 from qyard.formats.scripts.reading import Reading, read_script
@@ -31,7 +31,7 @@ def for_script(
     array: str | None = None,
 ) -> Json:
     """With the options of qs, of which some must be known before variables and names are made."""
-    reading = read_script(data, display_name(path), kind, os.environ)
+    reading = read_script(data, display_name(path), kind, current_environment())
     request = reading.request
     request.name = options.get("name") or request.name
     if array is not None:
@@ -57,7 +57,7 @@ def for_reading(reading: Reading, arguments: Sequence[str], options: Options, wa
     request, directory = reading.request, current_directory()
     for warning in request.warnings:
         warn(warning)
-    part = jobs.as_part(reading, arguments, directory, os.environ)
+    part = jobs.as_part(reading, arguments, directory, current_environment())
     job = part["job"]
     is_joined = job["stdout"] == job["stderr"] and options.get("stderr") is None
     body = submission.with_options(part, options, warn)

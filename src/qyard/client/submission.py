@@ -22,6 +22,9 @@ from qyard.model.units import KIB, MIB, SUSPICIOUS_MIB, parse_seconds, parse_siz
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from qyard.formats.submit_file import SubmitFile
+    from qyard.model.spec import Part
+
 Word = str | os.PathLike[str]
 Warn = Callable[[str], None]
 _LITERAL_WORDS = ("true", "false", "undefined", "error")
@@ -94,7 +97,7 @@ def for_command(argv: Sequence[Word], options: CommandOptions, warn: Warn) -> Js
     for stream in ("stdout", "stderr"):
         if names and isinstance(path := part["job"].get(stream), str) and path != os.devnull:
             warn(f"every job writes its {stream} to {path} afresh; put {{}} in the name")
-    return _submission([part], options)
+    return of_parts([part], options)
 
 
 def for_file(
@@ -106,8 +109,6 @@ def for_file(
     queue_line: str = "",
     data: bytes | None = None,
 ) -> Json:
-    import msgspec
-
     from qyard.formats.submit_file import read_submit_file
 
     refuse_unknown(options, Options.__optional_keys__)
@@ -120,25 +121,34 @@ def for_file(
         queue_line=queue_line,
         data=data,
     )
+    return for_read_file(read, options, warn)
+
+
+def for_read_file(read: "SubmitFile", options: Options, warn: Warn) -> Json:
     for warning in read.warnings:
         warn(warning)
-    parts = [
-        {**msgspec.structs.asdict(p), "job": msgspec.structs.asdict(p.job)} for p in read.parts
-    ]
+    parts = [in_full(part) for part in read.parts]
     for number, part in enumerate(parts):
         part["job"]["counts_threads"] = True
-        if transfer := part["job"]["transfer"]:
-            part["job"]["transfer"] = msgspec.structs.asdict(transfer)
         _apply(part["job"], options, Templater({}, warn), warn if number == 0 else lambda _: None)
     places = {kind: place for kind, place in read.places.items() if not options.get(kind)}
-    return _submission(parts, options) | {PLACES: places}
+    return of_parts(parts, options) | {PLACES: places}
+
+
+def in_full(part: "Part") -> Json:
+    """As plain data, with the defaults spelt out."""
+    from msgspec import Struct, to_builtins
+    from msgspec.structs import asdict
+
+    job = {k: asdict(v) if isinstance(v, Struct) else v for k, v in asdict(part.job).items()}
+    return asdict(part) | {"job": job, "own_inputs": to_builtins(part.own_inputs)}
 
 
 def with_options(part: Json, options: Options, warn: Warn) -> Json:
     """The submission of one part that was made elsewhere."""
     refuse_unknown(options, Options.__optional_keys__)
     _apply(part["job"], options, Templater({"": "item"} if "array" in part else {}, warn), warn)
-    return _submission([part], options)
+    return of_parts([part], options)
 
 
 def changes(needs: Needs, warn: Warn) -> Json:
@@ -256,7 +266,7 @@ def _apply(job: Json, options: Options, template: Templater, warn: Warn) -> None
         job["requirements"] = tuple(pieces) if len(pieces) > 1 else pieces[0]
 
 
-def _submission(parts: list[Json], options: Options) -> Json:
+def of_parts(parts: list[Json], options: Options) -> Json:
     inherits = any(part["job"]["inherit_env"] for part in parts)
     return {
         "parts": parts,

@@ -27,6 +27,10 @@ class Scribe:
         self._connection, self._stop = connection, threading.Event()
         self._writing = threading.Lock()
 
+    @property
+    def is_at_work(self) -> bool:
+        return self._writing.locked()
+
     def __enter__(self) -> None:
         threading.Thread(target=self._run, daemon=True).start()
 

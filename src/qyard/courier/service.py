@@ -2,11 +2,15 @@
 
 import logging
 import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Protocol
 
 from qyard.client.connection import Connection
 from qyard.client.delivery import Delivery
 from qyard.client.endpoints import Endpoint, LocalEndpoint, RemoteEndpoint
 from qyard.courier.scribe import Scribe
+from qyard.courier.steward import Steward
 from qyard.host import daemon
 from qyard.host.state_dir import Post
 from qyard.model.errors import RefusedError, UnreachableError
@@ -16,6 +20,18 @@ POLL_S = 3
 PATIENCE_S = 2  # Then it looks whether there is still a pool to wait for.
 
 log = logging.getLogger(__name__)
+
+
+class Duty(Protocol):
+    """Work beside the deliveries, on threads of its own for as long as it is entered."""
+
+    @property
+    def is_at_work(self) -> bool:
+        """Whether the courier must stay, though the pool expects nothing more of it."""
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *exception: object) -> None: ...
 
 
 def serve(directory: str, pool: str, name: str) -> None:
@@ -32,15 +48,20 @@ def serve(directory: str, pool: str, name: str) -> None:
         except RefusedError:
             return
         post.announce_ready()
-        with Scribe(connection):
-            is_done = _deliver_all(connection, post, pool if is_local else None)
+        duties: list[Duty] = [Scribe(connection), Steward(connection)]
+        with ExitStack() as stack:
+            for duty in duties:
+                stack.enter_context(duty)
+            is_done = _deliver_all(connection, post, pool if is_local else None, duties)
         post.release()
         # A submission that came just now has seen the post taken, and started no other courier.
         if not (is_done and _is_wanted(connection)):
             return
 
 
-def _deliver_all(connection: Connection, post: Post, pool_directory: str | None) -> bool:
+def _deliver_all(
+    connection: Connection, post: Post, pool_directory: str | None, duties: Sequence[Duty]
+) -> bool:
     """False if it is the pool, or this user's state, that has gone."""
     is_needed = True
     while not post.is_abolished():
@@ -56,7 +77,7 @@ def _deliver_all(connection: Connection, post: Post, pool_directory: str | None)
             if deliveries:
                 receipts = [delivery.receipt for delivery in deliveries]
                 is_needed = connection.call("delivered", {"receipts": receipts})["busy"]
-            elif not is_needed:
+            elif not (is_needed or any(duty.is_at_work for duty in duties)):
                 return True
         except UnreachableError:
             if not is_needed or (pool_directory and not os.path.isdir(pool_directory)):

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from qyard.formats.condor import commands
 from qyard.formats.condor.catalogue import SUPPORTED
@@ -14,7 +14,7 @@ from qyard.formats.condor.queue import read_queue
 from qyard.formats.condor.reading import Reader
 from qyard.formats.condor.settings import Context
 from qyard.formats.condor.sources import Sources
-from qyard.formats.condor.statements import Assignment, parse_assignment
+from qyard.formats.condor.statements import Assignment, QueueStatement, parse_assignment
 from qyard.formats.decoding import CURLY_QUOTE, decode, display_name, read_bytes, shown
 from qyard.formats.kinds import is_program, kind_of
 from qyard.model import limits
@@ -45,12 +45,14 @@ def read_submit_file(
     appended: Sequence[str] = (),
     queue_line: str = "",
     data: bytes | None = None,
+    node: str = "",
 ) -> SubmitFile:
     """The jobs that condor_submit would queue if it ran in `cwd`. A `path` of "-" is stdin.
 
     `assignments` are NAME=VALUE lines that come before the file's own, and `appended` ones come
     before each queue statement. `queue_line` is for a file that has none. `data` is the file's
-    content, if it has been read.
+    content, if it has been read. For the `node` of a DAG those lines are its VARS, and a missing
+    queue statement is taken as read.
     """
     name, text = display_name(path), _read(path, cwd, data) + f"\n\n{queue_line}" * bool(queue_line)
     warnings: dict[str, str] = {}  # From message to place, so that each is said once.
@@ -58,7 +60,7 @@ def read_submit_file(
     context = Context(os.path.abspath(cwd), environ, warnings)
     sources = Sources(context.cwd, environ, warnings)
     for word in assignments:
-        macros.define(_assignment(word, _COMMAND_LINE))
+        macros.define(_assignment(word, f"VARS {node}" if node else _COMMAND_LINE))
 
     parts: list[Part] = []
     programs: dict[Text, str] = {}
@@ -66,7 +68,9 @@ def read_submit_file(
     pending: list[Assignment] = []
     queued_with: dict[str, Assignment] = {}
     places: dict[str, str] = {}
-    for statement in Reader(macros, sources, warnings).statements(text, name):
+    end = f"{name}:" + str(text.rstrip().count("\n") + 1)
+    statements = Reader(macros, sources, warnings).statements(text, name)
+    for statement in _with_a_queue(statements, end) if node else statements:
         if isinstance(statement, Assignment):
             _define(statement, macros, warnings)
             pending.append(statement)
@@ -77,7 +81,7 @@ def read_submit_file(
         if last_queue and queue_line:
             raise InputError("the file has a queue statement, and so does -queue", where=last_queue)
         if appended:
-            _append(appended, macros)
+            _append(appended, macros, f"VARS {node} APPEND" if node else _APPENDED)
         last_queue, pending = statement.where, []
         queued_with |= {key: one for key, one in macros.definitions.items() if one.text}
         macros.spend(len(macros.definitions))
@@ -91,9 +95,8 @@ def read_submit_file(
         count += queue.count
 
     if not last_queue:
-        last_line = text.rstrip().count("\n") + 1
         fix = "end the file with a line that says: queue"
-        raise InputError("there is no queue statement", fix=fix, where=f"{name}:{last_line}")
+        raise InputError("there is no queue statement", fix=fix, where=end)
     if not parts:
         fix = "check the count, the items, and the directory that patterns are matched in"
         raise InputError("the file queues no jobs", fix=fix, where=last_queue)
@@ -104,6 +107,17 @@ def read_submit_file(
         warnings[message] = list(programs.values())[1]
     commands.report_unused(queued_with.values(), macros.mentioned, warnings)
     return SubmitFile(tuple(parts), _listed(warnings), {} if appended else places)
+
+
+def _with_a_queue(
+    statements: Iterable[Assignment | QueueStatement], end: str
+) -> Iterator[Assignment | QueueStatement]:
+    has_one = False
+    for statement in statements:
+        has_one |= isinstance(statement, QueueStatement)
+        yield statement
+    if not has_one:
+        yield QueueStatement("", None, end)
 
 
 def _read(path: str, cwd: str, data: bytes | None) -> str:
@@ -131,9 +145,9 @@ def _assignment(word: str, where: str) -> Assignment:
     return assignment
 
 
-def _append(lines: Sequence[str], macros: Macros) -> None:
-    standing = {key for key, one in macros.definitions.items() if one.where == _APPENDED}
-    for assignment in (_assignment(line, _APPENDED) for line in lines):
+def _append(lines: Sequence[str], macros: Macros, where: str) -> None:
+    standing = {key for key, one in macros.definitions.items() if one.where == where}
+    for assignment in (_assignment(line, where) for line in lines):
         if assignment.key not in standing:  # One that extends a value does so once.
             macros.define(assignment)
 

@@ -56,3 +56,4 @@ class StepsGiven(Struct, frozen=True):
     withdrawn: tuple[tuple[int, str], ...] = ()  # Of those held. Kill each, and give its result.
     contexts: dict[int, Context] = {}
     busy: bool = False  # More may come, so the courier stays.
+    account: str = ""  # A mark of this pool and this user, fit for the name of a file.

@@ -1,0 +1,35 @@
+"""Doing one step of a workflow, so that doing it twice comes to the same."""
+
+from functools import partial
+
+from qyard.client.queue import Queue
+from qyard.courier.hooks import order_for
+from qyard.courier.node_jobs import submit_node
+from qyard.courier.slips import Slip
+from qyard.host.keeper import CANNOT_START
+from qyard.model.errors import QyardError, UnreachableError
+from qyard.model.steps import Context, Step, StepResult
+from qyard.model.workflow import NOT_SUBMITTED
+
+MAX_PROBLEM_CHARS = 4_000
+
+
+def perform(queue: Queue, step: Step, context: Context, slip: Slip | None) -> StepResult | None:
+    """None if there is nothing to tell: the step is settled, or will be handed out again."""
+    try:
+        if slip:
+            end = slip.see_through(partial(order_for, step, context))
+            return end and StepResult(step.workflow, step.ticket, *end)
+        if step.node:
+            submit_node(queue, step, step.node, context)
+            return None
+        return StepResult(step.workflow, step.ticket)
+    except UnreachableError:
+        return None
+    except (QyardError, OSError) as error:
+        return failure(step, str(error))
+
+
+def failure(step: Step, problem: str) -> StepResult:
+    code = NOT_SUBMITTED if step.kind == "submit" else CANNOT_START
+    return StepResult(step.workflow, step.ticket, code, problem[:MAX_PROBLEM_CHARS])
