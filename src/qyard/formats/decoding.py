@@ -8,6 +8,7 @@ import sys
 from qyard.model.errors import InputError
 
 MAX_FILE_BYTES = 64 << 20
+MAX_WARNINGS = 50
 BLANKS = " \t\f\v"  # Not str.strip's set: a no-break space may be part of a file's name.
 CURLY_QUOTE = "(?<![^ =(])[\u2018\u201c\u201e]"  # As a word processor opens a quotation.
 
@@ -39,6 +40,15 @@ def slip_in(value: str) -> str:
     if re.search(CURLY_QUOTE, value):
         return "replace the curly quotes with straight ones"
     return "put the comment on a line of its own" if "#" in value else ""
+
+
+def listed_warnings(warnings: dict[str, str]) -> tuple[str, ...]:
+    """From each message and its place."""
+    lines = [f"{where}: {message}" for message, where in warnings.items()]
+    if len(lines) > MAX_WARNINGS:
+        where = list(warnings.values())[MAX_WARNINGS]
+        lines[MAX_WARNINGS:] = [f"{where}: and {len(lines) - MAX_WARNINGS:,} more warnings"]
+    return tuple(lines)
 
 
 def read_text(path: str, *, cwd: str = "") -> str:

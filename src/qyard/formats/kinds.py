@@ -7,7 +7,8 @@ from qyard.formats.decoding import decode
 
 Kind = Literal["submit", "dag", "slurm", "pbs", "script"]
 
-_DAG_LINE = r"(?:job|subdag|splice|final|service|provisioner|parent|submit-description)[ \t]+[^=\s]"
+_DAG_WORDS = "job|node|subdag|splice|final|service|provisioner|parent|submit[-_]description"
+_DAG_LINE = rf"(?:{_DAG_WORDS})[ \t]+[^=\s]"
 _SUBMIT_LINE = r"(?:executable[ \t]*=|include\b[^=:\n]*:|iterate\b)"
 
 
@@ -38,5 +39,7 @@ def kind_of(text: str) -> Kind:
         return "dag"
     if not script and (telling or has_line(_SUBMIT_LINE)):
         return "submit"
+    if not script and has_line(r"include[ \t]+[^=:\s]"):
+        return "dag"
     # Without #!, a script shows itself by a line that is neither a comment nor an assignment.
     return "script" if script or has_line(r"[^#\s=][^=\n]*$") else "submit"

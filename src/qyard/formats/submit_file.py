@@ -15,14 +15,20 @@ from qyard.formats.condor.reading import Reader
 from qyard.formats.condor.settings import Context
 from qyard.formats.condor.sources import Sources
 from qyard.formats.condor.statements import Assignment, QueueStatement, parse_assignment
-from qyard.formats.decoding import CURLY_QUOTE, decode, display_name, read_bytes, shown
+from qyard.formats.decoding import (
+    CURLY_QUOTE,
+    decode,
+    display_name,
+    listed_warnings,
+    read_bytes,
+    shown,
+)
 from qyard.formats.kinds import is_program, kind_of
 from qyard.model import limits
 from qyard.model.errors import InputError
 from qyard.model.spec import Part
 from qyard.model.text import Text
 
-MAX_WARNINGS = 50
 _COMMAND_LINE, _APPENDED = "command line", "-append"
 _PATHS = ("executable", "cwd", "stdin", "stdout", "stderr", "log")
 _OTHER_KINDS = {"slurm": "a #SBATCH script", "pbs": "a #PBS script", "script": "a script"}
@@ -106,7 +112,7 @@ def read_submit_file(
         message = "a new executable does not start a new cluster, so $(Process) counts on"
         warnings[message] = list(programs.values())[1]
     commands.report_unused(queued_with.values(), macros.mentioned, warnings)
-    return SubmitFile(tuple(parts), _listed(warnings), {} if appended else places)
+    return SubmitFile(tuple(parts), listed_warnings(warnings), {} if appended else places)
 
 
 def _with_a_queue(
@@ -184,11 +190,3 @@ def _within(count: int, limit: int, what: str, where: str) -> None:
     if count > limit:
         cause = f"the file makes more than {limit:,} {what}"
         raise InputError(cause, fix="split it into several submissions", where=where)
-
-
-def _listed(warnings: dict[str, str]) -> tuple[str, ...]:
-    lines = [f"{where}: {message}" for message, where in warnings.items()]
-    if len(lines) > MAX_WARNINGS:
-        where = list(warnings.values())[MAX_WARNINGS]
-        lines[MAX_WARNINGS:] = [f"{where}: and {len(lines) - MAX_WARNINGS:,} more warnings"]
-    return tuple(lines)

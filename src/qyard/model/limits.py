@@ -21,3 +21,5 @@ MAX_VARYING_POLICY_CHARS = 4_000  # Expressions that differ by job, if its polic
 MAX_HISTORIES = 1_000  # Unlike holds and their dates, among one submission's jobs that never ran.
 MAX_DEPENDENCIES = 10_000
 MAX_UNLIKE_PAIRS = 200_000  # Jobs that go item by item with a submission of other items.
+MAX_WORKFLOW_NODES = 1_000_000
+MAX_WORKFLOW_LINK_ENDS = 10_000_000  # Parents and children named, over all of its links.

@@ -78,6 +78,8 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     always_run_post: bool = False  # Also after a PRE script has failed.
     attrs: dict[str, str] = {}  # SET_JOB_ATTR: of the workflow's own ad.
     dot: str = ""
+    other_files: tuple[str, ...] = ()  # DAGs that were submitted together with `file`.
+    rescue_resets_retries: bool = True  # Otherwise a rescue file says how many each node has left.
 
 
 class Workflow(Struct, frozen=True, omit_defaults=True):

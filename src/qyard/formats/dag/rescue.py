@@ -1,0 +1,86 @@
+"""Rescue files, which say how far a failed workflow got. Their names and form are DAGMan's."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Mapping, Sequence
+
+from qyard.host.files import move_durably, read_if_present
+from qyard.model.errors import InputError
+from qyard.model.workflow import Settings
+
+MAX_RESCUES = 999  # The last is then overwritten.
+
+
+def rescue_name(settings: Settings, number: int) -> str:
+    """Like `settings.file`, it may be relative to the workflow's directory."""
+    return f"{_stem(settings)}{number:03}"
+
+
+def rescue_numbers(settings: Settings) -> list[int]:
+    """Of the files that are there, in order."""
+    directory, stem = os.path.split(os.path.join(settings.directory, _stem(settings)))
+    try:
+        endings = [name[len(stem) :] for name in os.listdir(directory) if name.startswith(stem)]
+    except OSError:
+        return []
+    return sorted(int(ending) for ending in endings if re.fullmatch("(?!000)[0-9]{3}", ending))
+
+
+def retire_rescues(settings: Settings, after: int) -> None:
+    """Renames the later ones, so that the next to be written is the newest."""
+    for number in rescue_numbers(settings):
+        if number > after:
+            path = os.path.join(settings.directory, rescue_name(settings, number))
+            try:
+                os.replace(path, f"{path}.old")
+            except OSError as error:
+                raise InputError(f"cannot rename {path}: {error.strerror}") from None
+
+
+def write_rescue(
+    settings: Settings,
+    done: Sequence[str],
+    failed: Sequence[str],
+    retries_left: Mapping[str, int],
+    *,
+    mark: str,
+    total: int | None = None,
+    umask: int = 0o022,
+) -> str:
+    """Writes the next rescue file durably, and returns its path. Raises `OSError`.
+
+    `mark` tells this ending from others, so that doing it again makes no second file.
+    """
+    files = " ".join((settings.file, *settings.other_files)).replace("\n", " ")
+    head = f"# Rescue DAG file, created after running\n#   the {files} DAG file\n"
+    now = time.gmtime()
+    head += f"# Created {now.tm_mon}/{now.tm_mday}/{time.strftime('%Y %H:%M:%S', now)} UTC\n"
+    lines = ["# Rescue DAG version: 2.1.0", f"# Written by qyard: {mark}", "#"]
+    lines += [f"# Total number of Nodes: {total}"] * (total is not None)
+    lines += [f"# Nodes premarked DONE: {len(done)}", f"# Nodes that failed: {len(failed)}"]
+    lines += ["#   " + ",".join([*failed, "<ENDLIST>"]), "", *(f"DONE {name}" for name in done)]
+    if not settings.rescue_resets_retries:
+        lines += [f"RETRY {name} {count}" for name, count in retries_left.items()]
+    body = os.fsencode("\n".join(lines) + "\n")
+
+    newest = max(rescue_numbers(settings), default=0)
+    path = os.path.join(settings.directory, rescue_name(settings, newest))
+    if newest and (read_if_present(path) or b"").endswith(body):
+        return path
+    path = os.path.join(settings.directory, rescue_name(settings, min(newest + 1, MAX_RESCUES)))
+    scratch = f"{path}.new"
+    try:
+        with open(scratch, "wb") as file:
+            os.fchmod(file.fileno(), 0o666 & ~umask)
+            file.write(os.fsencode(head) + body)
+        move_durably(scratch, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(scratch)
+    return path
+
+
+def _stem(settings: Settings) -> str:
+    return settings.file + "_multi" * bool(settings.other_files) + ".rescue"
