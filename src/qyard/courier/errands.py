@@ -5,6 +5,7 @@ from functools import partial
 from qyard.client.queue import Queue
 from qyard.courier.hooks import order_for
 from qyard.courier.node_jobs import submit_node
+from qyard.courier.side_files import begin, end
 from qyard.courier.slips import Slip
 from qyard.host.keeper import CANNOT_START
 from qyard.model.errors import QyardError, UnreachableError
@@ -18,11 +19,12 @@ def perform(queue: Queue, step: Step, context: Context, slip: Slip | None) -> St
     """None if there is nothing to tell: the step is settled, or will be handed out again."""
     try:
         if slip:
-            end = slip.see_through(partial(order_for, step, context))
-            return end and StepResult(step.workflow, step.ticket, *end)
+            ending = slip.see_through(partial(order_for, step, context))
+            return ending and StepResult(step.workflow, step.ticket, *ending)
         if step.node:
             submit_node(queue, step, step.node, context)
             return None
+        (begin if step.kind == "begin" else end)(queue.connection, step, context)
         return StepResult(step.workflow, step.ticket)
     except UnreachableError:
         return None

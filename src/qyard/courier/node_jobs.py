@@ -3,46 +3,93 @@
 import os
 
 import msgspec
+from msgspec.structs import replace
 
 from qyard.classad import unparse
 from qyard.client import scripts, submission
 from qyard.client.connection import Json
 from qyard.client.queue import Queue
 from qyard.client.surroundings import standing_in
+from qyard.client.workflows import submit_workflow
 from qyard.courier.hooks import directory_of
 from qyard.formats.decoding import read_bytes
 from qyard.formats.kinds import script_kind
 from qyard.formats.submit_file import read_submit_file
+from qyard.model.errors import InputError
 from qyard.model.steps import Context, Step
 from qyard.model.workflow import Node
 
+MAX_SUBDAG_DEPTH = 50
 MAX_PARENT_NAMES_CHARS = 2_000  # As in DAGMan.
 
 
 def submit_node(queue: Queue, step: Step, node: Node, context: Context) -> None:
-    with standing_in(directory := directory_of(node, context), context.environment, context.umask):
+    directory = directory_of(node, context)
+    if node.role == "subdag":
+        return _submit_dag(queue, step, node, context, directory)
+    with standing_in(directory, context.environment, context.umask):
         body = _body(step, node, context, directory)
     body["parts"] = [
         part | {"job": _marked(part["job"], step, node, context)} for part in body["parts"]
     ]
-    queue.submit(body | naming(step), _unheard, check=True, awaits_log=False)
+    naming = {"step": (step.workflow, step.ticket), "key": _key(step)}
+    queue.submit(body | naming, _unheard, check=True, awaits_log=False)
+    return None
 
 
-def naming(step: Step) -> Json:
-    """With this key, a step that is done twice queues its job once."""
-    return {"step": (step.workflow, step.ticket), "key": f"step {step.workflow} {step.ticket}"}
+def _key(step: Step) -> str:
+    """With this, a step that is done twice queues its job once."""
+    return f"step {step.workflow} {step.ticket}"
+
+
+def _submit_dag(queue: Queue, step: Step, node: Node, context: Context, directory: str) -> None:
+    from qyard.formats.dag.reading import read_dag
+
+    outer = context.settings
+    within = (*outer.within, os.path.realpath(os.path.join(outer.directory, outer.file)))
+    if os.path.realpath(os.path.join(directory, node.file)) in within:
+        raise InputError(f"{node.file} would run within itself", fix="take out that SUBDAG line")
+    if len(within) > MAX_SUBDAG_DEPTH:
+        cause = f"{node.file} would be a SUBDAG more than {MAX_SUBDAG_DEPTH} deep"
+        raise InputError(cause, fix="to repeat a DAG, give its node a POST script and RETRY")
+    read = read_dag(_not_stdin(node.file), directory)
+    inner = read.workflow.settings
+    settings = replace(
+        inner,
+        within=within,
+        name=inner.name or _batch_name(step, context),
+        priority=inner.priority + node.priority + outer.priority,
+        always_run_post=inner.always_run_post or outer.always_run_post,
+    )
+    submit_workflow(
+        queue.connection,
+        replace(read.workflow, settings=settings),
+        key=_key(step),
+        environment=context.environment | read.environment,
+        umask=context.umask,
+        step=(step.workflow, step.ticket),
+    )
+
+
+def _not_stdin(path: str) -> str:
+    return "./-" if path == "-" else path
+
+
+def _batch_name(step: Step, context: Context) -> str:
+    file = os.path.basename(context.settings.file)
+    return context.settings.name or f"{file or 'workflow'}+{step.workflow}"
 
 
 def _body(step: Step, node: Node, context: Context, directory: str) -> Json:
     if node.submission:
         parts = [submission.in_full(part) for part in node.submission.parts]
-        own = msgspec.to_builtins(msgspec.structs.replace(node.submission, parts=()))
+        own = msgspec.to_builtins(replace(node.submission, parts=()))
         body: Json = submission.of_parts(parts, {}) | own | {"parts": parts}
         return body
     if inline := step.description:  # Its faults are told by the lines of the DAG.
         path, data = inline.path, b"\n" * (inline.line - 1) + os.fsencode(inline.text)
     else:
-        path = node.file if node.file != "-" else "./-"
+        path = _not_stdin(node.file)
         data = read_bytes(path, cwd=directory)
         if kind := script_kind(data, path):
             env = {one.name: one.value for one in node.variables if one.name.isidentifier()}
@@ -82,18 +129,16 @@ def _parents(step: Step) -> str:
 
 def _marked(job: Json, step: Step, node: Node, context: Context) -> Json:
     """The job as a node's. Where DAGMan's lines come before the file's, the file has its way."""
-    settings = context.settings
     ours = {"DAGNodeName": unparse(node.name), "DAGManJobId": str(step.workflow)}
     defaults = {
         "DAGParentNodeNames": unparse(_parents(step)),
         "DAGManNodeRetry": step.facts.get("RETRY", "0"),
     }
     attributes = (*defaults.items(), *job["attrs"].items(), *ours.items())
-    batch = settings.name or f"{os.path.basename(settings.file) or 'workflow'}+{step.workflow}"
     return job | {
         "attrs": dict({name.lower(): (name, text) for name, text in attributes}.values()),
-        "name": job.get("name") or batch,
-        "priority": job.get("priority") or node.priority + settings.priority,
+        "name": job.get("name") or _batch_name(step, context),
+        "priority": job.get("priority") or node.priority + context.settings.priority,
         "log_notes": f"DAG Node: {node.name}",
     }
 

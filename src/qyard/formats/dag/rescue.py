@@ -11,6 +11,7 @@ from qyard.model.errors import InputError
 from qyard.model.workflow import Settings
 
 MAX_RESCUES = 999  # The last is then overwritten.
+_WRITTEN_BY = "# Written by qyard: "
 
 
 def rescue_name(settings: Settings, number: int) -> str:
@@ -39,6 +40,17 @@ def retire_rescues(settings: Settings, after: int) -> None:
                 raise InputError(f"cannot rename {path}: {error.strerror}") from None
 
 
+def retire_own_rescues(settings: Settings, mark: str) -> None:
+    """Renames the newest ones, for as long as their marks begin so."""
+    kept = rescue_numbers(settings)
+    while kept:
+        path = os.path.join(settings.directory, rescue_name(settings, kept[-1]))
+        if os.fsencode(f"\n{_WRITTEN_BY}{mark}") not in (read_if_present(path) or b""):
+            break
+        kept.pop()
+    retire_rescues(settings, max(kept, default=0))
+
+
 def write_rescue(
     settings: Settings,
     done: Sequence[str],
@@ -57,7 +69,7 @@ def write_rescue(
     head = f"# Rescue DAG file, created after running\n#   the {files} DAG file\n"
     now = time.gmtime()
     head += f"# Created {now.tm_mon}/{now.tm_mday}/{time.strftime('%Y %H:%M:%S', now)} UTC\n"
-    lines = ["# Rescue DAG version: 2.1.0", f"# Written by qyard: {mark}", "#"]
+    lines = ["# Rescue DAG version: 2.1.0", _WRITTEN_BY + mark, "#"]
     lines += [f"# Total number of Nodes: {total}"] * (total is not None)
     lines += [f"# Nodes premarked DONE: {len(done)}", f"# Nodes that failed: {len(failed)}"]
     lines += ["#   " + ",".join([*failed, "<ENDLIST>"]), "", *(f"DONE {name}" for name in done)]
