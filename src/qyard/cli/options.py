@@ -53,6 +53,11 @@ def add_job_options(made: Parser) -> None:
     add("--attr", type=assignment, action="append", metavar="NAME=EXPR", help="add to the job's ad")
     add("--on", metavar="NODE", help="only this node")
     add("--exclusive", action="store_true", default=None, help="have the node to itself")
+    add = made.add_argument_group("a parallel job, whose members each get those needs").add_argument
+    add("--nodes", type=whole_number, metavar="N", help="so many members, which start together")
+    for word, meaning in (("spread", "a node each: the default"), ("pack", "on the fewest nodes")):
+        add(f"--{word}", dest="placement", action="store_const", const=word, help=meaning)
+    add("--same", action="append", metavar="ATTR", help="such as CpuModel or Fabric")
     add = made.add_argument_group(
         "in a sandbox on any node, with files carried both ways"
     ).add_argument

@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import UnionType
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 from qyard.client import sandboxing
 from qyard.client.after import After, dependencies
@@ -30,6 +30,8 @@ Warn = Callable[[str], None]
 _LITERAL_WORDS = ("true", "false", "undefined", "error")
 _KINDS: tuple[tuple[type | UnionType, str, tuple[str, ...]], ...] = (
     (int, "a whole number", ("cpus", "retries", "priority", "max_running", "checkpoint_exit_code")),
+    (int, "a whole number", ("nodes",)),
+    (str | Iterable, "a name or a list of names", ("same",)),
     (int | float, "a number", ("gpus",)),
     (Mapping, "a dict", ("resources", "attrs", "env")),
     (Iterable, "a list or a range", ("array", "items", "rows")),
@@ -51,6 +53,9 @@ class Options(Needs, total=False):
     rank: str | None
     attrs: Mapping[str, str] | None
     on: str | None
+    nodes: int | None
+    placement: Literal["spread", "pack"] | None
+    same: str | Iterable[str] | None
     cwd: Word | None
     image: Word | None
     stdout: Word | None
@@ -190,6 +195,23 @@ def _apply_retry_memory(job: Json, options: Options, warn: Warn) -> None:
             warn(f"no size to retry with is larger than the first request of {first:,} MiB")
 
 
+def _apply_parallel(job: Json, options: Options) -> None:
+    nodes, placement, same = options.get("nodes"), options.get("placement"), options.get("same")
+    if nodes is None and not (placement or same):
+        return
+    if nodes is None and not job.get("parallel"):
+        raise InputError("--pack, --spread and --same are for a parallel job", fix="add --nodes N")
+    if placement not in (None, "spread", "pack"):
+        raise InputError(f"the placement is 'spread' or 'pack', not {placement!r}")
+    import msgspec
+
+    texts = [same] if isinstance(same, str) else bounded(same or ())
+    alike = [name.strip() for text in texts for name in str(text).split(",")]
+    given = {"members": nodes, "placement": placement, "alike": [*dict.fromkeys(alike)] or None}
+    stated = msgspec.to_builtins(job.get("parallel") or {})
+    job["parallel"] = stated | {name: value for name, value in given.items() if value is not None}
+
+
 def refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
     """Checks the names and the kinds of value, as Python would for a function's own arguments."""
     for name, value in options.items():
@@ -208,6 +230,7 @@ def _apply(job: Json, options: Options, template: Templater, warn: Warn) -> None
     requests = {name: amount for name, amount in job["requests"].items() if name not in outdated}
     job |= asked | {"requests": requests | asked["requests"]}
     _apply_retry_memory(job, options, warn)
+    _apply_parallel(job, options)
     plain = {
         "requirements": options.get("require"),
         **{n: options.get(n) for n in ("rank", "retries", "rerun", "priority", "hold", "name")},

@@ -141,11 +141,7 @@ class Catalog:
         )
 
     def use_of(self, job: JobRecord) -> Use | None:
-        if job.placement is None:
-            return None
-        node = self._engine.core.roster.nodes.get(job.placement.node)
-        opened = node.attempts.get(job.placement.serial) if node else None
-        return opened.use if opened else None
+        return self._engine.core.roster.use_of(job.placement) if job.placement else None
 
     async def _clusters_from(self, first: int, caller: Caller) -> list[int]:
         owner = None if caller.is_admin else caller.name

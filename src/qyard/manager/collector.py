@@ -11,6 +11,7 @@ from qyard.manager.catalog import Catalog
 from qyard.manager.spool import Spool
 from qyard.manager.store import Store
 from qyard.model.errors import RefusedError
+from qyard.model.gangs import open_members
 from qyard.model.ranges import RangeSet
 from qyard.model.states import State
 from qyard.spool.shelf import JOBS, NAMES, PARCELS, Shelf
@@ -129,7 +130,9 @@ class Collector:
     def _is_open(self, number: int, proc: int, serial: int) -> bool:
         cluster = self._catalog.live.get(number)
         job = cluster.jobs.get(proc) if cluster else None
-        return bool(job and job.placement and job.placement.serial == serial)
+        if job is None or (placement := job.placement) is None:
+            return False
+        return serial in (placement.serial, *(one.serial for one in open_members(placement)))
 
     async def _unneeded(
         self, shelf: Shelf, number: int, holds: dict[tuple[int, int], str]

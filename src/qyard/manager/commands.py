@@ -20,6 +20,7 @@ from qyard.manager.waiting import until
 from qyard.model.changes import Changes
 from qyard.model.edits import with_attributes
 from qyard.model.errors import InputError, RefusedError
+from qyard.model.gangs import open_members
 from qyard.model.history import HELD_BY_OWNER, Cause
 from qyard.model.limits import MAX_EDITS
 from qyard.model.ranges import RangeSet
@@ -175,8 +176,8 @@ class Commands:
         return True
 
     def _is_awaited(self, placement: Placement) -> bool:
-        node = self._engine.core.roster.nodes[placement.node]
-        return placement.stopping or placement.serial in node.turning
+        nodes, members = self._engine.core.roster.nodes, open_members(placement)
+        return placement.stopping or any(one.serial in nodes[one.node].turning for one in members)
 
 
 def _size(submission: Submission) -> int:

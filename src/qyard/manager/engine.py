@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from random import Random
+from random import Random, SystemRandom
 
 from qyard.host.clock import boot_ms
 from qyard.host.pacer import Pacer, crash
@@ -39,7 +39,7 @@ class Watch:
 
 class Engine:
     def __init__(self, store: Store, rules: Rules) -> None:
-        self.core = Manager(rules, store.recover(), Random(), boot_ms())
+        self.core = Manager(rules, store.recover(), Random(), boot_ms(), SystemRandom())
         self.journal = Journal(store, self._committed)
         self.to_nodes: Callable[[Send | Admit | Close], None] = lambda effect: None
         self.on_record: Callable[[DeliveryRecord | StatesRecord], None] = lambda record: None

@@ -13,7 +13,7 @@ from qyard.model.history import History
 from qyard.model.history_ad import history_attributes
 from qyard.model.records import DeliveryRecord, JobRecord, SubmissionRecord
 from qyard.model.resources import as_attributes, gpus_in, request_attribute
-from qyard.model.spec import Dependency, JobSpec, Part
+from qyard.model.spec import Dependency, JobSpec, Parallel, Part
 from qyard.model.states import FAILURE_CAUSES, STARTED, Outcome, State
 from qyard.model.text import Text, fill, variables
 from qyard.model.transfer import Entry, Transfer
@@ -34,6 +34,7 @@ _JOB_STATUS = {
 }
 
 _UNIVERSES = {"": 5, "scheduler": 7, "local": 12}
+_PARALLEL_UNIVERSE = 11
 
 MAX_DEPENDENCIES_SHOWN = 100
 _NEVER_RAN: dict[str, object] = {
@@ -52,6 +53,7 @@ RESERVED = frozenset(
     | {"holdreasoncode", "holdreasonsubcode", "numholds", "enteredcurrentstatus", "removereason"}
     | {"numjobcompletions", "jobstartdate", "numshadowstarts", "jobruncount"}
     | {"containerimage", "retryrequestmemory", "currentmemoryusage", "after", "begintime"}
+    | {"allremotehosts", "lastremotehosts", "currenthosts", "parallelplacement", "parallelsame"}
 )
 # Those, and the rest of what a job can gain in the queue.
 STATUS = RESERVED.union(
@@ -115,9 +117,19 @@ def submitted_attributes(
         "Preemptible": job.preemptible,
         "MaxRetries": job.retries,
         "FileSystemDomain": record.submission.host,
+        **(_parallel(job.parallel) if job.parallel else {}),
         **(_transfer(job.transfer, part.inputs_of(index), values) if job.transfer else {}),
         **{name: _expression(text, values) for name, text in job.attrs.items()},
         **(_match_attributes(job, values, matched) if matched else {}),
+    }
+
+
+def _parallel(parallel: Parallel) -> dict[str, object]:
+    return {
+        "JobUniverse": _PARALLEL_UNIVERSE,
+        **dict.fromkeys(("MinHosts", "MaxHosts"), parallel.members),
+        "ParallelPlacement": parallel.placement,
+        **({"ParallelSame": ",".join(parallel.alike)} if parallel.alike else {}),
     }
 
 
@@ -217,7 +229,12 @@ def status_attributes(state: State, job: JobRecord | None, history: History) -> 
         status["HasCheckpoint"] = True
     if job.last_node:
         status["LastRemoteHost"] = job.last_node
+    if job.last_hosts:
+        status["LastRemoteHosts"] = ",".join(job.last_hosts)
     if job.placement and state in STARTED:
+        if gang := job.placement.gang:
+            status["AllRemoteHosts"] = ",".join(one.node for one in gang.members)
+            status["CurrentHosts"] = gang.results.count(None)
         status["NumJobStarts"] = job.starts + 1
         status["RemoteHost"] = job.placement.node
         status["JobCurrentStartDate"] = job.placement.started_at

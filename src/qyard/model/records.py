@@ -42,6 +42,16 @@ class Placement(Struct, frozen=True, array_like=True, gc=False):
     preempted: bool = False  # It is stopping, and not because its owner asked.
     turn: int = 0  # How often it was suspended or resumed by hand. Odd: it is to be suspended.
     matched: dict[str, str] | None = None  # What the node filled in.
+    gang: "Gang | None" = None  # For a parallel job. The serial and node are its first member's.
+
+
+class Gang(Struct, frozen=True, array_like=True, gc=False):
+    """The members of a parallel job's open attempt, by rank. Their serials are consecutive."""
+
+    secret: str
+    members: tuple[Placement, ...]
+    results: tuple[Result | None, ...]  # Of those that have ended, without their output.
+    ended_by: int | None = None  # The one after whose end the rest were told to stop.
 
 
 class JobRecord(Struct, frozen=True, array_like=True, gc=False):
@@ -62,6 +72,7 @@ class JobRecord(Struct, frozen=True, array_like=True, gc=False):
     wall_ms: int = 0  # Of all its runs.
     history: History | None = None  # None: the one that its submission has for it.
     matched: dict[str, str] | None = None  # What the node of its last attempt filled in.
+    last_hosts: tuple[str, ...] = ()  # Of a parallel job's members in that attempt.
 
 
 class ResultRecord(Struct, frozen=True, array_like=True, gc=False):

@@ -150,6 +150,7 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
     same_length = all(len(column) == len(part.items) > 0 for column in part.columns)
     _require(same_length, "each column needs one cell for each item")
     _check_settings(job)
+    _check_parallel(job)
     _within(
         len(job.retry_memory), 0, limits.MAX_MEMORY_RETRIES, "the number of sizes to retry with"
     )
@@ -188,6 +189,15 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
     _check_length(sum(_longest_length(text, longest) for text in expressions.values()))
     for name, text in expressions.items():
         checked_expression(fill(text, values), name)
+
+
+def _check_parallel(job: JobSpec) -> None:
+    if parallel := job.parallel:
+        _within(parallel.members, 1, limits.MAX_MEMBERS, "the number of a parallel job's nodes")
+        _within(len(parallel.alike), 0, limits.MAX_ALIKE, "the number of attributes to agree in")
+        _require(not job.universe, f"a job of the {job.universe} universe cannot be parallel")
+        for name in parallel.alike:
+            check_attribute_name(name)
 
 
 def _check_script(script: Script) -> int:

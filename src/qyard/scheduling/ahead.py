@@ -1,8 +1,12 @@
 """Short jobs wait on the node, so that its slots do not wait for the manager."""
 
+import contextlib
+
 from qyard.model.resources import GPU_REQUESTS, give_back, times_it_fits
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.backlog import Backlog
+from qyard.scheduling.budget import OverBudgetError
+from qyard.scheduling.gangs import Gangs
 from qyard.scheduling.lineup import Lane
 from qyard.scheduling.matcher import Matcher
 from qyard.scheduling.node_view import NodeView, Pairing, Stance
@@ -26,9 +30,10 @@ class Ahead:
         quotas: Quotas,
         reservations: Reservations,
         assignments: Assignments,
+        gangs: Gangs,
     ) -> None:
         self._backlog, self._matcher, self._quotas = backlog, matcher, quotas
-        self._reservations, self._assignments = reservations, assignments
+        self._reservations, self._assignments, self._gangs = reservations, assignments, gangs
 
     def attend(self, node: NodeView) -> None:
         """Tops up what waits on the node, or takes it back if another job's turn has come."""
@@ -55,6 +60,12 @@ class Ahead:
     def _next_lane(self, node: NodeView, short: list[Lane]) -> tuple[Lane, Pairing] | None:
         """The lane that would get the room that the short jobs leave."""
         for lane, pairing in self._matcher.in_turn(node, self._backlog.lines):
+            if parallel := lane.template.job.parallel:
+                with contextlib.suppress(OverBudgetError):
+                    self._gangs.enter_now_and_then(lane, parallel)
+                if node.reservation and node.reservation.lane is lane:
+                    return lane, pairing
+                continue
             if not self._quotas.room(lane, pairing.draws):
                 continue
             if lane in short or self._reservations.wants_more(lane):
@@ -83,7 +94,7 @@ class Ahead:
 def _is_short(lane: Lane) -> bool:
     job, run_ms = lane.template.job, lane.cluster.run_ms
     # A job that may not run twice would fail if its node vanished while it only waited there.
-    if run_ms is None or run_ms > AHEAD_MS or not job.rerun:
+    if run_ms is None or run_ms > AHEAD_MS or not job.rerun or job.parallel:
         return False
     if job.formulas or job.universe:  # What it takes differs from node to node.
         return False

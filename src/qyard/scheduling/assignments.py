@@ -1,13 +1,15 @@
 """The attempts that are open on nodes: making them, repeating what had no answer, closing them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from random import Random
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from qyard.model import messages, resources
-from qyard.model.attempts import Attempt, Result
-from qyard.model.records import Placement, Record, SerialRecord
+from qyard.model.attempts import Attempt, Member, Result
+from qyard.model.gangs import is_ending, open_members
+from qyard.model.records import Gang, Placement, Record, SerialRecord
 from qyard.model.states import Outcome, State
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.charges import Charges
@@ -18,6 +20,7 @@ from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.lineup import Lane
 from qyard.scheduling.locality import nearest
 from qyard.scheduling.matcher import without
+from qyard.scheduling.members import Members
 from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing, Stance
 from qyard.scheduling.roster import Roster
 
@@ -39,10 +42,12 @@ class Assignments:
         health: Health,
         save: Callable[[Record], None],
         next_serial: int,
+        secrets: Random,
     ) -> None:
         self._jobs, self._backlog, self._roster, self._save = jobs, backlog, roster, save
         self._charges, self._health, self._present = charges, health, charges.present
-        self._next_serial = next_serial
+        self._next_serial, self._secrets = next_serial, secrets
+        self._members = Members(jobs, roster, save)
         self._unsent: dict[NodeView, list[OpenAttempt]] = {}
         self._restored: list[tuple[OpenAttempt, int]] = []  # With the date of each one's start.
 
@@ -56,17 +61,29 @@ class Assignments:
                 opened.attempt = replace(opened.attempt, ahead=True)
         for proc in self._backlog.take(lane, count, nearest(node.cached, lane, count)):
             takes = resources.claim(pairing.takes, node.free)
-            claim = None if takes == lane.cluster.locate(proc)[0].job.requests else takes
-            placement = Placement(self._next_serial, node.name, node.incarnation, claim=claim)
-            if (job := lane.template.job).references:
-                matched = with_gpus(pairing.matched, job, resources.gpus_in(takes))
-                placement = replace(placement, matched=matched)
-            self._next_serial += 1
+            placement = self._placement(node, lane, proc, pairing, takes)
             self._jobs.place(lane.cluster, proc, placement)
             opened = self._open(node, lane, proc, placement, takes, ahead)
             opened.rank, opened.rank_until_ms = pairing.node_rank, pairing.judged_until_ms
             self._charges.open(opened, pairing.rate, pairing.draws)
             unsent.append(opened)
+
+    def assign_gang(self, lane: Lane, seats: Sequence[tuple[NodeView, Pairing]]) -> None:
+        """Opens an attempt for each member. One record holds them all."""
+        (proc,) = self._backlog.take(lane, 1)
+        free, members = {node: dict(node.free) for node, _ in seats}, []
+        for node, pairing in seats:
+            resources.take(free[node], takes := resources.claim(pairing.takes, free[node]))
+            members.append(self._placement(node, lane, proc, pairing, takes))
+        gang = Gang(self._secrets.randbytes(32).hex(), tuple(members), (None,) * len(members))
+        self._jobs.place(lane.cluster, proc, placement := replace(members[0], gang=gang))
+        for (node, opened), (_, pairing) in zip(
+            self._open_all(lane, proc, placement), seats, strict=True
+        ):
+            opened.rank, opened.rank_until_ms = pairing.node_rank, pairing.judged_until_ms
+            self._charges.open(opened, pairing.rate, pairing.draws)
+            self._unsent.setdefault(node, []).append(opened)
+        self.flush()
 
     def flush(self) -> None:
         if self._unsent:
@@ -76,17 +93,16 @@ class Assignments:
         self._unsent.clear()
 
     def restore(self, cluster: Cluster, proc: int, placement: Placement) -> None:
-        node, lane = self._roster.nodes[placement.node], self._backlog.lane_for(cluster, proc)
-        takes = placement.claim or cluster.locate(proc)[0].job.requests
-        opened = self._open(node, lane, proc, placement, takes, False)
-        self._charges.reopen(opened)
-        if placement.started_at:
-            self._charges.start(node.unstarted.pop(placement.serial))
-            self._restored.append((opened, placement.started_at))
-        if placement.stopping:
-            node.stopping.add(placement.serial)
-        if placement.turn:
-            node.turning[placement.serial] = placement.turn
+        made = self._open_all(self._backlog.lane_for(cluster, proc), proc, placement)
+        for (node, opened), one in zip(made, open_members(placement), strict=True):
+            self._charges.reopen(opened)
+            if placement.started_at:
+                self._charges.start(node.unstarted.pop(one.serial))
+                self._restored.append((opened, placement.started_at))
+            if is_ending(placement):
+                node.stopping.add(one.serial)
+            if one.turn:
+                node.turning[one.serial] = one.turn
 
     def backdate(self) -> None:
         """Once the date is known: time limits did not start again with the manager."""
@@ -107,7 +123,7 @@ class Assignments:
 
     def turn(self, placements: Iterable[Placement]) -> None:
         for node, chosen in self._by_node(placements):
-            node.turning |= {placement.serial: placement.turn for placement in chosen}
+            node.turning |= {one.serial: one.turn for one in chosen if one.turn}
             self._send_turns(node)
             self._await_answer(node)
 
@@ -156,13 +172,19 @@ class Assignments:
         self._tell(node, messages.Ack, [r.serial for r in report.results if self._accept(node, r)])
 
     def hear_pauses(self, node: NodeView, pauses: Iterable[messages.Pause]) -> None:
+        gangs: dict[int, OpenAttempt] = {}
         for pause in pauses:
             if opened := node.attempts.get(pause.serial):
                 node.commit(pause.serial)
                 self._start(node, pause.serial)
-                self._jobs.note_pause(opened.lane.cluster, opened.attempt.proc, pause.suspended)
+                if member := opened.attempt.member:
+                    opened.pause, gangs[member.gang] = pause, opened
+                else:
+                    self._jobs.note_pause(opened.lane.cluster, opened.attempt.proc, pause.suspended)
                 if node.turning.get(pause.serial, 0) <= pause.turn:
                     node.turning.pop(pause.serial, None)
+        for opened in gangs.values():
+            self.turn(self._members.pause(opened))
 
     def settle_doubts(self) -> None:
         settled, self._health.settled = self._health.settled, []
@@ -182,7 +204,10 @@ class Assignments:
         if not excused:
             self._learn(node, opened.lane, result)
         self._charges.close(opened, result)
-        self._jobs.finish(opened.lane.cluster, opened.attempt.proc, result, excused=excused)
+        if opened.attempt.member:
+            self.stop(self._members.finish(opened, result, int(self._present.wall_s)))
+        else:
+            self._jobs.finish(opened.lane.cluster, opened.attempt.proc, result, excused=excused)
         self._roster.changed[node] = None
 
     def close_all(self, node: NodeView, outcome: Outcome, message: str = "") -> None:
@@ -211,6 +236,31 @@ class Assignments:
             self._tell(node, messages.Revoke, list(waiting))
             for opened in waiting.values():
                 opened.lane.cluster.run_ms = None
+
+    def _placement(
+        self, node: NodeView, lane: Lane, proc: int, pairing: Pairing, takes: dict[str, int]
+    ) -> Placement:
+        claim = None if takes == lane.cluster.locate(proc)[0].job.requests else takes
+        placement = Placement(self._next_serial, node.name, node.incarnation, claim=claim)
+        self._next_serial += 1
+        if (job := lane.template.job).references:
+            matched = with_gpus(pairing.matched, job, resources.gpus_in(takes))
+            return replace(placement, matched=matched)
+        return placement
+
+    def _open_all(
+        self, lane: Lane, proc: int, placement: Placement
+    ) -> Iterator[tuple[NodeView, OpenAttempt]]:
+        gang, first = placement.gang, placement.serial
+        hosts = tuple(one.node for one in gang.members) if gang else ()
+        for one in open_members(placement):
+            node = self._roster.nodes[one.node]
+            takes = one.claim or lane.cluster.locate(proc)[0].job.requests
+            opened = self._open(node, lane, proc, one, takes, False)
+            if gang:
+                member = Member(first, one.serial - first, hosts, gang.secret)
+                opened.attempt = replace(opened.attempt, member=member)
+            yield node, opened
 
     def _open(
         self,
@@ -246,13 +296,17 @@ class Assignments:
     def _start(self, node: NodeView, serial: int) -> None:
         if opened := node.unstarted.pop(serial, None):
             self._charges.start(opened)
-            self._jobs.start(opened.lane.cluster, opened.attempt.proc, int(self._present.wall_s))
+            wall_s = int(self._present.wall_s)
+            if opened.attempt.member:
+                self._members.start(opened, wall_s)
+            else:
+                self._jobs.start(opened.lane.cluster, opened.attempt.proc, wall_s)
 
     def _accept(self, node: NodeView, result: Result) -> bool:
         """Whether the result is now recorded, and can be acknowledged."""
         if (opened := node.attempts.get(result.serial)) is None:
             return True
-        if result.serial in node.stopping:
+        if result.serial in node.stopping or opened.attempt.member:
             self.close(node, result)
         elif opened.doubted:
             return False
@@ -324,7 +378,8 @@ class Assignments:
     ) -> Iterable[tuple[NodeView, list[Placement]]]:
         by_node: dict[NodeView, list[Placement]] = {}
         for placement in placements:
-            by_node.setdefault(self._roster.nodes[placement.node], []).append(placement)
+            for one in open_members(placement):
+                by_node.setdefault(self._roster.nodes[one.node], []).append(one)
         return by_node.items()
 
 

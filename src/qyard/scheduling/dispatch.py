@@ -10,17 +10,20 @@ from heapq import heapify, heappop, heapreplace
 from itertools import dropwhile, takewhile
 
 from qyard.model.resources import LOCAL_JOBS, times_it_fits
+from qyard.model.spec import Parallel
 from qyard.scheduling.ahead import Ahead, is_streaming
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.budget import OverBudgetError
+from qyard.scheduling.gangs import Gangs
 from qyard.scheduling.health import SHORTEST_STREAK
 from qyard.scheduling.lineup import FIRST, LAST, Lane, Line, Order, Shape
 from qyard.scheduling.locality import has_own_inputs, held_bytes, holds_any
 from qyard.scheduling.matcher import MAX_LANES_RANKED, Matcher, is_barred
 from qyard.scheduling.node_view import NodeView, Pairing, Stance
 from qyard.scheduling.offers import Offers
-from qyard.scheduling.preemption import Preemption, is_exposed
+from qyard.scheduling.preemption import Preemption
+from qyard.scheduling.prey import is_exposed
 from qyard.scheduling.quotas import Quotas
 from qyard.scheduling.reservations import Reservations
 from qyard.scheduling.roster import Roster
@@ -47,10 +50,10 @@ class Dispatcher:
         self._matcher, self._quotas, self._present = matcher, quotas, matcher.present
         self.offers = Offers(self._present, roster)
         self.reservations = Reservations(backlog, roster, matcher, quotas, self.offers)
-        self._ahead = Ahead(backlog, matcher, quotas, self.reservations, assignments)
-        self._preemption = Preemption(
-            roster, matcher, self.offers, quotas, self.reservations, assignments
-        )
+        means = (self.reservations, assignments)
+        self.gangs = Gangs(backlog, roster, matcher, quotas, self.offers, *means)
+        self._ahead = Ahead(backlog, matcher, quotas, *means, self.gangs)
+        self._preemption = Preemption(roster, matcher, self.offers, quotas, *means, self.gangs)
         self._hopes: dict[NodeView, set[Shape]] = {}
         # The rest is about the pass in progress.
         self._news: set[object] = set()
@@ -66,6 +69,8 @@ class Dispatcher:
         self._backlog.admit()
         self._matcher.wake_rested()
         self.reservations.review(self._roster.changed)
+        if self.gangs.bids:
+            self.gangs.review()
         self._news = self._backlog.changed.copy()
         self._backlog.changed.clear()
         self._changed, self._roster.changed = self._roster.changed, {}
@@ -81,6 +86,8 @@ class Dispatcher:
         busy = [node for node in nodes if is_streaming(node) or is_exposed(node)]
         if self._spare or busy:
             self._serve(busy)
+        if self.gangs.bids:
+            self.gangs.conclude()
         for node in nodes:
             node.is_overlooked |= node not in self._spare and node.free.get("cpus", 0) > 0
 
@@ -184,9 +191,12 @@ class Dispatcher:
                     break
             else:
                 return
-            if has_own_inputs(lane):
-                yield from self._place_by_inputs(lane, found)
-            yield from self._place(lane, found)
+            if parallel := lane.template.job.parallel:
+                yield from self._place_gangs(lane, parallel)
+            else:
+                if has_own_inputs(lane):
+                    yield from self._place_by_inputs(lane, found)
+                yield from self._place(lane, found)
             passed_over += bool(lane.waiting)
             if passed_over >= (MAX_PASSED_OVER if may_fit else MAX_PASSED_OVER_IN_VAIN):
                 return
@@ -212,6 +222,15 @@ class Dispatcher:
     def _room(self, node: NodeView, lane: Lane, pairing: Pairing) -> int:
         room = self.reservations.room(node, lane, pairing)
         return room and min(room, self._quotas.room(lane, pairing.draws))
+
+    def _place_gangs(self, lane: Lane, parallel: Parallel) -> Iterator[None]:
+        if not (plan := self.gangs.start(lane, parallel)):
+            self.gangs.enter(lane, parallel)
+        while plan:
+            for node in (bench.node for bench in plan if not self._has_room(bench.node)):
+                self._spare.pop(node, None)
+            yield
+            plan = self.gangs.start(lane, parallel) if lane.available() > 0 else []
 
     def _place_by_inputs(self, lane: Lane, candidates: _Candidates) -> Iterator[None]:
         """Of the nodes that the jobs rank best, each first takes those whose inputs it has."""
@@ -292,7 +311,7 @@ class Dispatcher:
         for node, pairing in spare[:1]:
             could_lose_some = any(0 < quota.free_for(lane) < n for quota, n in pairing.draws)
             if could_lose_some or len(cramped) == len(spare):
-                self.reservations.keep_draws(node, lane, pairing)
+                self.reservations.keep_draws(node, lane, pairing, pairing.draws)
 
     def _may_go_to(self, undecided: list[NodeView], lane: Lane) -> bool:
         """Whether free room may yet turn up for the lane, so that nothing need give way."""

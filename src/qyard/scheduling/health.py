@@ -222,7 +222,7 @@ class Health:
         """Some of the submission's attempts on nodes that are under no suspicion."""
         nodes = self._roster.nodes
         placements = (job.placement for job in lane.cluster.jobs.values() if job.placement)
-        sound = (one for one in placements if nodes[one.node] not in self._streaks)
+        sound = (one for one in placements if not one.gang and nodes[one.node] not in self._streaks)
         return [nodes[one.node].attempts[one.serial] for one in islice(sound, MAX_NODES_TRIED)]
 
     def _has_lasted(self, opened: OpenAttempt) -> bool:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
+from qyard.model.gangs import with_turns
 from qyard.model.history import Cause
 from qyard.model.policy import triggers
 from qyard.model.ranges import RangeSet
@@ -84,6 +85,9 @@ class Jobs:
         cluster.open_attempts += 1
         self._update(cluster, replace(job, placement=placement))
 
+    def revise(self, cluster: Cluster, proc: int, placement: Placement) -> None:
+        self._update(cluster, replace(cluster.jobs[proc], placement=placement))
+
     def start(self, cluster: Cluster, proc: int, wall_s: int) -> None:
         job = cluster.jobs[proc]
         if job.placement and not job.placement.started_at:
@@ -103,7 +107,8 @@ class Jobs:
         for proc in cluster.among(STARTED, procs):
             job = cluster.jobs[proc]
             if job.placement and job.placement.turn % 2 != suspended:
-                turned.append(replace(job.placement, turn=job.placement.turn + 1))
+                placement = replace(job.placement, turn=job.placement.turn + 1)
+                turned.append(with_turns(placement, lambda _: suspended))
                 self._update(cluster, replace(job, placement=turned[-1]))
         return turned
 
@@ -134,7 +139,9 @@ class Jobs:
             outcome, cause = overrule(self.hearings, cluster, job, result, outcome)
             if cause and result.outcome not in EXITS:  # Such a hold uses up no retry.
                 job = replace(job, failures=job.failures - 1)
-        if result.outcome not in NEVER_STARTED:
+        if result.outcome not in NEVER_STARTED and placement.gang:  # Each member's is saved.
+            job = replace(job, last_hosts=tuple(one.node for one in placement.gang.members))
+        elif result.outcome not in NEVER_STARTED:
             self._save(ResultRecord(cluster.id, proc, placement.node, result))
         if job.state is State.CANCELLED or (job.state is State.HELD and outcome is State.IDLE):
             outcome = job.state

@@ -16,7 +16,7 @@ from qyard.classad import Ad
 from qyard.model.attempts import Template
 from qyard.model.ranges import RangeSet
 from qyard.model.resources import Amounts, times_it_fits
-from qyard.model.spec import JobSpec
+from qyard.model.spec import JobSpec, Parallel
 from qyard.scheduling.accounts import Account
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.fitting import Extras
@@ -62,7 +62,8 @@ class Lane:
         self.origin: Lane | None = None  # The lane with attributes withheld that it came out of.
         # A submission at its own limit must not hold up others of the same shape, nor a job that is
         # too long to be backfilled one that is not.
-        self.file = line, shape, cluster if cluster.is_limited else None, template.job.time_limit_s
+        limited, job = cluster if cluster.is_limited else None, template.job
+        self.file: File = line, shape, limited, job.time_limit_s, job.parallel
         # Somebody sits and waits for a foreground job, so it goes before others of its priority.
         priority = inf if shape.extras.is_local else template.job.priority
         place = (-priority, template.callback is None, cluster.id)
@@ -79,7 +80,7 @@ class Lane:
         return self.line.tier < other.line.tier
 
 
-File = tuple["Line", Shape, Cluster | None, float | None]
+File = tuple["Line", Shape, Cluster | None, float | None, Parallel | None]
 
 
 def head_of(file: File) -> Lane | None:

@@ -95,7 +95,14 @@ Event = (
 
 
 class Manager:
-    def __init__(self, rules: Rules, recovered: Recovered, rng: Random, now_ms: int) -> None:
+    def __init__(
+        self,
+        rules: Rules,
+        recovered: Recovered,
+        rng: Random,
+        now_ms: int,
+        secrets: Random | None = None,
+    ) -> None:
         self.present = present = Present(rules, now_ms)
         self._effects: list[Effect] = []
         emit = self._effects.append
@@ -115,10 +122,12 @@ class Manager:
             self._health,
             emit,
             recovered.next_serial,
+            secrets or rng,
         )
         self._dispatcher = Dispatcher(
             self.backlog, roster, self.matcher, self.quotas, self._assignments
         )
+        self.gangs = self._dispatcher.gangs
         self.policies = Policies(present, self.jobs, self._assignments, roster, self.accounts)
         for record in recovered.nodes:
             roster.restore(record, now_ms)

@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable
 from enum import Enum
+from math import inf
 from random import Random
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from qyard.model import resources
 from qyard.model.attempts import Attempt, Result, Use
 from qyard.model.backoff import Backoff
 from qyard.model.matching import RUNNING_POLICY, reachable
-from qyard.model.messages import Profile
+from qyard.model.messages import Pause, Profile
 from qyard.model.orders import FOREVER_MS
 from qyard.model.records import NodeRecord
 from qyard.scheduling.lineup import Lane, Line, Order
@@ -62,8 +63,9 @@ class Pairing:
 
 class OpenAttempt:
     __slots__ = (
-        *("attempt", "claim", "doubted", "draws", "incarnation", "lane", "pledge", "rank"),
-        *("rank_until_ms", "rate", "revoked", "sent_ms", "started_ms", "takes", "use", "vacated"),
+        *("attempt", "claim", "doubted", "draws", "incarnation", "lane", "pause", "pledge"),
+        *("rank", "rank_until_ms", "rate", "revoked", "sent_ms", "started_ms", "takes", "use"),
+        "vacated",
     )
 
     def __init__(self, attempt: Attempt, lane: Lane, incarnation: str, sent_ms: int) -> None:
@@ -77,6 +79,7 @@ class OpenAttempt:
         self.vacated = self.revoked = False
         self.doubted: Result | None = None  # A failure that may yet prove to be the node's.
         self.use: Use | None = None
+        self.pause: Pause | None = None
 
 
 class Reservation:
@@ -84,6 +87,7 @@ class Reservation:
 
     def __init__(self, lane: Lane, pairing: Pairing, displacing: int) -> None:
         self.displacing = displacing  # For how many of its jobs others are being stopped.
+        self.needed_at_ms = -inf  # For a parallel job: when its other nodes are sure to have room.
         self.renew(lane, pairing)
 
     def renew(self, lane: Lane, pairing: Pairing) -> None:

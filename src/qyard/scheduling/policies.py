@@ -190,8 +190,7 @@ class Policies:
         job = cluster.jobs.get(proc)
         if not (job and job.placement and job.state in STARTED):
             return None
-        opened = self._roster.nodes[job.placement.node].attempts.get(job.placement.serial)
-        return opened.use if opened else None
+        return self._roster.use_of(job.placement)
 
 
 def _price_of_move(cluster: Cluster) -> float:

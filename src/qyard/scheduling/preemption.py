@@ -2,21 +2,17 @@
 
 from collections.abc import Callable, Iterable
 
-from qyard.model.resources import Amounts, give_back, take, times_it_fits
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.budget import OverBudgetError
+from qyard.scheduling.gangs import Gangs
 from qyard.scheduling.lineup import Lane, Line, Tier
 from qyard.scheduling.matcher import Matcher
-from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing, Reservation
+from qyard.scheduling.node_view import NodeView, Pairing, Reservation
 from qyard.scheduling.offers import Offers
+from qyard.scheduling.prey import choose_victims, prey_among
 from qyard.scheduling.quotas import Quotas
 from qyard.scheduling.reservations import Reservations
 from qyard.scheduling.roster import Roster
-
-
-def is_exposed(node: NodeView) -> bool:
-    """Whether anything on it could be made to give way."""
-    return any(node.rank_preempts or lane.line.tier is Tier.PREEMPTIBLE for lane in node.by_lane)
 
 
 class Preemption:
@@ -28,9 +24,10 @@ class Preemption:
         quotas: Quotas,
         reservations: Reservations,
         assignments: Assignments,
+        gangs: Gangs,
     ) -> None:
         self._roster, self._matcher, self._offers, self._quotas = roster, matcher, offers, quotas
-        self._reservations, self._assignments = reservations, assignments
+        self._reservations, self._assignments, self._gangs = reservations, assignments, gangs
 
     def consider(
         self, node: NodeView, lines: Iterable[Line], may_go_elsewhere: Callable[[Lane], bool]
@@ -56,12 +53,13 @@ class Preemption:
                 break
             if not self._reservations.may_take_over(node, lane, pairing):
                 continue
-            prey = [opened for opened in ranks if _yields(node, opened, ranks, lane, pairing)]
+            prey = prey_among(node, ranks, lane, pairing)
+            if prey and (parallel := lane.template.job.parallel):
+                self._gangs.enter(lane, parallel)
+                continue
             if not prey or not (wanted := self._unprovided(node, lane, pairing)):
                 continue
-            prey += (o for o in ranks if o.attempt.serial in node.stopping and o not in prey)
-            prey.sort(key=lambda opened: _loss(node, opened, ranks[opened]))
-            victims, count = _choose(prey, pairing.needs, node.free, wanted)
+            victims, count = choose_victims(prey, pairing.needs, node.free, wanted)
             if not victims or may_go_elsewhere(lane):
                 continue
             if not self._offers.ask(node, lane, pairing, displacing=True):
@@ -77,40 +75,3 @@ class Preemption:
         coming = sum(one.displacing for other, one in kept.items() if other is not node)
         waiting = lane.line.available_in_file(lane, coming + node.profile.resources["cpus"])
         return max(0, min(waiting, self._quotas.room(lane, pairing.draws)) - coming)
-
-
-def _yields(
-    node: NodeView,
-    opened: OpenAttempt,
-    ranks: dict[OpenAttempt, float],
-    lane: Lane,
-    pairing: Pairing,
-) -> bool:
-    if opened.lane.line.tier is Tier.PREEMPTIBLE and lane.line.tier is not Tier.PREEMPTIBLE:
-        return pairing.node_rank >= ranks[opened]
-    is_outranked = pairing.node_rank > ranks[opened] and lane.shape is not opened.lane.shape
-    return node.rank_preempts and is_outranked
-
-
-def _loss(node: NodeView, opened: OpenAttempt, rank: float) -> tuple[float, ...]:
-    """Those whose stopping costs least come first."""
-    serial, lane = opened.attempt.serial, opened.lane
-    is_at_work = (serial not in node.stopping, serial not in node.unstarted)
-    return *is_at_work, rank, -lane.line.tier, not lane.template.job.rerun, -serial
-
-
-def _choose(
-    prey: list[OpenAttempt], needs: Amounts, free: Amounts, wanted: int
-) -> tuple[list[OpenAttempt], int]:
-    """The attempts to stop, and how many jobs will then fit."""
-    room = dict(free)
-    for opened in prey:
-        give_back(room, opened.claim)
-    count = min(wanted, times_it_fits(needs, room))
-    victims = []
-    for opened in reversed(prey if count else []):
-        take(room, opened.claim)
-        if times_it_fits(needs, room) < count:
-            give_back(room, opened.claim)
-            victims.append(opened)
-    return victims, count

@@ -5,6 +5,7 @@ users' turns come first, or a change in fair share would waste the room gathered
 """
 
 from collections.abc import Container
+from math import inf
 
 from qyard.model.resources import times_it_fits
 from qyard.scheduling import backfill
@@ -28,6 +29,7 @@ class Reservations:
         self._backlog, self._roster, self._matcher = backlog, roster, matcher
         self._present, self._quotas, self._offers = matcher.present, quotas, offers
         self.nodes_for: dict[File, dict[NodeView, Reservation]] = {}
+        self.heirs: dict[NodeView, Reservation] = {}  # Parallel jobs that get the node next.
         # What is kept of quotas, with a node that would take the job.
         self._draws_for: dict[File, tuple[NodeView, Draws]] = {}
 
@@ -39,16 +41,17 @@ class Reservations:
             if head and is_current and self._could_start(node, head):
                 self._quotas.keep(head, draws)
             else:
-                self._release_draws(file)
+                self.release_draws(file)
         for file, nodes in list(self.nodes_for.items()):
             head, first = head_of(file), next(iter(nodes.values()))
+            if first.lane.template.job.parallel:  # Its nodes stand or fall together: see `Gangs`.
+                continue
             is_as_before = head is first.lane and self._quotas.room(head, first.draws)
             for node in [n for n in nodes if not (is_as_before and n.serves) or n in stirred]:
                 self._review(node, nodes[node], head)
 
-    def keep_draws(self, node: NodeView, lane: Lane, pairing: Pairing) -> None:
+    def keep_draws(self, node: NodeView, lane: Lane, pairing: Pairing, draws: Draws) -> None:
         """Gathers licences and limits for one of the lane's jobs: all that it needs, or none."""
-        draws = pairing.draws
         rivals = [quota.kept_for for quota, _ in draws if quota.kept_for]
         if not draws or lane.file in self._draws_for or not all(map(lane.may_pass, rivals)):
             return
@@ -56,7 +59,7 @@ class Reservations:
             return
         if self._offers.ask(node, lane, pairing, displacing=True) or self._offers.is_awaited(node):
             for rival in rivals:
-                self._release_draws(rival.file)
+                self.release_draws(rival.file)
             self._draws_for[lane.file] = node, draws
             self._quotas.keep(lane, draws)
 
@@ -73,6 +76,8 @@ class Reservations:
         if gives_way and lane.template.job.rerun and not times_it_fits(kept.needs, node.free):
             return room
         limit_s = lane.template.job.time_limit_s
+        if limit_s and self._present.now_ms + limit_s * 1000 <= kept.needed_at_ms < inf:
+            return room
         if backfill.ends_in_time(node, kept.needs, limit_s, self._present.now_ms):
             return room
         return backfill.surplus(node, kept.needs, pairing.needs)
@@ -114,18 +119,35 @@ class Reservations:
 
     def reserve(self, node: NodeView, reservation: Reservation) -> None:
         if node.reservation and node.reservation.lane.file != reservation.lane.file:
-            self.release(node)
+            self._vacate(node)
+        if (
+            self.heirs
+            and (heir := self.heirs.get(node))
+            and heir.lane.file == reservation.lane.file
+        ):
+            del self.heirs[node]
         node.reservation = reservation
         self.nodes_for.setdefault(reservation.lane.file, {})[node] = reservation
 
     def started(self, node: NodeView, lane: Lane, count: int) -> None:
-        self._release_draws(lane.file)
+        self.release_draws(lane.file)
         if (kept := node.reservation) and kept.lane.file == lane.file:
             kept.displacing -= count
             if kept.displacing <= 0:
                 self.release(node)
 
     def release(self, node: NodeView) -> None:
+        self._vacate(node)
+        if heir := self.heirs.get(node):
+            self.reserve(node, heir)
+
+    def give_up(self, node: NodeView, file: File) -> None:
+        if (heir := self.heirs.get(node)) and heir.lane.file == file:
+            del self.heirs[node]
+        if node.reservation and node.reservation.lane.file == file:
+            self.release(node)
+
+    def _vacate(self, node: NodeView) -> None:
         if node.reservation:
             file, node.reservation = node.reservation.lane.file, None
             del self.nodes_for[file][node]
@@ -138,7 +160,7 @@ class Reservations:
         waits = (backfill.likely_wait_ms(node, kept.needs, now_ms) for node, kept in held.items())
         return 0 < len(held) < MAX_WITH_BETTER_BETS and 2 * wait_ms < min(waits)
 
-    def _release_draws(self, file: File) -> None:
+    def release_draws(self, file: File) -> None:
         if kept := self._draws_for.pop(file, None):
             self._quotas.keep(None, kept[1])
 

@@ -7,9 +7,11 @@ from random import Random
 from msgspec import Struct
 from msgspec.structs import replace
 
+from qyard.model import gangs
+from qyard.model.attempts import Use
 from qyard.model.messages import NAME_TAKEN, ToNode
 from qyard.model.orders import FOREVER_MS
-from qyard.model.records import NodeRecord
+from qyard.model.records import NodeRecord, Placement
 from qyard.scheduling.effects import Admit, Close, Effect, Send
 from qyard.scheduling.node_view import NodeView
 
@@ -107,6 +109,14 @@ class Roster:
         if self._extend(node, granted_ms, now_ms) and granted_ms != node.record.lease_ms:
             self._record(node, replace(node.record, lease_ms=granted_ms))
         return granted_ms
+
+    def use_of(self, placement: Placement) -> Use | None:
+        def lately(one: Placement) -> Use | None:
+            node = self.nodes.get(one.node)
+            opened = node.attempts.get(one.serial) if node else None
+            return opened.use if opened else None
+
+        return gangs.use_of(placement, lately)
 
     def send(self, node: NodeView, message: ToNode) -> None:
         if node.session is not None:
