@@ -5,6 +5,7 @@ from math import inf
 from types import SimpleNamespace
 
 from qyard.model.states import State
+from tests.simulation.gang_limits import could_hold
 
 
 def broken_by(judge, world, process, of_node):
@@ -31,6 +32,10 @@ def could_start_on(judge, world, host):
         free.subtract(process.requests)
     placed = [judge.attempts[job.serial] for job in judge.jobs.values() if job.is_placed]
     waiting = [job for job in judge.jobs.values() if job.state is State.IDLE and not job.is_placed]
+    gangs = [job for job in waiting if job.spec.parallel and could_hold(world, job)]
+    if gangs:  # Room is rightly kept for them, but not in a pool where nothing runs.
+        return [] if placed else [gangs[0].name]
+    waiting = [job for job in waiting if not job.spec.parallel]
     fitting = []
     for job in (job for job in waiting if _is_licensed(job, host)):
         needs = {n: a for n, a in job.requests.items() if n not in world.rules.resources}
@@ -63,7 +68,7 @@ def _crowds(world, job, other, placed):
 def _limits_reached(world, job, requests, others):
     cluster, rules = job.name[0], world.rules
     limit = world.store.submissions[cluster].submission.max_running or inf
-    if sum(other.job.name[0] == cluster for other in others) >= limit:
+    if len({o.job.name for o in others if o.job.name[0] == cluster} - {job.name}) >= limit:
         yield f"passes the max_running of {cluster}"
     limit = rules.terms_of(job.owner).max_running or inf
     if sum(other.job.owner == job.owner for other in others) >= limit:

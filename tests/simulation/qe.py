@@ -6,6 +6,7 @@ from qyard.model import orders
 from qyard.model.attempts import Result
 from qyard.model.states import Outcome
 from qyard.volunteering import ledger
+from tests.simulation.meeting import Meeting
 from tests.simulation.timeline import Alarm
 
 GRACE_MS = 3_000
@@ -26,6 +27,8 @@ class Process:
     suspended_ms: int = 0  # In the suspensions that are over.
     duration_ms: int = 0
     code: int = 0
+    meeting: Meeting | None = None
+    is_held_up: bool = False  # By the other members of its gang.
 
     def run_ms(self, now_ms):
         until_ms = now_ms if self.frozen_since_ms is None else self.frozen_since_ms
@@ -52,10 +55,10 @@ class Qe:
                     self._freeze(host.processes[serial], frozen)
                 case ledger.Terminate(serial):
                     delay_ms = rng.randrange(rng.choice((10, GRACE_MS)))
-                    host.after(delay_ms, self._end, host.processes[serial], Outcome.STOPPED)
+                    host.after(delay_ms, self.end, host.processes[serial], Outcome.STOPPED)
                 case ledger.Kill(serial) if serial in host.processes:
                     delay_ms = rng.randrange(KILL_MS)
-                    host.after(delay_ms, self._end, host.processes[serial], Outcome.LOST)
+                    host.after(delay_ms, self.end, host.processes[serial], Outcome.LOST)
                 case orders.Inventory() | orders.Progress() if self.pipe:
                     self.pipe.send(effect)
         if (at_ms := self.core.wake_at_ms()) is not None:
@@ -82,7 +85,18 @@ class Qe:
         process.duration_ms = int(duration_ms if isinstance(duration_ms, str) else attempt.item)
         if host.is_broken:
             process.code, process.duration_ms = 127, 3
-        host.after(process.duration_ms, self._exit_if_done, process)
+        if member := attempt.member:
+            fresh = Meeting(world, len(member.hosts), template.job.parallel.on_every)
+            process.is_held_up = True
+            world.meetings.setdefault(member.gang, fresh).arrive(process, member.rank)
+        else:
+            host.after(process.duration_ms, self._exit_if_done, process)
+
+    def exit_when_done(self, process):
+        if self._host.qe is self:
+            process.is_held_up = False
+            left_ms = max(0, process.duration_ms - process.run_ms(self._world.timeline.now))
+            self._host.after(left_ms, self._exit_if_done, process)
 
     def _freeze(self, process, frozen):
         now_ms = self._world.timeline.now
@@ -96,10 +110,10 @@ class Qe:
 
     def _exit_if_done(self, process):
         is_done = process.run_ms(self._world.timeline.now) >= process.duration_ms
-        if is_done and process.frozen_since_ms is None:
-            self._end(process, Outcome.EXITED, process.code)
+        if is_done and process.frozen_since_ms is None and not process.is_held_up:
+            self.end(process, Outcome.EXITED, process.code)
 
-    def _end(self, process, outcome, code=0):
+    def end(self, process, outcome, code=0):
         if not process.alive:
             return
         host, world = self._host, self._world

@@ -8,7 +8,7 @@ from subprocess import check_output
 import pytest
 from msgspec import json
 
-from tests.simulation.weather import gentle, stormy
+from tests.simulation.weather import gentle, stormy, with_gangs
 from tests.simulation.world import World
 
 SEEDS = int(os.environ.get("QYARD_SEEDS", "160"))
@@ -22,6 +22,12 @@ def test_promises_hold_through_a_storm(seed):
 @pytest.mark.parametrize("seed", range(SEEDS // 3))
 def test_short_outages_kill_and_repeat_nothing(seed):
     World(seed, gentle(Random(seed))).run()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_promises_hold_for_parallel_jobs(seed):
+    rng = Random(seed)
+    World(seed, with_gangs((stormy if seed % 4 else gentle)(rng), rng)).run()
 
 
 def test_a_seed_replays_exactly_in_another_process():

@@ -4,7 +4,7 @@ from functools import partial
 
 from qyard.model.changes import Changes
 from qyard.model.ranges import RangeSet
-from qyard.model.spec import Callback, JobSpec, Part, Submission
+from qyard.model.spec import Callback, JobSpec, Parallel, Part, Submission
 from qyard.model.states import Action
 from tests.simulation.host import DOMAIN
 
@@ -100,6 +100,11 @@ class Users:
                 "exclusive": rng.random() < 0.1,
                 "time_limit_s": rng.choice((None, 4 * long_ms / 1000, 8 * long_ms / 1000)),
             }
+        if weather.gangs and rng.random() < weather.gangs:
+            placement, alike = rng.choice(("spread", "pack")), rng.choice(((), (), ("Licensed",)))
+            spec["parallel"] = Parallel(rng.randint(1, 4), placement, alike, rng.random() < 0.3)
+            durations = durations[-4:] if isinstance(durations, list) else durations
+            count = min(count, 4)
         return part(durations, count, **spec | weather.overrides)
 
     def _keep_commanding(self):

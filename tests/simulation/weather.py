@@ -39,6 +39,7 @@ class Weather:
     workloads: tuple[str, ...] = ("short", "mixed", "medium", "long", "failing", "parts", "single")
     submissions: int = 7
     shared: bool = False  # With licences, GPUs, limits for users, and preemptible jobs.
+    gangs: float = 0.0  # The chance that a part's jobs are parallel.
     large_outputs: float = 0.0  # The chance that a result must wait for an upload.
     overrides: dict = field(default_factory=dict)  # Of every job's spec.
     commands: tuple[str, ...] = ("cancel", "hold", "hold_briefly", "release", "retry", "retry")
@@ -98,6 +99,10 @@ def stormy(rng):
         commands=(*CALM.commands, "suspend", "suspend", "resume", "edit", "edit", "boost"),
         command_every_ms=rng.choice((1_000, 4_000, 20_000)),
     )
+
+
+def with_gangs(weather, rng):
+    return replace(weather, nodes=rng.randint(2, 5), gangs=rng.choice((0.3, 0.6, 1)))
 
 
 def gentle(rng):

@@ -7,8 +7,10 @@ from qyard.model.states import ENDED, Action, State
 from qyard.scheduling.manager import Drained
 from qyard.scheduling.rules import Rules, Terms
 from tests.simulation.faults import Faults
+from tests.simulation.gang_limits import could_hold
+from tests.simulation.gangs import GangJudge
 from tests.simulation.host import Host
-from tests.simulation.judge import PROGRESS, Judge
+from tests.simulation.judge import PROGRESS
 from tests.simulation.limits import could_start_on
 from tests.simulation.network import Network
 from tests.simulation.qm import Qm
@@ -37,9 +39,9 @@ class World:
         rules = {"set_aside_ms": weather.set_aside_ms, **(SHARED_POOL if weather.shared else rules)}
         self.rules = Rules(weather.lease_ms, **rules)
         self.store, self.hosts = Store(), []
-        self.network, self.judge = Network(self), Judge(self)
+        self.network, self.judge = Network(self), GangJudge(self)
         self.users, self.faults = Users(self), Faults(self)
-        self._idle_since = {}
+        self._idle_since, self.meetings = {}, {}
         self.start_qm()
 
     def start_qm(self):
@@ -90,6 +92,7 @@ class World:
                 self.users.command(cluster, Action.RESUME)
             for name in [name for name, node in self.store.nodes.items() if node.drained]:
                 self.to_qm("step", Drained(name, drained=False))
+            self._cancel_the_hopeless()
             self.timeline.run_for(1_000)
             self._check_that_room_is_used()
             left = next(self._leftovers(), None)
@@ -98,6 +101,14 @@ class World:
             idle_ms = self.timeline.now - max(began_ms, judge.last_result_ms)
             going = idle_ms < STALLED_AFTER_MS and self.timeline.now - began_ms < 3_600_000
             judge.require(going, PROGRESS, left)
+
+    def _cancel_the_hopeless(self):
+        """Last of all, since they must stand in nobody's way."""
+        live = [job for job in self.judge.jobs.values() if job.state not in ENDED]
+        is_clear = self.timeline.now > self.network.clear_at_ms
+        if is_clear and all(job.spec.parallel and not could_hold(self, job) for job in live):
+            for cluster in sorted({job.name[0] for job in live} & self.users.accepted.keys()):
+                self.users.command(cluster, Action.CANCEL)
 
     def _check_that_room_is_used(self):
         """A forgotten job is often rescued by some later event, so ending is not proof enough."""
@@ -120,6 +131,8 @@ class World:
         core = self.qm.core
         if core.jobs.clusters or core.backlog.lines or self.store.recover().clusters:
             yield "qm still has a live cluster"
+        if core.gangs.bids:
+            yield "qm still gathers nodes for a parallel job"
         for node in core.roster.nodes.values():
             awaited = node.attempts or node.uncommitted or node.unstarted or node.stopping
             in_use = {name: n for name, n in node.free.items() if n} != {
