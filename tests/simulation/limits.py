@@ -25,6 +25,12 @@ def broken_by(judge, world, process, of_node):
         yield from _limits_reached(world, job, judge.attempts[process.serial].requests, beside)
 
 
+def is_open(host):
+    serving = host.qd and not host.qd.leaving and host.paused_until is None
+    is_hostile = "true" in (host.attributes.get("Suspend"), host.attributes.get("Evict"))
+    return serving and host.attributes["Requirements"] == "true" and not is_hostile
+
+
 def could_start_on(judge, world, host):
     """The jobs that wait, fit beside what runs there, and need make way for no larger one."""
     free = Counter(host.resources)
@@ -34,7 +40,7 @@ def could_start_on(judge, world, host):
     waiting = [job for job in judge.jobs.values() if job.state is State.IDLE and not job.is_placed]
     gangs = [job for job in waiting if job.spec.parallel and could_hold(world, job)]
     if gangs:  # Room is rightly kept for them, but not in a pool where nothing runs.
-        return [] if placed else [gangs[0].name]
+        return [gangs[0].name] if not placed and all(map(is_open, world.hosts)) else []
     waiting = [job for job in waiting if not job.spec.parallel]
     fitting = []
     for job in (job for job in waiting if _is_licensed(job, host)):

@@ -11,7 +11,7 @@ from tests.simulation.gang_limits import could_hold
 from tests.simulation.gangs import GangJudge
 from tests.simulation.host import Host
 from tests.simulation.judge import PROGRESS
-from tests.simulation.limits import could_start_on
+from tests.simulation.limits import could_start_on, is_open
 from tests.simulation.network import Network
 from tests.simulation.qm import Qm
 from tests.simulation.store import Store
@@ -114,7 +114,7 @@ class World:
         """A forgotten job is often rescued by some later event, so ending is not proof enough."""
         now, idle = self.timeline.now, {}
         if self.qm and now > self.network.clear_at_ms:
-            for host in filter(_is_open, self.hosts):
+            for host in filter(is_open, self.hosts):
                 for name in could_start_on(self.judge, self, host):
                     idle[host.name, name] = since = self._idle_since.get((host.name, name), now)
                     waited = now - since > IDLE_AT_MOST_MS
@@ -151,9 +151,3 @@ class World:
                 yield f"qd of {host.name} still holds {host.qd.core.phases}"
             elif host.qe.core.waiting or host.qe.core.running or host.qe.core.results:
                 yield f"qe of {host.name} still holds something"
-
-
-def _is_open(host):
-    serving = host.qd and not host.qd.leaving and host.paused_until is None
-    is_hostile = "true" in (host.attributes.get("Suspend"), host.attributes.get("Evict"))
-    return serving and host.attributes["Requirements"] == "true" and not is_hostile

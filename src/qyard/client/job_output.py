@@ -25,13 +25,22 @@ def job_output(queue: Queue, job: str, *, stderr: bool, follow: bool) -> Iterato
         return _named_output(queue, job_id(ad), path, follow)
     if ad.get("Foreground"):
         raise RefusedError(f"{job_id(ad)} ran in the foreground, so qs run had its output")
-    return kept_output(queue, job_id(ad), stderr, follow)
+    ranks = range(ad["MaxHosts"] if ad.get("ParallelOnEvery") else 1)
+    return (data for rank in ranks for data in kept_output(queue, job_id(ad), stderr, follow, rank))
 
 
-def kept_output(queue: Queue, job: str, stderr: bool, follow: bool) -> Iterator[bytes]:
+def kept_output(
+    queue: Queue, job: str, stderr: bool, follow: bool, member: int = 0
+) -> Iterator[bytes]:
     attempt = offset = 0
     while True:
-        request = {"id": job, "stderr": stderr, "attempt": attempt, "offset": offset}
+        request = {
+            "id": job,
+            "stderr": stderr,
+            "attempt": attempt,
+            "offset": offset,
+            "member": member,
+        }
         piece = queue.connection.fetch("output", request, FOREVER_S if follow else PATIENCE_S)
         attempt, latest = (int(piece.headers[f"qyard-{n}"]) for n in ("attempt", "latest"))
         status = piece.headers["qyard-status"]

@@ -14,7 +14,7 @@ from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord
 from qyard.model.states import State
 from qyard.model.units import format_seconds
-from qyard.scheduling import prospects
+from qyard.scheduling import gang_prospects, prospects
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.diagnosis import JOB, NODE, POOL, Diagnosis, known_nodes, unlike_groups
 from qyard.scheduling.lineup import Lane
@@ -121,6 +121,7 @@ class Explaining:
             told.notes.append(f"its last run ended because {job.last.message}")
         diagnosis = await self._examine(told, Diagnosis(self._core, cluster, proc), turns)
         never, reached = prospects.limits_in_the_way(self._core, cluster, proc)
+        parallel, matching = diagnosis.spec.parallel, diagnosis.matching()
         if never:
             told.reason = "; ".join(never)
         elif not told.nodes:
@@ -128,11 +129,16 @@ class Explaining:
         elif not told.matching:
             is_uniform = len(alike) == cluster.size and not diagnosis.is_particular()
             await _tell_mismatch(told, diagnosis, str(cluster.id) if is_uniform else told.id, turns)
+        elif parallel and (short := gang_prospects.shortfall(diagnosis, parallel, matching)):
+            told.reason, told.notes = short[0], told.notes + short[1:]
         elif lane := prospects.lane_of(self._core, cluster, proc):
-            conditions = prospects.conditions(self._core, lane, diagnosis.matching()).most_common()
+            conditions = prospects.conditions(self._core, lane, matching).most_common()
             counted = ", ".join(f"{count:,} {what}" for what, count in conditions)
             match = "node matches" if told.matching == 1 else "nodes match"
             told.reason = "; ".join(reached) or f"{told.matching:,} {match}: {counted}"
+            if parallel:
+                told.reason = f"{gang_prospects.needs(parallel)}; {told.reason}"
+                told.notes += gang_prospects.standing(self._core, lane)
             self._tell_place(told, lane, proc)
         else:
             told.reason = "it is about to be lined up"
@@ -206,7 +212,10 @@ def _story(first: str, name: str, ad: dict[str, object], job: JobRecord | None) 
                 f"qs resume {name} continues it",
             ]
         case State.SUSPENDED if placement:
-            return [f"the policy of {placement.node} has suspended it, and may continue it"]
+            node = "one of its nodes" if placement.gang else placement.node
+            return [f"the policy of {node} has suspended it, and may continue it"]
+        case State.RUNNING | State.IDLE if placement and placement.gang:
+            return gang_prospects.attempt_story(placement, placement.gang)
         case State.RUNNING if placement:
             doing = "being preempted" if placement.preempted else "running"
             return [f"it is {doing} on {placement.node}"]

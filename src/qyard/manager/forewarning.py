@@ -2,12 +2,12 @@
 
 from qyard.manager.pacing import Turns
 from qyard.model.ranges import RangeSet
-from qyard.scheduling import prospects
+from qyard.scheduling import gang_prospects, prospects
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.diagnosis import Diagnosis, known_nodes, unlike_groups
 from qyard.scheduling.hearings import unknown_to_policy
 from qyard.scheduling.manager import Manager
-from qyard.scheduling.node_view import Stance
+from qyard.scheduling.node_view import NodeView, Stance
 from qyard.scheduling.remedies import Remedy
 
 WARN_WITHIN_S = 0.5
@@ -26,6 +26,9 @@ async def warnings(core: Manager, cluster: Cluster) -> list[str]:
             found.append(f"{subject}: its policy reads what stays undefined for it: {unknown}")
         if never := prospects.limits_in_the_way(core, cluster, proc)[0]:
             found.append(f"{subject} can never start: {'; '.join(never)}")
+        elif cause := await _why_too_few(core, cluster, proc, turns):
+            text = f"the pool as it is could never hold {subject}, so it will wait"
+            found.append(f"{text}: {cause}")
         elif _has_volunteer(core, cluster, proc):
             continue
         elif cause := await _why_hopeless(core, diagnosis := Diagnosis(core, cluster, proc), turns):
@@ -42,11 +45,26 @@ def _has_volunteer(core: Manager, cluster: Cluster, proc: int) -> bool:
     return any(pairing and pairing.stance is Stance.VOLUNTEERED for pairing in pairings)
 
 
+async def _why_too_few(core: Manager, cluster: Cluster, proc: int, turns: Turns) -> str:
+    """For a parallel job of which some node could run a member."""
+    if (parallel := cluster.spec(proc).parallel) is None:
+        return ""
+    diagnosis = Diagnosis(core, cluster, proc)
+    for node in known_nodes(core):
+        if _is_starting(node) or not await turns.finish(diagnosis.examine(node)):
+            return ""
+    nodes = list(filter(diagnosis.could_ever_run_on, diagnosis.refusals))
+    return "\n  ".join(gang_prospects.shortfall(diagnosis, parallel, nodes)) if nodes else ""
+
+
+def _is_starting(node: NodeView) -> bool:
+    return node.session is not None and not node.profile.accepting
+
+
 async def _why_hopeless(core: Manager, diagnosis: Diagnosis, turns: Turns) -> str:
     """Nothing if some node could run it, or might."""
     for node in known_nodes(core):
-        is_starting = node.session is not None and not node.profile.accepting
-        if is_starting or not await turns.finish(diagnosis.examine(node)):
+        if _is_starting(node) or not await turns.finish(diagnosis.examine(node)):
             return ""
         if diagnosis.could_ever_run_on(node):
             return ""

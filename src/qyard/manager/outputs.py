@@ -15,6 +15,7 @@ from qyard.manager.requests import OutputQuery
 from qyard.model import messages
 from qyard.model.attempts import STDERR, STDOUT, Result, output_file_name
 from qyard.model.errors import InputError, RefusedError
+from qyard.model.gangs import open_members
 from qyard.model.ranges import RangeSet
 from qyard.model.records import Placement
 from qyard.model.states import ENDED
@@ -63,14 +64,16 @@ class Outputs:
         if placement and (placement.started_at or not latest):
             latest = placement.serial
         serial = query.attempt or latest
-        if placement and serial == placement.serial:
-            data = await self._tail(placement, stream, query.offset)
+        members = open_members(placement) if placement and serial == placement.serial else ()
+        wanted = serial + query.member
+        if running := next((one for one in members if one.serial == wanted), None):
+            data = await self._tail(running, stream, query.offset)
             if data is None:
                 return Piece(b"", serial, latest, "silent")
             if data:
                 return Piece(data, serial, latest, status)
         # Also after an empty tail: the attempt may just have ended, and its file gone.
-        result = await self._catalog.read(lambda store: store.result(cluster.id, proc, serial))
+        result = await self._catalog.read(lambda store: store.result(cluster.id, proc, wanted))
         data = await self._stored(result, stream, query.offset) if result else b""
         return Piece(data, serial, latest, status)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from qyard.model.changes import Changes
-from qyard.model.limits import MAX_NAME_CHARS
+from qyard.model.limits import MAX_MEMBERS, MAX_NAME_CHARS
 from qyard.model.states import Action, State
 from qyard.model.transfer import Digest, Entry, Size
 
@@ -57,6 +57,7 @@ class OutputQuery(Struct, frozen=True):
     stderr: bool = False
     attempt: _Number = 0  # 0 for the latest.
     offset: _Number = 0
+    member: Annotated[int, Meta(ge=0, lt=MAX_MEMBERS)] = 0  # Of a parallel job.
 
 
 class NodeQuery(Struct, frozen=True):

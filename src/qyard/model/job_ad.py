@@ -54,6 +54,7 @@ RESERVED = frozenset(
     | {"numjobcompletions", "jobstartdate", "numshadowstarts", "jobruncount"}
     | {"containerimage", "retryrequestmemory", "currentmemoryusage", "after", "begintime"}
     | {"allremotehosts", "lastremotehosts", "currenthosts", "parallelplacement", "parallelsame"}
+    | {"parallelonevery"}
 )
 # Those, and the rest of what a job can gain in the queue.
 STATUS = RESERVED.union(
@@ -129,6 +130,7 @@ def _parallel(parallel: Parallel) -> dict[str, object]:
         "JobUniverse": _PARALLEL_UNIVERSE,
         **dict.fromkeys(("MinHosts", "MaxHosts"), parallel.members),
         "ParallelPlacement": parallel.placement,
+        "ParallelOnEvery": parallel.on_every,
         **({"ParallelSame": ",".join(parallel.alike)} if parallel.alike else {}),
     }
 

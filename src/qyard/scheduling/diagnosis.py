@@ -219,7 +219,7 @@ def unlike_groups(cluster: Cluster, procs: RangeSet) -> list[RangeSet]:
 
 def _demands(job: JobSpec) -> object:
     named = (job.attrs.get(name) for name in (REQUIRE_GPUS, LIMITS, ACCOUNTING_GROUP))
-    return job.formulas, job.references, job.universe, *named
+    return job.formulas, job.references, job.universe, job.parallel, *named
 
 
 def _gpus_of(node: Ad, job: Ad) -> str:

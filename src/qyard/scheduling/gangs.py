@@ -33,6 +33,7 @@ class Bid:
     def __init__(self, lane: Lane, parallel: Parallel, since_s: float) -> None:
         self.lane, self.parallel, self.since_s = lane, parallel, since_s
         self.nodes: dict[NodeView, None] = {}
+        self.ready: set[NodeView] = set()  # Those of them that have the room.
         self.draws: Draws = ()
         self.is_stirred = True
 
@@ -226,6 +227,7 @@ class Gangs:
             if not wanted.keys().isdisjoint(later.nodes):
                 self._reserve(later, [])
         bid.nodes, bid.draws = wanted, draws
+        bid.ready = {b.node for b in plan if times_it_fits(b.pairing.needs, b.node.free) >= b.seats}
         ends = (
             backfill.room_at_ms(b.node, _needs(b, b.seats), backfill.latest_end_ms) for b in plan
         )

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
-from qyard.model.gangs import with_turns
+from qyard.model.gangs import is_ending, with_turns
 from qyard.model.history import Cause
 from qyard.model.policy import triggers
 from qyard.model.ranges import RangeSet
@@ -114,7 +114,7 @@ class Jobs:
 
     def preempt(self, cluster: Cluster, proc: int, cause: Cause | None = None) -> list[Placement]:
         job = cluster.jobs[proc]
-        if job.placement is None or job.placement.stopping:
+        if job.placement is None or is_ending(job.placement):
             return []
         placement = replace(job.placement, stopping=True, preempted=True)
         history = replace(cluster.history(proc, job), cause=cause) if cause else job.history

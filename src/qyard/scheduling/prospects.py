@@ -46,7 +46,9 @@ def limits_in_the_way(core: Manager, cluster: Cluster, proc: int) -> tuple[list[
     """Those that the job can never pass, and those that are reached at the moment."""
     never, reached = [], []
     lane = lane_of(core, cluster, proc)
-    for quota, amount in _draws(core, cluster, proc, lane):
+    members = parallel.members if (parallel := cluster.spec(proc).parallel) else 1
+    for quota, each in _draws(core, cluster, proc, lane):
+        amount = each * members
         limit, used, asked = (f"{n / quota.unit:g}" for n in (quota.limit, quota.used, amount))
         if amount > quota.limit:
             never.append(f"it needs {asked} {quota.what}, and {quota.holder} is limited to {limit}")

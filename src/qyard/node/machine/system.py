@@ -8,7 +8,7 @@ import psutil
 
 from qyard.host.identity import describe_platform
 from qyard.model.units import MIB
-from qyard.node.machine import cpu
+from qyard.node.machine import cpu, fabric
 
 
 @functools.cache
@@ -31,7 +31,7 @@ def describe_machine() -> dict[str, object]:
     with contextlib.suppress(OSError, ValueError):  # Another C library.
         if library := os.confstr("CS_GNU_LIBC_VERSION"):
             facts["GlibcVersion"] = library.split()[-1]
-    for describe in (cpu.describe_cpu, cpu.describe_numa):
+    for describe in (cpu.describe_cpu, cpu.describe_numa, fabric.describe_fabric):
         with contextlib.suppress(OSError):  # A container may hide these.
             facts |= describe()
     return facts
