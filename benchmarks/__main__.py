@@ -12,7 +12,17 @@ import tempfile
 from pathlib import Path
 
 import qyard
-from benchmarks import chain, classads, dispatch, event_log, fences, files, policies, shared_pool
+from benchmarks import (
+    chain,
+    classads,
+    dispatch,
+    event_log,
+    fences,
+    files,
+    large_dag,
+    policies,
+    shared_pool,
+)
 from benchmarks.rig import Pool
 
 BENCHMARKS = {
@@ -26,6 +36,7 @@ BENCHMARKS = {
 }
 WITHOUT_POOL = {
     "fenced": shared_pool.fenced_array,
+    "dag": large_dag.accepting,
     "fence": fences.making_and_releasing,
     "ads": classads.loading,
     "match": classads.matching,

@@ -7,7 +7,9 @@ TYPE_CHECKING = False  # The typing module is slow to import, and qe and qs pass
 if TYPE_CHECKING:
     from qyard.client.batch import Batch, Job
     from qyard.client.calls.executor import Executor
+    from qyard.client.graph import Workflow
     from qyard.client.pool import Pool, connect
+    from qyard.client.run import WorkflowNode, WorkflowRun
     from qyard.model.errors import InputError, JobError, QyardError, RefusedError, UnreachableError
 
 __version__ = "0.1.0"
@@ -21,6 +23,9 @@ __all__ = [
     "QyardError",
     "RefusedError",
     "UnreachableError",
+    "Workflow",
+    "WorkflowNode",
+    "WorkflowRun",
     "connect",
 ]
 
@@ -29,6 +34,9 @@ _HOMES = {
     "Executor": "calls.executor",
     "Job": "batch",
     "Pool": "pool",
+    "Workflow": "graph",
+    "WorkflowNode": "run",
+    "WorkflowRun": "run",
     "connect": "pool",
 }
 

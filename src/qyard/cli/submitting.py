@@ -6,35 +6,65 @@ import sys
 from argparse import Namespace
 
 from qyard.cli import options, waiting
-from qyard.cli.program import say
+from qyard.cli.program import say, whole_number
 from qyard.client import submission
 from qyard.client.connection import Json
+from qyard.client.queue import Queue
 from qyard.model.errors import InputError
 
 
 def submit(words: list[str]) -> int:
     parser = options.parser(
         "submit",
-        "Queue a command, an HTCondor submit file, or a #SBATCH or #PBS script, and print its id.",
+        "Queue a command, a submit file, a DAG, or a #SBATCH or #PBS script, and print its id.",
         "[OPTIONS] -- COMMAND...\n       qs submit [OPTIONS] FILE [NAME=VALUE...]\n"
         "       qs submit [OPTIONS] SCRIPT [--] [ARGS...]",
         "qs submit --each-line files.txt --stdout 'out/{stem}.txt' -- wc -l {}",
     )
     parser.add_argument(
-        "file", nargs="*", help="a submit file, and values for its macros; or a script"
+        "file", nargs="*", help="a submit file, and values for its macros; a DAG; or a script"
     )
     parser.add_argument("--wait", action="store_true", help="then wait, as qs wait does")
     options.add_job_options(parser)
+    rescue = parser.add_argument_group("for a DAG, which goes on from its newest rescue file")
+    add = rescue.add_mutually_exclusive_group().add_argument
+    add("--no-rescue", dest="rescue", action="store_const", const=0, help="start afresh")
+    add("--rescue-from", dest="rescue", type=whole_number, metavar="N", help="an earlier one")
     split = words.index("--") if "--" in words else len(words)
     arguments = parser.read(words[:split])
-    body = _body(arguments, words[split + 1 :])
+    command, data = words[split + 1 :], b""
+    if arguments.file:
+        from qyard.formats.decoding import display_name, read_bytes
+        from qyard.formats.kinds import is_dag
+
+        path = arguments.file[0]
+        data = read_bytes(path) if path == "-" or os.path.exists(path) else b""
+        if is_dag(data, display_name(path)):
+            return _submit_dag(arguments, data, command)
+    if arguments.rescue is not None:
+        raise InputError("--no-rescue and --rescue-from go only with a DAG")
+    body = _body(arguments, data, command)
     if arguments.dry_run:
         from qyard.cli.dry_run import show
 
         return show(body, as_json=arguments.json)
 
     queue = options.open_queue(arguments)
-    answer = queue.submit(body, options.warn, check=arguments.check)
+    return _report(queue, queue.submit(body, options.warn, check=arguments.check), arguments)
+
+
+def _submit_dag(arguments: Namespace, data: bytes, command: list[str]) -> int:
+    from qyard.cli import submitting_dags
+    from qyard.client import dags
+
+    dag, chosen = submitting_dags.read(arguments, data, command)
+    if arguments.dry_run:
+        return submitting_dags.show(dag.workflow, as_json=arguments.json)
+    queue = options.open_queue(arguments)
+    return _report(queue, dags.submit(queue, dag, chosen, arguments.rescue), arguments)
+
+
+def _report(queue: Queue, answer: Json, arguments: Namespace) -> int:
     if answer["repeated"] and arguments.key:
         say(f"qs: {answer['cluster']} has this key already, so nothing new was queued")
     summary = {"ClusterId": answer["cluster"], "Jobs": answer["count"]}
@@ -43,15 +73,14 @@ def submit(words: list[str]) -> int:
     return waiting.wait_for(queue, [str(answer["cluster"])]) if arguments.wait else 0
 
 
-def _body(arguments: Namespace, command: list[str]) -> Json:
+def _body(arguments: Namespace, data: bytes, command: list[str]) -> Json:
     if not arguments.file:
         return submission.for_command(command, options.command_options(arguments), options.warn)
-    from qyard.formats.decoding import display_name, read_bytes
+    from qyard.formats.decoding import display_name
     from qyard.formats.kinds import script_kind
 
     path, *assignments = arguments.file
     as_command = f"to queue a command, put -- before it: qs submit -- {' '.join(arguments.file)}"
-    data = read_bytes(path) if path == "-" or os.path.exists(path) else b""
     if kind := script_kind(data, display_name(path)):
         from qyard.client import scripts
 

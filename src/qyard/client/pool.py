@@ -1,15 +1,20 @@
 """`qyard.connect()`."""
 
 import os
+import socket
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast, overload
 
-from qyard.client import submission
+from qyard.client import submission, workflows
 from qyard.client.batch import Batch, Job, warn
 from qyard.client.connection import Json
 from qyard.client.queue import ALL_STATES, Queue, open_queue
+from qyard.client.run import WorkflowRun
 from qyard.client.submission import CommandOptions, Options, Word
-from qyard.model.errors import InputError
+from qyard.model.errors import InputError, RefusedError
+
+if TYPE_CHECKING:
+    from qyard.client.graph import Workflow
 
 
 def connect(pool: Word | None = None) -> "Pool":
@@ -33,9 +38,19 @@ class Pool:
     def close(self) -> None:
         self._queue.connection.close()
 
-    def submit(self, argv: Sequence[Word], **options: Unpack[CommandOptions]) -> Batch:
-        """Queues a command. It is durable when this returns."""
-        return self._submit(submission.for_command(argv, options, warn), options)
+    @overload
+    def submit(self, argv: Sequence[Word], **options: Unpack[CommandOptions]) -> Batch: ...
+    @overload
+    def submit(self, argv: "Workflow", **options: Unpack[Options]) -> WorkflowRun: ...
+    def submit(self, argv: Any, **options: Any) -> Batch | WorkflowRun:
+        """Queues a command, or a `Workflow`. It is durable when this returns."""
+        if not isinstance(argv, Sequence):
+            from qyard.client.graph import Workflow
+
+            if isinstance(argv, Workflow):
+                return self._submit_graph(argv, cast(Options, options))
+        chosen = cast(CommandOptions, options)
+        return self._submit(submission.for_command(argv, chosen, warn), chosen)
 
     def submit_file(
         self,
@@ -63,6 +78,25 @@ class Pool:
             submission.for_file(path, assignments, options, warn, data=data), options
         )
 
+    def submit_dag(
+        self, path: Word, *, rescue: bool = True, **options: Unpack[Options]
+    ) -> WorkflowRun:
+        """Queues a DAG file. It goes on from its newest rescue file, unless `rescue` is false."""
+        from qyard.client import dags
+
+        number = None if rescue else 0
+        dag = dags.read(os.fsdecode(path), None, options, warn, number)
+        if dag.rescue:
+            warn(f"{dags.progress_in_words(dag)}; rescue=False starts afresh")
+        return WorkflowRun(self._queue, dags.submit(self._queue, dag, options, number)["cluster"])
+
+    def workflow(self, cluster: int | str) -> WorkflowRun:
+        """An earlier workflow, by its id or as "last"."""
+        number = self.batch(cluster).id
+        if workflows.nodes(self._queue.connection, [str(number)], where="false")[1]:
+            raise RefusedError(f"{number} is not a workflow", fix="use pool.batch")
+        return WorkflowRun(self._queue, number)
+
     def batch(self, cluster: int | str) -> Batch:
         """An earlier submission, by its id or as "last"."""
         number = next(self._queue.jobs([f"{cluster}.0"]))["ClusterId"]
@@ -79,3 +113,11 @@ class Pool:
     def _submit(self, body: Json, options: Options) -> Batch:
         answer = self._queue.submit(body, warn, check=options.get("check") is not False)
         return Batch(self._queue, answer["cluster"], answer["count"])
+
+    def _submit_graph(self, graph: "Workflow", options: Options) -> WorkflowRun:
+        from qyard.client import dags
+        from qyard.formats.dag.reading import DagFile
+
+        terms = self._queue.connection.call("terms", {"host": socket.gethostname()})
+        dag = DagFile(dags.with_options(graph._built(terms), options))
+        return WorkflowRun(self._queue, dags.submit(self._queue, dag, options)["cluster"])

@@ -12,6 +12,7 @@ from qyard.host.launchers import SLURM_COMMANDS
 COMMANDS: dict[str, str] = {
     **{name: f"slurm.{name}" for name in SLURM_COMMANDS},
     "condor_submit": "condor.submitting",
+    "condor_submit_dag": "condor.submitting_dags",
     "condor_q": "condor.listing",
     "condor_history": "condor.listing",
     "condor_status": "condor.nodes",

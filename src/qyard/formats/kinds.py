@@ -21,6 +21,10 @@ def script_kind(data: bytes, name: str) -> Literal["slurm", "pbs"] | None:
     return "slurm" if kind == "slurm" else "pbs" if kind == "pbs" else None
 
 
+def is_dag(data: bytes, name: str) -> bool:
+    return not is_program(data) and kind_of(decode(data, name)) == "dag"
+
+
 def kind_of(text: str) -> Kind:
     def has_line(pattern: str) -> bool:
         return re.search(rf"^[ \t]*{pattern}", text, re.MULTILINE | re.IGNORECASE) is not None

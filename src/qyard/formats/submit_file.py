@@ -137,8 +137,8 @@ def _read(path: str, cwd: str, data: bytes | None) -> str:
     if kind == "submit":
         return text
     if kind == "dag":
-        cause = "this is a DAG, and workflows are not supported"
-        raise InputError(cause, fix="submit its nodes' files one by one", where=f"{name}:1")
+        fix = "use qs submit, condor_submit_dag or pool.submit_dag; in a DAG, SUBDAG EXTERNAL"
+        raise InputError("this is a DAG, not a submit file", fix=fix, where=f"{name}:1")
     if kind != "script":
         fix = f"write: qs submit {shlex.quote(path)}"
     raise InputError(f"this is {_OTHER_KINDS[kind]}, not a submit file", fix=fix, where=f"{name}:1")

@@ -27,6 +27,10 @@ _ESCAPE = re.compile(r"""\\(["\\])""")
 _ESCAPE_IN_SINGLE_QUOTES = re.compile(r"""\\(['"\\])""")
 
 
+def is_variable_name(name: str) -> bool:
+    return bool(_VARIABLE_NAME.fullmatch(name)) and not name.endswith(".")
+
+
 def read_variables(statement: Statement, appends: bool) -> tuple[str, dict[str, Variable]]:
     """The node, and its variables by their names in lower case."""
     text = statement.text
@@ -38,7 +42,7 @@ def read_variables(statement: Statement, appends: bool) -> tuple[str, dict[str, 
         if not (pair := _PAIR.match(text, place)):
             raise statement.malformed(f'{shown(text[place:])} is not NAME="VALUE"')
         name, double, single, bare = pair.groups("")
-        if not _VARIABLE_NAME.fullmatch(name) or name.endswith("."):
+        if not is_variable_name(name):
             raise statement.malformed(f"{shown(name)} cannot name a variable")
         if bare.startswith(("\u2018", "\u201c", "\u201e")):
             raise statement.malformed(f"the value of {name} is in curly quotes")

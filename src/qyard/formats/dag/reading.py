@@ -21,9 +21,10 @@ from qyard.model.workflow import Settings, Workflow
 @dataclasses.dataclass(frozen=True)
 class DagFile:
     workflow: Workflow
-    warnings: tuple[str, ...]
-    environment: dict[str, str]  # ENV SET: to be laid over the submitter's.
-    rescue: str  # The rescue file that has been obeyed, if any.
+    warnings: tuple[str, ...] = ()
+    # ENV SET: to be laid over the submitter's.
+    environment: dict[str, str] = dataclasses.field(default_factory=dict)
+    rescue: str = ""  # The rescue file that has been obeyed, if any.
 
 
 @contextlib.contextmanager

@@ -29,7 +29,9 @@ def rescue_numbers(settings: Settings) -> list[int]:
     return sorted(int(ending) for ending in endings if re.fullmatch("(?!000)[0-9]{3}", ending))
 
 
-def retire_rescues(settings: Settings, after: int) -> None:
+def retire_rescues(
+    settings: Settings, after: int, undoing: contextlib.ExitStack | None = None
+) -> None:
     """Renames the later ones, so that the next to be written is the newest."""
     for number in rescue_numbers(settings):
         if number > after:
@@ -38,6 +40,8 @@ def retire_rescues(settings: Settings, after: int) -> None:
                 os.replace(path, f"{path}.old")
             except OSError as error:
                 raise InputError(f"cannot rename {path}: {error.strerror}") from None
+            if undoing:
+                undoing.callback(os.replace, f"{path}.old", path)
 
 
 def retire_own_rescues(settings: Settings, mark: str) -> None:

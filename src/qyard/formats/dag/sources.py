@@ -1,8 +1,10 @@
 """A DAG file with all that it includes and splices. Each is read once, and sized before use."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterator
+from itertools import islice
 
 from qyard.formats.dag.statements import ROLES, Statement, read_statements
 from qyard.formats.decoding import decode, display_name, read_bytes
@@ -13,6 +15,7 @@ MAX_DEPTH = 100  # Of files within files.
 MAX_FILES = 100_000
 MAX_LINES = 5_000_000
 MAX_CHARS = 128 << 20
+_LINES_AT_ONCE = 10_000
 
 
 @dataclasses.dataclass
@@ -68,24 +71,26 @@ class Sources:
         self._known: dict[tuple[str, str], Source] = {}
         self._open: dict[tuple[str, str], str] = {}
         self._read = Size()
+        self._real = functools.cache(lambda path: os.path.realpath(os.path.join(root, path)))
 
     def top(self, path: str, directory: str = "", data: bytes | None = None) -> Source:
         data = read_bytes(path, cwd=self._root) if data is None else data
         return self._parse(self._key(path, directory), display_name(path), directory, data)
 
     def _key(self, path: str, directory: str) -> tuple[str, str]:
-        file, place = (os.path.realpath(os.path.join(self._root, p)) for p in (path, directory))
-        return file, place
+        return self._real(path), self._real(directory)
 
     def _parse(self, key: tuple[str, str], name: str, directory: str, data: bytes) -> Source:
-        statements = read_statements(decode(data, name), name)
-        source = Source(statements, Size())
-        if statements:
-            nodes = sum(statement.keyword in ROLES for statement in statements)
-            source.size.add(statements[-1], nodes, len(statements), len(data))
-            self._read.add(statements[-1], nodes, len(statements), len(data))
+        source, chars = Source([], Size()), len(data)
+        unread = read_statements(decode(data, name), name)
+        while some := list(islice(unread, _LINES_AT_ONCE)):
+            source.statements += some
+            nodes = sum(statement.keyword in ROLES for statement in some)
+            for size in (source.size, self._read):
+                size.add(some[-1], nodes, len(some), chars)
+            chars = 0
         self._open[key] = name
-        for statement in statements:
+        for statement in source.statements:
             if statement.keyword in ("INCLUDE", "SPLICE"):
                 inner = source.inner[statement.line] = self._inner(statement, directory)
                 source.size.add(statement, inner.size.nodes, inner.size.lines, inner.size.chars)

@@ -120,8 +120,7 @@ def slip(text: str) -> str:
     return slip_in(text)
 
 
-def read_statements(text: str, path: str) -> list[Statement]:
-    statements = []
+def read_statements(text: str, path: str) -> Iterator[Statement]:
     lines = enumerate(text.split("\n"), 1)
     for number, raw in lines:
         line = raw.strip(BLANKS)
@@ -137,8 +136,7 @@ def read_statements(text: str, path: str) -> list[Statement]:
         statement = Statement(keyword, rest, path, number)
         if ("{" in rest or "@=" in rest) and keyword in _DESCRIBED:
             statement = _with_description(statement, lines)
-        statements.append(statement)
-    return statements
+        yield statement
 
 
 def _continued(first: str, lines: _Lines) -> str:
