@@ -10,6 +10,7 @@ from qyard.classad import parse_ad
 from qyard.host.identity import describe_distribution
 from qyard.node.machine import load, software
 from qyard.node.machine.cpu import describe_cpu, describe_numa
+from qyard.node.machine.fabric import describe_fabric
 from qyard.node.machine.scratch import Scratch
 from qyard.node.profile import MAX_READINGS_CHARS, compose
 from qyard.node.workload import Workload
@@ -113,3 +114,18 @@ def test_only_numbers_that_nobody_fixed_are_readings_and_only_as_many_as_fit():
     assert list(readings)[:2] == ["LoadAvg", "mips"] and len(text) < MAX_READINGS_CHARS * 1.2
     assert (ad["KeyboardIdle"], ad["Healthy"], "Mips" in ad) == (9, True, False)
     assert all((name in ad) != (name in readings) for name in many)
+
+
+def test_the_fabric_is_that_of_the_fastest_port_that_is_up(tmp_path):
+    def port(device, state, layer, rate):
+        (path := tmp_path / device / "ports" / "1" / "gids").mkdir(parents=True)
+        (path / "0").write_text("fe80:0000:0000:0007:0002:c903:00f9:bfa1\n")
+        for name, text in {"state": state, "link_layer": layer, "rate": rate}.items():
+            (path.parent / name).write_text(text + "\n")
+        return describe_fabric(tmp_path)
+
+    assert port("mlx5_0", "1: DOWN", "InfiniBand", "400 Gb/sec (4X NDR)") == {}
+    ethernet = port("rxe0", "4: ACTIVE", "Ethernet", "2.5 Gb/sec (1X SDR)")
+    assert ethernet == {"Fabric": "ethernet", "FabricGbps": 2.5}
+    infiniband = port("mlx5_1", "4: ACTIVE", "InfiniBand", "100 Gb/sec (4X EDR)")
+    assert infiniband == {"Fabric": "infiniband-fe80000000000007", "FabricGbps": 100}

@@ -6,10 +6,10 @@ import os
 from msgspec import Struct, field
 
 from qyard.manager.spool import Spool
-from qyard.model.errors import QyardError
+from qyard.model.errors import QyardError, RefusedError
 from qyard.model.outputs import Outputs
 from qyard.model.records import DeliveryRecord
-from qyard.model.text import native, variables
+from qyard.model.text import MEMBER, native, variables
 from qyard.model.transfer import Entry
 from qyard.scheduling.cluster import Cluster
 from qyard.spool.shelf import NAMES
@@ -43,10 +43,9 @@ def address(spool: Spool, cluster: Cluster, record: DeliveryRecord, *, whole: bo
     """It waits for the disk. Unless `whole`, it leaves out what an earlier try has delivered."""
     job, submission = (cluster.id, record.proc, record.serial), cluster.record.submission
     parcel = Parcel(*job, submission.directory, submission.umask, record.note)
-    shelf = spool.shelf(record.owner)
-    hold = spool.parcel_hold(record.owner, *job)
+    shelf, hold = spool.shelf(record.owner), spool.parcel_hold(record.owner, *job)
     try:
-        entries = spool.manifest(shelf, hold, record.parcel.digest or "", record.parcel.size)
+        entries = _entries(spool, record)
     except QyardError as error:
         parcel.problem = f"cannot read the list of its outputs: {error.cause}"
         if record.delivered_at and not os.path.exists(hold):
@@ -63,16 +62,33 @@ def address(spool: Spool, cluster: Cluster, record: DeliveryRecord, *, whole: bo
     return parcel
 
 
+def _entries(spool: Spool, record: DeliveryRecord) -> list[tuple[int, Entry]]:
+    """With the rank of the member that left each. All blobs are then in the first's hold."""
+    shelf, job = spool.shelf(record.owner), (record.owner, record.cluster, record.proc)
+    first, entries = spool.parcel_hold(*job, record.serial), list[tuple[int, Entry]]()
+    for rank, parcel in ((0, record.parcel), *record.others):
+        if parcel and parcel.digest:
+            hold = spool.parcel_hold(*job, record.serial + rank)
+            entries += ((rank, e) for e in spool.manifest(shelf, hold, parcel.digest, parcel.size))
+            if rank:
+                try:
+                    spool.gather(shelf, first, {parcel.digest: spool.want(parcel)}, [hold])
+                except OSError as error:
+                    raise RefusedError(f"the pool's spool has failed: {error.strerror}") from None
+    return entries
+
+
 def _files(
-    cluster: Cluster, proc: int, entries: list[Entry], claims: str | None
+    cluster: Cluster, proc: int, entries: list[tuple[int, Entry]], claims: str | None
 ) -> tuple[list[File], list[str]]:
     part, index = cluster.locate(proc)
-    outputs = Outputs(part.job, variables(cluster.id, proc, *part.row(index)))
-    files, taken, renamed = [], set(), []
-    for place, entry in enumerate(entries):
-        for base, rest in outputs.destinations(entry) if entry.kind != "link" else ():
+    values, ranks = variables(cluster.id, proc, *part.row(index)), {rank for rank, _ in entries}
+    outputs = {rank: Outputs(part.job, values | {MEMBER: str(rank)}) for rank in ranks}
+    files, taken, renamed = [], dict[str, str | None](), []
+    for place, (rank, entry) in enumerate(entries):
+        for base, rest in outputs[rank].destinations(entry) if entry.kind != "link" else ():
             path, suffix = os.path.normpath(os.path.join(base, rest)), ""
-            if base == os.devnull:
+            if base == os.devnull or (rank and taken.get(path, "") == entry.digest):
                 continue
             if entry.digest and (path in taken or _is_anothers(claims, proc, path, entry.digest)):
                 if not entry.size:
@@ -80,7 +96,7 @@ def _files(
                 suffix = f".{cluster.id}.{proc}" + f".{place}" * (path in taken)
                 other = _suffixed(path, suffix)
                 renamed.append(f"{path} was taken by another output, so this one is {other}")
-            taken.add(path)
+            taken.setdefault(path, entry.digest)
             where = (base, _suffixed(rest, suffix)) if rest else (_suffixed(base, suffix), "")
             files.append(File(place, *where, entry.digest, entry.size, entry.mode, entry.role))
     return files, renamed

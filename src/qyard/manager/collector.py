@@ -11,7 +11,6 @@ from qyard.manager.catalog import Catalog
 from qyard.manager.spool import Spool
 from qyard.manager.store import Store
 from qyard.model.errors import RefusedError
-from qyard.model.gangs import open_members
 from qyard.model.ranges import RangeSet
 from qyard.model.states import State
 from qyard.spool.shelf import JOBS, NAMES, PARCELS, Shelf
@@ -132,7 +131,9 @@ class Collector:
         job = cluster.jobs.get(proc) if cluster else None
         if job is None or (placement := job.placement) is None:
             return False
-        return serial in (placement.serial, *(one.serial for one in open_members(placement)))
+        return (
+            0 <= serial - placement.serial < (len(placement.gang.members) if placement.gang else 1)
+        )
 
     async def _unneeded(
         self, shelf: Shelf, number: int, holds: dict[tuple[int, int], str]
@@ -145,8 +146,10 @@ class Collector:
             if job.checkpoint and job.state is not State.CANCELLED and has_inputs:
                 holds.pop((job.proc, job.checkpoint[0]), None)
         for record in records:
-            if (hold := holds.pop((record.proc, record.serial), None)) and record.delivered_at:
-                self._delivered_at[hold] = record.delivered_at
+            for rank in (0, *(rank for rank, _ in record.others)):
+                hold = holds.pop((record.proc, record.serial + rank), None)
+                if hold and record.delivered_at:
+                    self._delivered_at[hold] = record.delivered_at
         return list(holds.values())
 
 

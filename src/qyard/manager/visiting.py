@@ -61,6 +61,8 @@ class Visiting:
         proc = procs.bounds[0]
         name, state, job = f"{cluster.id}.{proc}", cluster.state_of(proc), cluster.jobs.get(proc)
         placement = job.placement if job else None
+        if placement and placement.gang and placement.gang.results[0]:
+            raise RefusedError(f"the first member of job {name} has ended")
         if request.attempt and not (placement and placement.serial == request.attempt):
             raise RefusedError(f"job {name} has ended")
         if placement is None or not (request.has_begun or state is State.RUNNING):

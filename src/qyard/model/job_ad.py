@@ -118,9 +118,9 @@ def submitted_attributes(
         "Preemptible": job.preemptible,
         "MaxRetries": job.retries,
         "FileSystemDomain": record.submission.host,
-        **(_parallel(job.parallel) if job.parallel else {}),
         **(_transfer(job.transfer, part.inputs_of(index), values) if job.transfer else {}),
         **{name: _expression(text, values) for name, text in job.attrs.items()},
+        **(_parallel(job.parallel) if job.parallel else {}),
         **(_match_attributes(job, values, matched) if matched else {}),
     }
 

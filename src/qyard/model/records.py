@@ -90,12 +90,13 @@ class DeliveryRecord(Struct, frozen=True, array_like=True):
     owner: str
     courier: str
     serial: int
-    parcel: Entry
+    parcel: Entry | None
     note: str = ""  # What was left out or renamed.
     delivered_at: int = 0
     # After a try that failed: the places in the manifest that it left, and why.
     remaining: tuple[int, ...] | None = None
     problem: str = ""
+    others: tuple[tuple[int, Entry], ...] = ()  # Those of a parallel job's other members, by rank.
 
 
 class EventRecord(Struct, frozen=True, array_like=True, gc=False):

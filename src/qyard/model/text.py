@@ -16,6 +16,7 @@ from qyard.model.task_numbers import task_number
 Text = str | tuple[str, ...]
 
 NAMED_VARIABLES = ("cluster", "proc", "step", "item", "stem")
+MEMBER = "member"  # The rank in a parallel job. Away from its members it is the first one's.
 MATCHED = "$$("  # How the name of a variable begins that the matched node fills in.
 MAX_FACTOR = 10**9  # In a variable that is derived from a number.
 # `task` is the job's task number, and `digit` its item's last. A width pads with zeros.

@@ -62,7 +62,7 @@ class Ahead:
         for lane, pairing in self._matcher.in_turn(node, self._backlog.lines):
             if parallel := lane.template.job.parallel:
                 with contextlib.suppress(OverBudgetError):
-                    self._gangs.enter_now_and_then(lane, parallel)
+                    self._gangs.enter(lane, parallel)
                 if node.reservation and node.reservation.lane is lane:
                     return lane, pairing
                 continue

@@ -69,8 +69,7 @@ class Dispatcher:
         self._backlog.admit()
         self._matcher.wake_rested()
         self.reservations.review(self._roster.changed)
-        if self.gangs.bids:
-            self.gangs.review()
+        self.gangs.review()
         self._news = self._backlog.changed.copy()
         self._backlog.changed.clear()
         self._changed, self._roster.changed = self._roster.changed, {}
@@ -224,13 +223,14 @@ class Dispatcher:
         return room and min(room, self._quotas.room(lane, pairing.draws))
 
     def _place_gangs(self, lane: Lane, parallel: Parallel) -> Iterator[None]:
-        if not (plan := self.gangs.start(lane, parallel)):
-            self.gangs.enter(lane, parallel)
-        while plan:
+        is_first = True
+        while lane.available() > 0 and (
+            plan := self.gangs.take_turn(lane, parallel, may_bid=is_first)
+        ):
+            is_first = False
             for node in (bench.node for bench in plan if not self._has_room(bench.node)):
                 self._spare.pop(node, None)
             yield
-            plan = self.gangs.start(lane, parallel) if lane.available() > 0 else []
 
     def _place_by_inputs(self, lane: Lane, candidates: _Candidates) -> Iterator[None]:
         """Of the nodes that the jobs rank best, each first takes those whose inputs it has."""

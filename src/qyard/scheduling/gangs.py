@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from math import inf
 
+from qyard.model.orders import FOREVER_MS
 from qyard.model.resources import times_it_fits
 from qyard.model.spec import Parallel
 from qyard.scheduling import backfill
@@ -26,7 +27,8 @@ from qyard.scheduling.roster import Roster
 from qyard.scheduling.seating import Bench, Plan, choose, kind_of, seats_on
 
 MAX_UNANSWERED_OFFERS = 5  # Then the node is not counted on, though its lease goes on.
-LOOK_AGAIN_AFTER_MS = 250  # On behalf of nodes that have no room, and are heard from all the time.
+# A look goes over every node. One that was in vain earns a rest, so that other jobs are not slowed.
+NODES_PER_MS_OF_REST = 5
 
 
 class Bid:
@@ -53,10 +55,15 @@ class Gangs:
         self._backlog, self._roster, self._matcher, self._quotas = backlog, roster, matcher, quotas
         self._offers, self._reservations, self._assignments = offers, reservations, assignments
         self._present = matcher.present
-        self._looked_ms: dict[File, int] = {}
+        self.wake_at_ms = FOREVER_MS
+        self._rests_until_ms: dict[File, int] = {}
+        self._put_off: set[File] = set()  # Those that were due for a look during their rest.
 
     def review(self) -> None:
         """Before a pass: moves reservations to where they should now be."""
+        if not (self.bids or self._rests_until_ms or self._put_off):
+            return
+        self._end_rests()
         has_moved = False
         for bid in list(self.bids):
             if (head := head_of(bid.lane.file)) is None:
@@ -64,7 +71,7 @@ class Gangs:
                 has_moved = True
                 continue
             bid.lane, before = head, bid.nodes
-            if has_moved or self._is_concerned(bid):
+            if (has_moved or self._is_concerned(bid)) and not self._is_resting(head):
                 bid.is_stirred = True
                 self._gather(bid)
                 has_moved |= before.keys() != bid.nodes.keys()
@@ -75,28 +82,26 @@ class Gangs:
             bid.is_stirred = False
             if bid.lane.available() > 0:
                 try:
-                    self.start(bid.lane, bid.parallel)
+                    self._start(bid.lane, bid.parallel)
                 except OverBudgetError as error:
                     self._matcher.resting[bid.lane.line] = error.until_ms
 
-    def start(self, lane: Lane, parallel: Parallel) -> Plan:
-        """Starts one of the lane's jobs if there is room for it now."""
+    def take_turn(self, lane: Lane, parallel: Parallel, *, may_bid: bool) -> Plan:
+        """Starts one of the lane's jobs if there is room for it now, and otherwise bids."""
         bid = self.bid_of(lane)
-        nodes = (node for node in self._roster.sessions.values() if node.free.get("cpus", 0) > 0)
-        plan = self._plan_for_now(lane, parallel, bid, self._benches(lane, parallel, nodes))
-        if not (plan and self._quotas.room(lane, _draws(plan)) and self._all_stand(lane, plan)):
+        if not bid.is_stirred if bid else self._is_resting(lane):
             return []
-        if bid:
-            self._withdraw(bid)
-        seats = [(bench.node, bench.pairing) for bench in plan for _ in range(bench.seats)]
-        self._assignments.assign_gang(lane, seats)
-        self._backlog.changed.add(lane.line)  # The next must wait for a turn of its own to bid.
+        if not (plan := self._start(lane, parallel)) and may_bid:
+            self.enter(lane, parallel)
         return plan
 
     def enter(self, lane: Lane, parallel: Parallel) -> None:
-        """The lane's turn has come, and it could not start."""
+        """The lane's turn has come, and it cannot start."""
         own = next((bid for bid in self.bids if bid.lane.line is lane.line), None)
-        if own and (own.lane.file == lane.file or own.lane.order < lane.order):
+        if (own and own.lane.file == lane.file) or self._is_resting(lane):
+            return
+        self._rest(lane)
+        if own and own.lane.order < lane.order:
             return
         benches = self._benches(lane, parallel, self._roster.sessions.values())
         if not _is_possible(parallel, benches):
@@ -107,15 +112,41 @@ class Gangs:
         self.bids.insert(place, bid := Bid(lane, parallel, self._present.wall_s))
         self._gather(bid)
 
-    def enter_now_and_then(self, lane: Lane, parallel: Parallel) -> None:
-        since_ms = self._present.now_ms - LOOK_AGAIN_AFTER_MS
-        if self._looked_ms.get(lane.file, since_ms) <= since_ms:
-            self._looked_ms = {file: at for file, at in self._looked_ms.items() if at > since_ms}
-            self._looked_ms[lane.file] = self._present.now_ms
-            self.enter(lane, parallel)
-
     def bid_of(self, lane: Lane) -> Bid | None:
         return next((bid for bid in self.bids if bid.lane.file == lane.file), None)
+
+    def _start(self, lane: Lane, parallel: Parallel) -> Plan:
+        bid = self.bid_of(lane)
+        nodes = (node for node in self._roster.sessions.values() if node.free.get("cpus", 0) > 0)
+        plan = self._plan_for_now(lane, parallel, bid, self._benches(lane, parallel, nodes))
+        if not (plan and self._quotas.room(lane, _draws(plan)) and self._all_stand(lane, plan)):
+            return []
+        if bid:
+            self._withdraw(bid)
+        seats = [(bench.node, bench.pairing) for bench in plan for _ in range(bench.seats)]
+        self._assignments.assign_gang(lane, seats)
+        self._rests_until_ms.pop(lane.file, None)
+        self._backlog.changed.add(lane.line)  # The next must wait for a turn of its own to bid.
+        return plan
+
+    def _rest(self, lane: Lane) -> None:
+        if rest_ms := len(self._roster.sessions) // NODES_PER_MS_OF_REST:
+            self._rests_until_ms[lane.file] = self._present.now_ms + rest_ms
+
+    def _is_resting(self, lane: Lane) -> bool:
+        if (until_ms := self._rests_until_ms.get(lane.file)) is not None:
+            self._put_off.add(lane.file)
+            self.wake_at_ms = min(self.wake_at_ms, until_ms)
+        return until_ms is not None
+
+    def _end_rests(self) -> None:
+        now_ms = self._present.now_ms
+        rests = self._rests_until_ms = {
+            f: at for f, at in self._rests_until_ms.items() if at > now_ms
+        }
+        self._backlog.changed.update(line for line, *_ in self._put_off - rests.keys())
+        self._put_off &= rests.keys()
+        self.wake_at_ms = min(map(rests.__getitem__, self._put_off), default=FOREVER_MS)
 
     def _is_concerned(self, bid: Bid) -> bool:
         lane, changed = bid.lane, self._roster.changed
@@ -130,6 +161,7 @@ class Gangs:
 
     def _gather(self, bid: Bid) -> None:
         lane, parallel = bid.lane, bid.parallel
+        self._rest(lane)
         try:
             benches = self._benches(lane, parallel, self._roster.sessions.values())
             if not _is_possible(parallel, benches):

@@ -10,7 +10,7 @@ from qyard.model.gangs import is_ending, with_turns
 from qyard.model.history import Cause
 from qyard.model.policy import triggers
 from qyard.model.ranges import RangeSet
-from qyard.model.records import DeliveryRecord, JobRecord, Placement, Record, ResultRecord
+from qyard.model.records import DeliveryRecord, Gang, JobRecord, Placement, Record, ResultRecord
 from qyard.model.states import (
     LIVE,
     NEVER_STARTED,
@@ -156,11 +156,8 @@ class Jobs:
         if has_grown:
             self._save(cluster.snapshot())
         is_over = cause or outcome in (State.DONE, State.FAILED)
-        if is_over and result.parcel and not result.parcel.role:
-            who = (cluster.record.owner, cluster.record.submission.courier)
-            note = result.message * (result.outcome is Outcome.EXITED)
-            self._save(DeliveryRecord(cluster.id, proc, *who, result.serial, result.parcel, note))
-            cluster.undelivered.add(proc, proc + 1)
+        if is_over and (result.parcel or placement.gang):
+            self._post(cluster, proc, result, placement.gang)
         if outcome is State.IDLE and cluster.policy:
             self.docket.queue(cluster, RangeSet.span(proc, proc + 1))
         elif outcome is State.IDLE:
@@ -277,6 +274,15 @@ class Jobs:
             self._dependencies.note(cluster, RangeSet.span(job.proc, job.proc + 1))
         self._save(job)
         return job
+
+    def _post(self, cluster: Cluster, proc: int, result: Result, gang: Gang | None) -> None:
+        """Notes that the outputs await delivery. A checkpoint is none."""
+        parcels = enumerate(one and one.parcel for one in (gang.results if gang else [result]))
+        if outputs := {rank: parcel for rank, parcel in parcels if parcel and not parcel.role}:
+            job = (cluster.id, proc, cluster.record.owner, cluster.record.submission.courier)
+            note, first = result.message * (result.outcome is Outcome.EXITED), outputs.pop(0, None)
+            self._save(DeliveryRecord(*job, result.serial, first, note, others=(*outputs.items(),)))
+            cluster.undelivered.add(proc, proc + 1)
 
     def _retire(self, cluster: Cluster) -> None:
         del self.clusters[cluster.id]

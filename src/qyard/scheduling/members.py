@@ -51,14 +51,14 @@ class Members:
         rank, spec = result.serial - before.serial, cluster.spec(proc)
         if result.outcome not in NEVER_STARTED:
             self._save(ResultRecord(cluster.id, proc, gang.members[rank].node, result))
-        brief = replace(result, kept=(b"", b""), parcel=None if rank else result.parcel)
+        brief = replace(result, kept=(b"", b""))
         gang = replace(gang, results=(*gang.results[:rank], brief, *gang.results[rank + 1 :]))
         if is_decisive := not is_ending(before) and ends_the_rest(spec, rank, result):
             gang = replace(gang, ended_by=rank)
+        self._jobs.revise(cluster, proc, placement := replace(before, gang=gang))
         if None not in gang.results:
             self._jobs.finish(cluster, proc, outcome_of(spec, gang, [*filter(None, gang.results)]))
             return []
-        self._jobs.revise(cluster, proc, placement := replace(before, gang=gang))
         self.start(opened, wall_s)
         return [placement] * is_decisive
 

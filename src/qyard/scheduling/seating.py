@@ -25,12 +25,8 @@ Plan = list[Bench]
 
 def kind_of(node: Ad, alike: Sequence[str]) -> Kind | None:
     """None if the node lacks one of them."""
-    values = [
-        evaluate(f"MY.{name}", node)
-        if isinstance(value := node.get(name, UNDEFINED), Expr)
-        else value
-        for name in alike
-    ]
+    stated = (node.get(name, UNDEFINED) for name in alike)
+    values = [evaluate(one, node, now=0) if isinstance(one, Expr) else one for one in stated]
     if any(value is UNDEFINED or value is ERROR for value in values):
         return None
     return tuple(map(unparse, values))
