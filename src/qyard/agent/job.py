@@ -31,10 +31,13 @@ class Job:
         streams: dict[int, int],
         entrance: Entrance,
         freezer: Callable[[bool], None] | None = None,
+        *,
+        starts: bool = True,
     ) -> None:
-        """Starts it."""
+        """A member of a gang may start nothing of its own, and then has no `pid`."""
         self.serial, self.launch, self.entrance, self._freezer = serial, launch, entrance, freezer
-        self.pid, self._container = start(launch, streams, entrance)
+        self.pid, self._container = start(launch, streams, entrance) if starts else (0, None)
+        self.on_exit: Callable[[int, int], None] | None = None  # For its other children.
         self.status: int | None = None
         self.verdict: tuple[Outcome, str] | None = None  # Why we are ending it.
         self.kill_at = self.stop_at = math.inf
@@ -43,6 +46,10 @@ class Job:
         self._frozen_at: float | None = None
         self._wall_s = self._user_s = self._system_s = 0.0
         self._peak_kib = 0
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._frozen_at is not None
 
     def deadline(self, limit_s: float | None) -> float:
         """When it will have run for that long, not counting its suspensions."""
@@ -161,6 +168,8 @@ class Job:
         self._peak_kib = max(self._peak_kib, usage.ru_maxrss)
         if pid == self.pid and self.status is None:
             self.status, self._wall_s = status, self._age_s()
+        elif self.on_exit:
+            self.on_exit(pid, status)
 
     def _age_s(self) -> float:
         return (self._frozen_at or time.monotonic()) - self._began

@@ -126,7 +126,8 @@ def send_signal(processes: Iterable[psutil.Process], number: int) -> None:
 
 def signal_group(leader: int, number: int) -> None:
     with contextlib.suppress(OSError):
-        os.killpg(leader, number)
+        if leader:  # 0 would be our own.
+            os.killpg(leader, number)
 
 
 def wake_on_signals(*numbers: int) -> tuple[int, int]:

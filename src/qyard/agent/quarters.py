@@ -35,7 +35,7 @@ class Quarters:
         if job.transfer or None in (job.stdout, job.stderr):
             os.mkdir(output, 0o700)
             self._hand_over(serial, os.fsencode(output), uid)
-        if job.transfer or job.script or disk:
+        if job.transfer or job.script or job.parallel or disk:
             parent, prefix = os.path.split(self.charter.scratch_prefix + b"%d-" % serial)
             self._hand_over(serial, room := tempfile.mkdtemp(prefix=prefix, dir=parent), uid)
         return output, room

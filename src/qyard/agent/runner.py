@@ -39,6 +39,7 @@ from qyard.model.text import portable
 
 if TYPE_CHECKING:
     from qyard.agent.carriage import Carriage
+    from qyard.agent.gang.membership import Membership
     from qyard.agent.script import Stage
 
 THAW_INTERVAL_S = 0.1
@@ -89,6 +90,7 @@ class Runner:
         self._terms = Terms({})
         self._is_frozen = False  # By an order that came before the job had started.
         self._stage: Stage | None = None  # While the job is a script.
+        self._gang: Membership | None = None  # While it is parallel.
         self._tmpdir = ShortTmpdir()
         adopt_orphans()
         # Jobs must not inherit what was ignored by whoever started the daemons.
@@ -109,10 +111,29 @@ class Runner:
                     spawner, self._terms = Spawner(template, terms, self._account), terms
                 case control.Run() as run if spawner:
                     self._is_frozen = False
-                    result = self._run_with_stage(spawner, run)
+                    result = self._run_with_gang(spawner, run)
                     self._tmpdir.remove()
                     tether.close_passed()
                     tether.send(control.Ended(result))
+
+    def _run_with_gang(self, spawner: Spawner, run: control.Run) -> Result:
+        if not (member := run.attempt.member):
+            return self._run_with_stage(spawner, run)
+        from qyard.agent.gang.membership import Membership
+        from qyard.agent.gang.parts import template_for
+
+        if isinstance(path := make_scratch(run, self._terms), Result):
+            return path
+        template = template_for(member, spawner.template)
+        self._gang = gang = Membership(member, template.job, self._terms, path)
+        self._poller.register(gang.descriptor, select.POLLIN)
+        try:
+            return self._run_with_stage(Spawner(template, self._terms, self._account), run)
+        finally:
+            self._gang = None
+            self._poller.unregister(gang.descriptor)
+            gang.close()
+            remove_tree(path)
 
     def _run_with_stage(self, spawner: Spawner, run: control.Run) -> Result:
         if not (script := spawner.template.job.script):
@@ -165,7 +186,8 @@ class Runner:
         if isinstance(job, Job):
             meter = Meter(run.bounds)
             streams.close(but_stderr=meter.can_judge or self._stage is not None)
-            watch = Watch(job, meter, template.job, streams, self._stage, self._tether, self._terms)
+            around = (self._stage, self._tether, self._terms, self._gang)
+            watch = Watch(job, meter, template.job, streams, *around)
             watch.keep(self._poller, self._woken)
             meter.finish(job.exit_code)
             if meter.excess:
@@ -174,6 +196,9 @@ class Runner:
             elif self._stage and job.verdict and job.verdict[0] is Outcome.TIMED_OUT:
                 streams.add_to_stderr(self._stage.time_notice())
             job.close()
+            if self._gang and not self._tether.is_cut:
+                self._tether.send(control.Packing())
+                job.verdict = self._gang.part(job.verdict, has_failed=job.status != 0)
         streams.close()
         if self._tether.is_cut:
             return Result(serial, Outcome.LOST)  # The files stay for the next qe.
@@ -184,7 +209,7 @@ class Runner:
         if not delivered:
             job.verdict = job.verdict or CALLER_GONE
         result = meter.correct(job.result())
-        if carriage:
+        if carriage and not (run.attempt.member and run.attempt.member.rank):
             self._tether.send(control.Packing())
             result = carriage.take(result, streams.carried, streams.kept, job.exit_code)
         if limit in (kept := streams.collect(limit)) and not job.verdict:
@@ -207,6 +232,9 @@ class Runner:
         ways_back = [doors.pop() for _ in range(bounds.ways_back)]
         try:
             place = carriage.bring(streams.files, self._wait) if carriage else _IN_PLACE
+            cpus = claim_of(run.attempt, spawner.template)["cpus"] or 1
+            if self._gang and (failure := self._gang.meet(cpus, self._wait)):
+                return Result(serial, Outcome.LOST, message=portable(failure))
             while self._is_frozen:
                 self._wait(THAW_INTERVAL_S, None)
             streams.open(self._terms.relay, self._wake, go_on=carriage is not None)
@@ -214,11 +242,16 @@ class Runner:
             launch = spawner.prepare(run.attempt, streams.descriptors, scratch, place)
             if self._stage:
                 launch = self._stage.dress(
-                    launch, is_sandboxed=bool(carriage and carriage.is_whole)
+                    launch, self._gang, is_sandboxed=bool(carriage and carriage.is_whole)
                 )
             launch = self._tmpdir.apply(launch, scratch_stem(run, self._terms))
-            job = Job(serial, launch, streams.descriptors, entrance, freezer)
-            if self._stage:
+            if self._gang:
+                launch = self._gang.dress(launch, place.top if place.cwd else b"")
+            is_own = not self._gang or self._gang.runs_command
+            job = Job(serial, launch, streams.descriptors, entrance, freezer, starts=is_own)
+            if self._gang:
+                self._gang.follow(job)
+            if self._stage and is_own:
                 self._stage.note_start(job.pid)
             return job
         except _EndedError:

@@ -6,17 +6,22 @@ import re
 import shlex
 import socket
 import time
+from typing import TYPE_CHECKING
 
 from qyard.agent.job import Job
 from qyard.agent.launch import CannotStartError, Launch
 from qyard.host import steps
 from qyard.host.launchers import SLURM_COMMANDS, link_launchers
 from qyard.model.attempts import Attempt, Template
+from qyard.model.hostnames import as_runs, shares
 from qyard.model.orders import claim_of
 from qyard.model.resources import gpus_in
 from qyard.model.script import Script
 from qyard.model.task_numbers import task_number
 from qyard.model.text import native
+
+if TYPE_CHECKING:
+    from qyard.agent.gang.membership import Membership
 
 EARLIEST_WARNING_S = 30  # For one that would be due before the start, so that a trap can be set.
 
@@ -57,12 +62,16 @@ class Stage:
         self._directory = os.fsdecode(directory)
         self._template, self._attempt, self._script = template, attempt, script
         self._claim, self._steps = claim_of(attempt, template), steps.Steps(self._directory)
+        self._hosts, self._cpus = [socket.gethostname()], [self._claim["cpus"]]
+        self._rank = attempt.member.rank if attempt.member else 0
         self._warn_after_s = 0.0
         if script.warning_signal and (limit_s := template.job.time_limit_s):
             after_s = limit_s - script.warning_s
             self._warn_after_s = after_s if after_s > 0 else min(limit_s / 2, EARLIEST_WARNING_S)
 
-    def dress(self, launch: Launch, *, is_sandboxed: bool) -> Launch:
+    def dress(self, launch: Launch, gang: "Membership | None", *, is_sandboxed: bool) -> Launch:
+        if gang:
+            self._hosts, self._cpus = gang.around.names, gang.around.cpus
         script, path = self._script, f"{self._directory}/{self._script.kind}_script"
         chosen = set(map(native, self._template.job.env))
         given = launch.environment.items()
@@ -123,8 +132,12 @@ class Stage:
         found: dict[str, object] = {
             "PATH": path,
             **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), self._number),
-            **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), socket.gethostname()),
-            **dict.fromkeys(("SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"), self._claim["cpus"]),
+            **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(self._hosts)),
+            **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), len(self._hosts)),
+            "SLURM_NODEID": self._rank,
+            "SLURM_CPUS_ON_NODE": self._claim["cpus"],
+            "SLURM_JOB_CPUS_PER_NODE": as_runs(self._cpus),
+            "SLURM_TASKS_PER_NODE": as_runs(shares(self._script.tasks, len(self._hosts))),
             "SLURMD_NODENAME": environment[b"QYARD_NODE"],
             "SLURM_JOB_NAME": native(job.name),
             "SLURM_JOB_UID": os.getuid(),
@@ -151,13 +164,17 @@ class Stage:
     def _pbs(self, environment: dict[bytes, bytes]) -> dict[str, object]:
         job, cluster, item = self._template.job, self._template.cluster, self._attempt.item
         with open(nodes := f"{self._directory}/nodes", "w") as file:
-            file.write(f"{socket.gethostname()}\n" * self._script.tasks)
+            tasks = zip(self._hosts, shares(self._script.tasks, len(self._hosts)), strict=True)
+            file.writelines(f"{host}\n" * count for host, count in tasks)
         found: dict[str, object] = {
             "PBS_JOBID": f"{cluster}.qyard" if item is None else f"{cluster}[{item}].qyard",
             "PBS_JOBNAME": native(job.name),
             "PBS_JOBDIR": environment[b"PWD"],
             "PBS_NODEFILE": nodes,
-            **dict.fromkeys(("PBS_NP", "PBS_NUM_PPN"), self._claim["cpus"]),
+            "PBS_NP": sum(self._cpus),
+            "PBS_NUM_PPN": self._claim["cpus"],
+            "PBS_NUM_NODES": len(self._hosts),
+            "PBS_NODENUM": self._rank,
         }
         if item is not None:
             found |= dict.fromkeys(("PBS_ARRAY_INDEX", "PBS_ARRAYID"), item)

@@ -1,5 +1,6 @@
 """A runner's watch over a job that has started: its orders, its limits and its visitors."""
 
+import math
 import os
 import select
 import signal
@@ -19,6 +20,7 @@ from qyard.model.states import Outcome, State
 from qyard.model.units import format_seconds, format_size
 
 if TYPE_CHECKING:
+    from qyard.agent.gang.membership import Membership
     from qyard.agent.script import Stage
     from qyard.agent.visits import Visits
 
@@ -40,7 +42,9 @@ class Watch:
         stage: "Stage | None",
         tether: Tether,
         terms: Terms,
+        gang: "Membership | None",
     ) -> None:
+        self._gang = gang
         self._job, self._meter, self._spec, self._streams = job, meter, spec, streams
         self._stage, self._tether, self._terms = stage, tether, terms
         self._visits: Visits | None = None
@@ -57,16 +61,23 @@ class Watch:
             due_at = job.kill_at if job.verdict else min(job.deadline(limit_s), job.stop_at)
             if self._stage and not job.verdict:
                 due_at = min(due_at, self._stage.warn_if_due(job))
+            if self._gang:
+                due_at = min(due_at, self._heed(self._gang, poller))
             wait_s = min(due_at, meter.due_at) - time.monotonic()
             for descriptor, _ in poller.poll(1000 * max(0, wait_s)):
                 if descriptor == woken:
                     os.read(descriptor, 4096)
-                else:
+                elif descriptor == self._tether.descriptor:
                     self._tether.receive()
-            if not job.reap():
+            is_alive, is_over = job.reap(), job.status is not None
+            if self._gang:
+                if not job.is_frozen:
+                    self._gang.serve(job)
+                is_over = not self._gang.holds(job)
+            elif not is_alive:
                 self._end_visits()
                 return
-            if job.status is not None or self._tether.is_cut or time.monotonic() >= job.kill_at:
+            if is_over or self._tether.is_cut or time.monotonic() >= job.kill_at:
                 self._end_visits()
                 if not job.kill_all():
                     self._tether.send(control.Stuck())
@@ -78,6 +89,11 @@ class Watch:
                 if use := meter.news(job.result()):
                     self._tether.send(control.Using(use))
             self._enforce()
+
+    def _heed(self, gang: "Membership", poller: select.poll) -> float:
+        """When it is due. While the job is suspended nothing may start in it, so it waits."""
+        poller.register(gang.descriptor, 0 if self._job.is_frozen else select.POLLIN)
+        return math.inf if self._job.is_frozen else gang.due_at
 
     def _enforce(self) -> None:
         job, meter, spec, streams = self._job, self._meter, self._spec, self._streams

@@ -7,8 +7,10 @@ import socket
 import time
 
 from qyard.manager.engine import Engine
+from qyard.manager.noticeboard import Noticeboard
 from qyard.model.errors import RefusedError
-from qyard.wire import line
+from qyard.wire import line, rendezvous
+from qyard.wire.frames import FrameTooLargeError
 
 REQUEST_TIMEOUT_S = 10
 CHUNK_BYTES = 256 << 10
@@ -24,6 +26,7 @@ class Relay:
         self._engine, self._loop = engine, asyncio.get_running_loop()
         self._runners: dict[int, list[_Meeting]] = {}
         self._expected: dict[int, tuple[str, str, float]] = {}  # Secret, user and until when.
+        self._noticeboard = Noticeboard(engine)
         self._began = time.monotonic()
 
     def expect(self, meeting: int, secret: str, user: str) -> None:
@@ -39,13 +42,14 @@ class Relay:
         return len(self._runners.get(cluster, ()))
 
     async def serve(self, sock: socket.socket) -> None:
-        request = b""
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
-            while missing := line.RELAY_REQUEST_BYTES - len(request):
-                if not (data := await self._loop.sock_recv(sock, missing)):
-                    return
-                request += data
-        side, number = request[1:2], int.from_bytes(request[2:10])
+            request = await self._read(sock, line.RELAY_REQUEST_BYTES)
+            side, number = request[1:2], int.from_bytes(request[2:10])
+            if side == rendezvous.MEMBER:
+                node, card = await self._read_frame(sock), await self._read_frame(sock)
+                answer = self._noticeboard.answer(request, number, card, node.decode("latin-1"))
+                await self._loop.sock_sendall(sock, answer)
+                return
         cluster = self._engine.core.jobs.clusters.get(number)
         callback = cluster.record.submission.callback if cluster else None
         secret = callback.secret if callback else self._expected.get(number, (None,))[0]
@@ -56,6 +60,19 @@ class Relay:
         host = self._host_runner if side == line.RUNNER else self._host_client
         if not (hmac.compare_digest(request, proof) and await host(sock, number)):
             await self._loop.sock_sendall(sock, line.RELAY_ALONE)
+
+    async def _read(self, sock: socket.socket, size: int) -> bytes:
+        read = b""
+        while missing := size - len(read):
+            if not (data := await self._loop.sock_recv(sock, missing)):
+                raise ConnectionResetError
+            read += data
+        return read
+
+    async def _read_frame(self, sock: socket.socket) -> bytes:
+        if (size := int.from_bytes(await self._read(sock, 4))) > rendezvous.MAX_CARD_BYTES:
+            raise FrameTooLargeError
+        return await self._read(sock, size)
 
     async def _host_runner(self, runner: socket.socket, cluster: int) -> bool:
         meeting: _Meeting = self._loop.create_future()

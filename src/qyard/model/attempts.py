@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from qyard.model.spec import Callback, JobSpec
 from qyard.model.states import Outcome
-from qyard.model.text import variables
+from qyard.model.text import MEMBER, variables
 from qyard.model.transfer import Entry
 
 STDOUT, STDERR = 0, 1  # Places in `Result.kept`.
@@ -98,4 +98,6 @@ def parcel_link_name(serial: int) -> str:
 
 def variables_of(attempt: Attempt, template: Template) -> dict[str, str]:
     values = variables(template.cluster, attempt.proc, attempt.step, attempt.item, attempt.cells)
+    if attempt.member:
+        values[MEMBER] = str(attempt.member.rank)
     return values | attempt.matched if attempt.matched else values

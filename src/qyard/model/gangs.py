@@ -6,6 +6,15 @@ from msgspec.structs import replace
 
 from qyard.model.attempts import Use
 from qyard.model.records import Placement
+from qyard.model.spec import JobSpec
+
+SHUTDOWN_POLICY, WAIT_FOR_ALL = "parallelshutdownpolicy", '"WAIT_FOR_ALL"'
+
+
+def waits_for_all(job: JobSpec) -> bool:
+    said = (text for name, text in job.attrs.items() if name.lower() == SHUTDOWN_POLICY)
+    is_asked = any(isinstance(text, str) and text.strip().upper() == WAIT_FOR_ALL for text in said)
+    return is_asked and bool(job.parallel and job.parallel.on_every)
 
 
 def open_members(placement: Placement) -> Sequence[Placement]:

@@ -24,7 +24,7 @@ SCRIPT_VARIABLE = r"(cluster|task|item|digit|node|starts)(?::(10|[1-9]))?"
 ONLY_ON_THE_NODE = {"node": "%N", "starts": "%r"}  # And how they are shown elsewhere.
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"  # For a job that brings no PATH of its own.
 
-_DERIVED = r"(cluster|proc|step)\*(-?[0-9]{1,9})([-+][0-9]{1,9}):([0-9]{1,2})"
+_DERIVED = r"(cluster|proc|step|member)\*(-?[0-9]{1,9})([-+][0-9]{1,9}):([0-9]{1,2})"
 
 # JSON and MessagePack carry only valid Unicode, and Linux names are any bytes. A byte that is not
 # UTF-8 travels as one of the last 128 code points; those code points travel as their bytes.
@@ -54,7 +54,7 @@ def fill(text: Text, values: Mapping[str, str]) -> str:
         if name in values:
             pieces[place] = values[name]
         elif "*" in name and (match := re.fullmatch(_DERIVED, name)):
-            number = int(values[match[1]]) * int(match[2]) + int(match[3])
+            number = int(values.get(match[1], 0)) * int(match[2]) + int(match[3])
             pieces[place] = str(number).zfill(int(match[4]))
         elif not name.startswith(MATCHED):
             pieces[place] = _derived(name, values)
@@ -81,6 +81,8 @@ def outline(text: Text) -> str:
 def _derived(name: str, values: Mapping[str, str]) -> str:
     if name == "stem":
         return _stem(values["item"])
+    if name == MEMBER:
+        return "0"
     name, _, width = name.partition(":")
     if name == "task":
         value = str(task_number(int(values["cluster"]), int(values["proc"])))

@@ -19,6 +19,7 @@ from qyard.model.script import Script
 from qyard.model.spec import Callback, JobSpec, Part, Submission
 from qyard.model.text import (
     MATCHED,
+    MEMBER,
     NAMED_VARIABLES,
     SCRIPT_VARIABLE,
     Text,
@@ -160,6 +161,7 @@ def _check_part(part: Part, inherited_bytes: int) -> None:
 
     longest = {str(place): max(column, key=len) for place, column in enumerate(part.columns)}
     longest |= dict.fromkeys(NAMED_VARIABLES[:3], "0" * 10)
+    longest |= {MEMBER: "0" * 10} if job.parallel else {}
     _within(len(job.references), 0, references.MAX_REFERENCES, "the number of kinds of $$()")
     _check_length(sum(map(len, job.references)))
     for reference in job.references:

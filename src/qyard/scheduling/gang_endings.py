@@ -9,20 +9,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from qyard.model.attempts import Result
+from qyard.model.gangs import waits_for_all
 from qyard.model.records import Gang
 from qyard.model.spec import JobSpec
 from qyard.model.states import NEVER_STARTED, Outcome
 
-SHUTDOWN_POLICY, WAIT_FOR_ALL = "parallelshutdownpolicy", '"WAIT_FOR_ALL"'
-
 _FAULTS = (Outcome.OUT_OF_MEMORY, Outcome.CANNOT_START, Outcome.INPUT_FAILED)
 _COMPLETE = (Outcome.EXITED, Outcome.SIGNALLED, Outcome.OUTPUT_FAILED, Outcome.CHECKPOINTED)
-
-
-def waits_for_all(job: JobSpec) -> bool:
-    said = (text for name, text in job.attrs.items() if name.lower() == SHUTDOWN_POLICY)
-    is_asked = any(isinstance(text, str) and text.strip().upper() == WAIT_FOR_ALL for text in said)
-    return is_asked and bool(job.parallel and job.parallel.on_every)
 
 
 def ends_the_rest(job: JobSpec, rank: int, result: Result) -> bool:

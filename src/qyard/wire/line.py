@@ -66,7 +66,7 @@ class Line:
     def _shake_hands(self, secret: str, calling: bool, key: bytes) -> None:
         from qyard.wire import noise
 
-        psk, static = _derive(secret, "psk"), _derive(secret, "static")
+        psk, static = derive(secret, "psk"), derive(secret, "static")
         try:
             if calling:
                 initiator = noise.Initiator(key or noise.public_key(static), psk, _PROLOGUE)
@@ -91,10 +91,10 @@ class Line:
 
 def relay_request(side: bytes, cluster: int, secret: str) -> bytes:
     """What each end first tells the manager, which then joins the two."""
-    return RELAY_MARK + side + cluster.to_bytes(8) + _derive(secret, "relay")
+    return RELAY_MARK + side + cluster.to_bytes(8) + derive(secret, "relay")
 
 
-def _derive(secret: str, purpose: str) -> bytes:
+def derive(secret: str, purpose: str) -> bytes:
     import hmac
 
     return hmac.digest(secret.encode(), purpose.encode(), "sha256")
