@@ -68,6 +68,11 @@ ABOUT_NO_JOB = {
     "/v1/deliveries": {},
     "/v1/events": {},
     "/v1/submit": {"parts": [{"job": JOB}], "key": "adas-key"},
+    "/v1/submit_workflow": {
+        "workflow": {"settings": {"directory": "/"}, "nodes": [{"name": "A", "noop": True}]},
+        "hold": True,
+    },
+    "/v1/steps": {},
     "/v1/upload": {"key": "adas-key", "pieces": []},
 }
 FOR_ADMINS = {

@@ -28,7 +28,7 @@ def end(connection: Connection, step: Step, context: Context) -> None:
     settings, mark = context.settings, f"workflow {step.workflow},"
     if not settings.file:
         return None
-    if not step.failed:
+    if not (step.failed or step.done):
         # The next submission would skip what they call done. A SUBDAG's are of its earlier tries.
         return rescue.retire_own_rescues(settings, "" if settings.within else mark)
     try:

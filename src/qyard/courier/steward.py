@@ -101,7 +101,7 @@ class Steward:
         """A user can have two couriers for a pool, by two tokens. Only one of them does steps."""
         name = f"{self._connection.courier.host}-{answer.account}"
         directory = os.path.join(home_directory(), layout.SCRIPTS, name)
-        if not (answer.steps or os.path.isdir(directory)):
+        if not (answer.steps or answer.withdrawn or os.path.isdir(directory)):
             return None
         from qyard.courier.slips import Slip, slips_in
 
@@ -126,6 +126,8 @@ class Steward:
             if (key := (step.workflow, step.ticket)) not in self._held and key not in overtaken:
                 self._begin(step, *(self._workflows.get(step.workflow) or known[step.workflow]))
         for key in answer.withdrawn:
+            if key not in self._held and key not in overtaken:  # It never began.
+                self._held[key] = _Held(None)
             if (held := self._held.get(key)) and not held.is_withdrawn:
                 held.is_withdrawn = True
                 if held.slip:

@@ -30,6 +30,9 @@ class Allowances:
             fix = "wait for some to end, or cancel some" if more <= limit else "submit fewer"
             raise RefusedError(f"{cause}, which is {limit:,} jobs", fix=fix)
 
+    def could_ever_hold(self, owner: str, count: int) -> bool:
+        return (limit := self._limits_of(owner).max_queued) is None or count <= limit
+
     def note(self, owner: str, more: int) -> None:
         if owner in self._at_most:
             self._at_most[owner] += more

@@ -16,6 +16,7 @@ from qyard.manager.intake import Draft, Intake
 from qyard.manager.listings import JOBS_PER_PAGE, Json, constraint, matching
 from qyard.manager.pacing import Turns
 from qyard.manager.requests import Command
+from qyard.manager.steps import Steps
 from qyard.manager.waiting import until
 from qyard.model.changes import Changes
 from qyard.model.edits import with_attributes
@@ -24,12 +25,13 @@ from qyard.model.gangs import open_members
 from qyard.model.history import HELD_BY_OWNER, Cause
 from qyard.model.limits import MAX_EDITS
 from qyard.model.ranges import RangeSet
-from qyard.model.records import JobRecord, Placement, SubmissionRecord
+from qyard.model.records import JobRecord, NodeOf, Placement, SubmissionRecord
 from qyard.model.spec import Submission
 from qyard.model.states import SOURCES, STARTED, Action
 from qyard.model.validation import check_changes
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.manager import Commanded, Submitted
+from qyard.workflow.flow import Flow
 
 # So that in the usual case the processes are gone when `qs cancel` returns, or stopped when
 # `qs suspend` does.
@@ -38,14 +40,19 @@ MAX_KINDS_CHECKED = 100
 
 
 class Commands:
-    def __init__(self, engine: Engine, catalog: Catalog, intake: Intake, last_cluster: int) -> None:
+    def __init__(
+        self, engine: Engine, catalog: Catalog, intake: Intake, steps: Steps, last_cluster: int
+    ) -> None:
+        self._steps = steps
         self._engine, self._catalog, self._last_cluster = engine, catalog, last_cluster
         self._intake, self._spool = intake, intake.spool
         self.allowances = Allowances(catalog)
         self._submitting, self._retrying = asyncio.Lock(), asyncio.Lock()
         self._uncommitted_keys: dict[tuple[str, str], int] = {}
 
-    async def submit(self, submission: Submission, caller: Caller) -> Json:
+    async def submit(
+        self, submission: Submission, caller: Caller, flow: Flow | None = None
+    ) -> Json:
         draft = None
         if submission.after and not await self._with_key(submission, caller):
             submission = await parents.pin(submission, self._catalog, caller)
@@ -53,13 +60,15 @@ class Commands:
             draft = Draft(self._spool, caller.name, submission)
             is_new = not await self._with_key(submission, caller)
             if is_new:
-                self.allowances.require(caller.name, _size(submission))  # Before any upload.
+                self._admit(submission, caller)  # Before any upload.
                 if lacking := await self._intake.gather(draft):
                     return lacking
         # A caller who hangs up must not leave a hold on its way to a number that another gets.
-        cluster, earlier = await asyncio.shield(self._accept(submission, draft, caller))
+        cluster, earlier = await asyncio.shield(self._accept(submission, draft, flow, caller))
         await self._engine.journal.durable()
-        warned = [] if earlier else await warnings(self._engine.core, cluster)
+        warned = (
+            [] if earlier or flow or submission.step else await warnings(self._engine.core, cluster)
+        )
         answer = {"cluster": cluster.id, "count": cluster.size, "repeated": earlier}
         return {**answer, "warnings": warned}
 
@@ -108,27 +117,39 @@ class Commands:
         return await self._catalog.read_committed(lambda store: store.cluster_with_key(*key))
 
     async def _accept(
-        self, submission: Submission, draft: Draft | None, caller: Caller
+        self, submission: Submission, draft: Draft | None, flow: Flow | None, caller: Caller
     ) -> tuple[Cluster, bool]:
         """The cluster, and whether an earlier submission made it."""
         async with self._submitting:
             if earlier := await self._with_key(submission, caller):
                 return await self._catalog.cluster(earlier, caller), True
-            self.allowances.require(caller.name, _size(submission))
+            self._admit(submission, caller)
+            if flow:
+                self._steps.require_room(caller.name, len(flow.graph.nodes))
             awaited = await parents.load(submission, self._catalog)
             if draft:
                 await self._spool.run(partial(draft.commit, self._last_cluster + 1))
-            return self._enqueue(draft.submission if draft else submission, awaited, caller), False
+                submission = draft.submission
+            return self._enqueue(submission, awaited, flow, caller), False
+
+    def _admit(self, submission: Submission, caller: Caller) -> NodeOf | None:
+        node = self._steps.node_of(submission, caller, self.allowances)
+        self.allowances.require(caller.name, _size(submission))
+        return node
 
     def _enqueue(
-        self, submission: Submission, awaited: dict[int, Cluster], caller: Caller
+        self, submission: Submission, awaited: dict[int, Cluster], flow: Flow | None, caller: Caller
     ) -> Cluster:
         number = self._last_cluster + 1
-        record = SubmissionRecord(number, caller.name, int(time.time()), submission, caller.token)
-        cluster = Cluster(record)
+        node = self._admit(submission, caller) if submission.step else None  # It may have closed.
+        submission = submission if flow else self._steps.adapted(submission, caller)
+        date = int(time.time())
+        record = SubmissionRecord(number, caller.name, date, submission, caller.token, node)
+        cluster = Cluster(record, flow.course if flow else None)
         self.allowances.note(caller.name, cluster.size)
         self._last_cluster, cluster.parents = number, awaited
         self._engine.step(Submitted(self._catalog.note(cluster)))
+        self._steps.accept(cluster, flow, caller)
         if submission.key:
             key = (caller.name, submission.key)
             self._uncommitted_keys[key] = number

@@ -12,6 +12,7 @@ from qyard.manager.administering import Administering
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.collector import Collector
 from qyard.manager.commands import Commands
+from qyard.manager.conductor import Conductor
 from qyard.manager.deliveries import Deliveries
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.engine import Engine
@@ -27,12 +28,15 @@ from qyard.manager.relay import Relay
 from qyard.manager.routes import Routes, decode, read, reply, taking_json
 from qyard.manager.settings import ManagerSettings
 from qyard.manager.spool import Spool
+from qyard.manager.steps import Steps
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
 from qyard.manager.visiting import Exec, Visiting
 from qyard.manager.waiting import Waiting
+from qyard.manager.workflow_intake import decode_workflow
 from qyard.model.limits import MAX_BODY_BYTES
 from qyard.model.records import DeliveryRecord, StatesRecord
+from qyard.model.steps import StepsAsked
 from qyard.model.validation import decode_submission
 
 CHECK_IN_THREAD_BYTES = 32 << 10
@@ -53,7 +57,9 @@ class Desks:
         self._spool = spool = Spool(directory.file(layout.SPOOL), settings)
         self._undelivered = undelivered = Undelivered(engine, reader.undelivered())
         self._intake = intake = Intake(engine, spool)
-        self._commands = Commands(engine, catalog, intake, reader.last_cluster())
+        conductor = Conductor(engine, catalog, undelivered, reader)
+        steps = Steps(engine, conductor, undelivered, reader.mark())
+        self._commands = Commands(engine, catalog, intake, steps, reader.last_cluster())
         self._outputs = Outputs(directory.file(layout.OUTPUT), engine, catalog, gateway)
         self.collector = Collector(catalog, spool)
         self._access = access
@@ -78,6 +84,8 @@ class Desks:
             "/v1/routes": taking_json(requests.Nothing, routes.describe),
             "/v1/terms": taking_json(requests.Terms, intake.terms),
             "/v1/submit": self._submit,
+            "/v1/submit_workflow": self._submit_workflow,
+            "/v1/steps": taking_json(StepsAsked, steps.poll),
             "/v1/upload": routes.taking_pack(requests.Upload, intake.upload),
             "/v1/act": taking_json(requests.Command, self._commands.act),
             "/v1/jobs": taking_json(requests.Query, listings.jobs),
@@ -131,6 +139,11 @@ class Desks:
         else:
             submission = decode_submission(body)
         return reply(await self._commands.submit(submission, caller))
+
+    async def _submit_workflow(self, request: web.BaseRequest, caller: Caller) -> web.Response:
+        body = await read(request, MAX_BODY_BYTES)
+        submission, flow = await asyncio.to_thread(decode_workflow, body)
+        return reply(await self._commands.submit(submission, caller, flow))
 
     async def _output(self, request: web.BaseRequest, caller: Caller) -> web.Response:
         piece = await self._outputs.read(await decode(request, requests.OutputQuery), caller)

@@ -12,13 +12,14 @@ from qyard.host.clock import boot_ms
 from qyard.host.pacer import Pacer, crash
 from qyard.manager.journal import Journal
 from qyard.manager.store import Store
+from qyard.model.progress import NodeProgress
 from qyard.model.records import DeliveryRecord, JobRecord, Record, StatesRecord
 from qyard.scheduling.effects import Admit, Befell, Close, Log, Send
 from qyard.scheduling.manager import Event, Manager, Ticked
 from qyard.scheduling.rules import Rules
 
 _HEARD = (DeliveryRecord, StatesRecord)
-_WATCHED = (JobRecord, DeliveryRecord, StatesRecord)
+_WATCHED = (JobRecord, DeliveryRecord, StatesRecord, NodeProgress)
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,10 @@ class Engine:
         self.to_nodes: Callable[[Send | Admit | Close], None] = lambda effect: None
         self.on_record: Callable[[DeliveryRecord | StatesRecord], None] = lambda record: None
         self.on_event: Callable[[Befell], None] = lambda effect: None
+        self.before_tick: Callable[[], None] = lambda: None
+        self.wants_tick: Callable[[], bool] = lambda: False
+        # By submission: told of each change at once, and so before its commit.
+        self.followers: dict[int, Callable[[], None]] = {}
         self._watches: dict[int, set[Watch]] = {}
         self._pacer = Pacer(self._tick)
         self._pacer.soon()
@@ -64,11 +69,22 @@ class Engine:
                 self.journal.save(effect)
                 if isinstance(effect, _HEARD):
                     self.on_record(effect)
+                if self.followers and isinstance(effect, _WATCHED):
+                    self.tell_follower(effect.cluster)
         self._pacer.soon()
 
     def save(self, record: Record) -> None:
         """One that the core has no part in."""
         self.journal.save(record)
+        if isinstance(record, DeliveryRecord):
+            self.tell_follower(record.cluster)
+        self._pacer.soon()
+
+    def tell_follower(self, cluster: int) -> None:
+        if follower := self.followers.get(cluster):
+            follower()
+
+    def tick_soon(self) -> None:
         self._pacer.soon()
 
     @contextlib.contextmanager
@@ -90,9 +106,10 @@ class Engine:
             watch.stirred.set()
 
     def _tick(self) -> int | None:
+        self.before_tick()
         self.step(Ticked(time.time()))
         self.journal.flush()
-        return self.core.wake_at_ms()
+        return boot_ms() if self.wants_tick() else self.core.wake_at_ms()
 
     def _committed(self, records: list[Record]) -> None:
         if self._watches:

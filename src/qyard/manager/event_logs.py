@@ -97,6 +97,7 @@ class EventLogs:
             if book and book.page and book.page.ticket == receipt.ticket:
                 self._sign(cluster, book, book.page, receipt)
                 self._engine.stir(cluster.id)
+                self._engine.tell_follower(cluster.id)
         await self._engine.journal.durable()
         return {}
 
@@ -166,6 +167,7 @@ class EventLogs:
                     book.skip(blocked)
                     procs -= blocked
                     self._engine.stir(cluster.id)
+                    self._engine.tell_follower(cluster.id)
             if taken := procs.head(room):
                 chosen.append((record, tuple(taken.bounds)))
                 room -= len(taken)

@@ -11,8 +11,10 @@ from msgspec.msgpack import Decoder, encode
 from qyard.model import records
 from qyard.model.attempts import Result
 from qyard.model.errors import RefusedError
+from qyard.model.progress import NodeProgress
 from qyard.model.ranges import RangeSet
 from qyard.model.states import LIVE, State
+from qyard.model.workflow import Workflow
 
 # Entry n leads from format n to format n + 1. Never edit one that has been released.
 MIGRATIONS = (
@@ -40,6 +42,10 @@ MIGRATIONS = (
     CREATE TABLE events (
         cluster INTEGER, number INTEGER, record BLOB, PRIMARY KEY (cluster, number)) WITHOUT ROWID;
     CREATE TABLE pages (cluster INTEGER PRIMARY KEY, record BLOB);
+    CREATE TABLE graphs (cluster INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE progress (
+        cluster INTEGER, place INTEGER, record BLOB NOT NULL,
+        PRIMARY KEY (cluster, place)) WITHOUT ROWID;
     """,
 )
 FORMAT_VERSION = len(MIGRATIONS)
@@ -60,6 +66,8 @@ _UPSERTS = {
     "deliveries": "ON CONFLICT (cluster, proc) DO UPDATE"
     " SET pending = excluded.pending, noted = excluded.noted, record = excluded.record",
     "events": "ON CONFLICT (cluster, number) DO UPDATE SET record = excluded.record",
+    "graphs": "",
+    "progress": "ON CONFLICT (cluster, place) DO UPDATE SET record = excluded.record",
     "pages": "ON CONFLICT (cluster) DO UPDATE SET record = excluded.record",
 }
 # In these a row without a record is deleted. The columns of their keys:
@@ -73,6 +81,8 @@ _usage = Decoder(records.UsageRecord).decode
 _delivery = Decoder(records.DeliveryRecord).decode
 _event = Decoder(records.EventRecord).decode
 _page = Decoder(records.PageRecord).decode
+_graph = Decoder(Workflow).decode
+_progress = Decoder(NodeProgress).decode
 _result = Decoder(Result).decode
 
 
@@ -211,6 +221,17 @@ class Store:
     def pages(self) -> list[records.PageRecord]:
         return [_page(blob) for (blob,) in self._db.execute("SELECT record FROM pages")]
 
+    def graph(self, cluster: int) -> tuple[Workflow, dict[int, NodeProgress]]:
+        query = "SELECT record FROM {} WHERE cluster = ?"
+        (blob,) = self._db.execute(query.format("graphs"), (cluster,)).fetchone()
+        rows = self._db.execute(query.format("progress"), (cluster,)).fetchall()
+        return _graph(blob), {row.place: row for row in (_progress(one) for (one,) in rows)}
+
+    def mark(self) -> int:
+        """What tells this pool from others: the random part of its serials."""
+        query = "SELECT value FROM counters WHERE name = 'serial'"
+        return int(self._db.execute(query).fetchone()[0]) >> 40
+
     def result(self, cluster: int, proc: int, serial: int) -> Result | None:
         query = "SELECT record FROM results WHERE serial = ? AND cluster = ? AND proc = ?"
         row = self._db.execute(query, (serial, cluster, proc)).fetchone()
@@ -261,6 +282,10 @@ def _row(record: records.Record) -> tuple[str, object, tuple[object, ...]]:
             return "events", (cluster, number), (cluster, number, blob)
         case records.PageRecord(cluster, ticket):
             return "pages", cluster, (cluster, encode(record) if ticket else None)
+        case NodeProgress(cluster, place):
+            return "progress", (cluster, place), (cluster, place, encode(record))
+        case records.GraphRecord(cluster, workflow):
+            return "graphs", cluster, (cluster, encode(workflow))
         case records.NodeRecord(name):
             return "nodes", name, (name, encode(record))
         case records.UsageRecord(owner):

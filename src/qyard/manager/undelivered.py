@@ -133,7 +133,7 @@ class Undelivered:
         )
 
     def _follow(self, cluster: Cluster) -> None:
-        if cluster.has_outputs or cluster.logged:
+        if cluster.has_outputs or cluster.logged or cluster.course:
             found = self.round(cluster.record.owner, cluster.record.submission.courier)
             if not found.live:
                 found.stirred.set()  # An idle courier would not wait for a manager that crashes.

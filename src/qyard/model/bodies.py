@@ -45,5 +45,6 @@ def _fields(kind: type[msgspec.Struct]) -> dict[str, tuple[type[msgspec.Struct] 
         origin = get_origin(field.type)
         inner = get_args(field.type)[0] if origin in (tuple, UnionType) else field.type
         is_struct = isinstance(inner, type) and issubclass(inner, msgspec.Struct)
-        found[field.name] = inner if is_struct else None, origin is tuple
+        has_keys = is_struct and not inner.__struct_config__.array_like
+        found[field.name] = inner if has_keys else None, origin is tuple
     return found

@@ -79,6 +79,8 @@ def submitted_attributes(
     argv = [fill(word, values) for word in job.argv]
     optional = {
         "Item": item,
+        "DAGManJobId": record.node and record.node.workflow,
+        "DAGNodeName": record.node and record.node.name,
         "JobBatchName": job.name or None,
         "Out": job.stdout and fill(job.stdout, values),
         "Err": job.stderr and fill(job.stderr, values),

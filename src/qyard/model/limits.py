@@ -25,3 +25,5 @@ MAX_DEPENDENCIES = 10_000
 MAX_UNLIKE_PAIRS = 200_000  # Jobs that go item by item with a submission of other items.
 MAX_WORKFLOW_NODES = 1_000_000
 MAX_WORKFLOW_LINK_ENDS = 10_000_000  # Parents and children named, over all of its links.
+MAX_LIVE_NODES = 2_000_000  # In all of one user's live workflows.
+MAX_WORKFLOW_DEPTH = 100

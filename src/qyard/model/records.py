@@ -6,9 +6,20 @@ from qyard.model.attempts import Result
 from qyard.model.changes import Changes
 from qyard.model.events import JobEvent
 from qyard.model.history import History
+from qyard.model.progress import Course, NodeProgress
 from qyard.model.spec import Submission
 from qyard.model.states import State
 from qyard.model.transfer import Entry
+from qyard.model.workflow import Workflow
+
+
+class NodeOf(Struct, frozen=True, array_like=True):
+    """The node of a workflow that a submission was made for."""
+
+    workflow: int
+    place: int
+    name: str
+    depth: int  # 1, unless that workflow is a node itself.
 
 
 class SubmissionRecord(Struct, frozen=True, array_like=True):
@@ -17,6 +28,12 @@ class SubmissionRecord(Struct, frozen=True, array_like=True):
     submitted_at: int
     submission: Submission
     token: bytes = b""  # The id of the one that it came with.
+    node: NodeOf | None = None
+
+
+class GraphRecord(Struct, frozen=True, array_like=True):
+    cluster: int
+    workflow: Workflow
 
 
 class StatesRecord(Struct, frozen=True, array_like=True):
@@ -30,6 +47,7 @@ class StatesRecord(Struct, frozen=True, array_like=True):
     bounds: dict[State, tuple[int, ...]]
     edits: tuple[tuple[Changes, tuple[int, ...]], ...] = ()  # No job is in two of them.
     histories: tuple[tuple[History, tuple[int, ...]], ...] = ()
+    course: Course | None = None  # Of a workflow.
 
 
 class Placement(Struct, frozen=True, array_like=True, gc=False):
@@ -147,6 +165,8 @@ Record = (
     | NodeRecord
     | UsageRecord
     | SerialRecord
+    | GraphRecord
+    | NodeProgress
 )
 
 

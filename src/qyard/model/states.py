@@ -30,6 +30,8 @@ MOVES: dict[State, frozenset[State]] = {
     State.DONE: frozenset(),
     State.CANCELLED: frozenset(),
 }
+# The job that stands for a workflow goes on whenever one of its nodes is retried.
+WORKFLOW_MOVES = MOVES | dict.fromkeys(ENDED, frozenset({State.IDLE}))
 
 
 class Action(StrEnum):

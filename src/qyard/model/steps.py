@@ -53,7 +53,7 @@ class StepsAsked(Struct, frozen=True, omit_defaults=True):
 
 class StepsGiven(Struct, frozen=True):
     steps: tuple[Step, ...] = ()
-    withdrawn: tuple[tuple[int, str], ...] = ()  # Of those held. Kill each, and give its result.
+    withdrawn: tuple[tuple[int, str], ...] = ()  # Kill each if it runs, and give its result.
     contexts: dict[int, Context] = {}
     busy: bool = False  # More may come, so the courier stays.
     account: str = ""  # A mark of this pool and this user, fit for the name of a file.

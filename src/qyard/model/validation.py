@@ -35,7 +35,10 @@ _LONGEST_DERIVED = 99
 
 
 def decode_submission(body: bytes) -> Submission:
-    submission = decode_body(body, Submission)
+    return check_submission(decode_body(body, Submission))
+
+
+def check_submission(submission: Submission) -> Submission:
     _require(bool(submission.parts), "the submission has no jobs")
     _within(len(submission.parts), 1, limits.MAX_PARTS, "the number of unlike runs of jobs")
     _within(len(submission.key), 0, limits.MAX_NAME_CHARS, "the key's length")

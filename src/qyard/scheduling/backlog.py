@@ -36,7 +36,7 @@ class Backlog:
         self._ids = count(1)
 
     def add(self, cluster: Cluster, procs: RangeSet) -> None:
-        if procs:
+        if procs and not cluster.course:
             arriving = self._arriving.setdefault(self._accounts[cluster.record.owner], {})
             arriving[cluster] = arriving.get(cluster, RangeSet()) | procs
 

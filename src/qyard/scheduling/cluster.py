@@ -8,11 +8,13 @@ from qyard.model.changes import Changes, merge, with_changes
 from qyard.model.history import History
 from qyard.model.job_ad import status_attributes, submitted_attributes
 from qyard.model.policy import triggers
+from qyard.model.progress import Course
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord, StatesRecord, StoredCluster, SubmissionRecord
 from qyard.model.spec import DISCARD, JobSpec, Part
-from qyard.model.states import LIVE, MOVES, State
+from qyard.model.states import LIVE, MOVES, WORKFLOW_MOVES, State
 from qyard.model.text import fill, variables
+from qyard.model.workflow_ad import course_attributes
 from qyard.scheduling.histories import Histories
 from qyard.scheduling.window import Window
 
@@ -25,8 +27,9 @@ Edits = dict[str, tuple[Changes, RangeSet]]  # By the text of the changes. No jo
 
 
 class Cluster:
-    def __init__(self, record: SubmissionRecord) -> None:
+    def __init__(self, record: SubmissionRecord, course: Course | None = None) -> None:
         self.record = record
+        self.course = course  # With one, its one job stands for a workflow and goes to no node.
         self.id = record.cluster
         self.parts = record.submission.parts
         self.offsets = list(accumulate((part.count for part in self.parts), initial=0))
@@ -48,7 +51,8 @@ class Cluster:
         self.logged = RangeSet()  # The jobs that have an event log.
         self.histories = Histories(record.submitted_at, ())
         self.policy: set[str] = set()  # The names of the triggers that any of its jobs has had.
-        self.policy.update(*(triggers(part.job.attrs) for part in self.parts if part.job.attrs))
+        if not course:
+            self.policy.update(*(triggers(part.job.attrs) for part in self.parts if part.job.attrs))
         self.policy.update("begintime" for part in self.parts if part.job.begin_at)
         # The rest is for a policy, and is worked out anew by a manager that starts again.
         self.kept_back = RangeSet()  # Idle, and not yet allowed to look for a node.
@@ -63,7 +67,7 @@ class Cluster:
 
     @classmethod
     def restore(cls, stored: StoredCluster) -> "Cluster":
-        cluster = cls(stored.record)
+        cluster = cls(stored.record, stored.states.course)
         cluster.states = {state: RangeSet(stored.states.bounds.get(state, ())) for state in State}
         for target, bounds in stored.newer.items():
             cluster.move_all(RangeSet(bounds), set(State) - {target}, target)
@@ -88,13 +92,20 @@ class Cluster:
     def move_all(self, procs: RangeSet, sources: Iterable[State], target: State) -> None:
         for source in sources:
             if moving := self.states[source] & procs:
-                if target not in MOVES[source]:
+                if target not in (WORKFLOW_MOVES if self.course else MOVES)[source]:
                     raise IllegalMoveError(f"jobs of {self.id} cannot go from {source} to {target}")
                 self.states[source].remove_all(moving)
                 self.states[target].add_all(moving)
 
     @property
+    def is_under_way(self) -> bool:
+        """A cancelled workflow still has nodes to stop, and its FINAL node to run."""
+        return self.course is not None and self.course.is_under_way
+
+    @property
     def live(self) -> bool:
+        if self.course and self.course.is_under_way:
+            return True
         return self.open_attempts > 0 or any(self.states[state] for state in LIVE)
 
     def room(self) -> int:
@@ -105,7 +116,7 @@ class Cluster:
     def snapshot(self) -> StatesRecord:
         bounds = {state: tuple(procs.bounds) for state, procs in self.states.items() if procs}
         edits = tuple((changes, tuple(procs.bounds)) for changes, procs in self.edits.values())
-        return StatesRecord(self.id, self.live, bounds, edits, self.histories.stored())
+        return StatesRecord(self.id, self.live, bounds, edits, self.histories.stored(), self.course)
 
     def among(self, states: Iterable[State], procs: RangeSet) -> RangeSet:
         found = RangeSet()
@@ -182,7 +193,10 @@ class Cluster:
         return self.submitted(proc, job) | self.status(proc, state, job)
 
     def status(self, proc: int, state: State, job: JobRecord | None) -> dict[str, object]:
-        return status_attributes(state, job, self.history(proc, job))
+        status = status_attributes(state, job, history := self.history(proc, job))
+        if self.course:
+            status |= course_attributes(self.course, state, history.entered_at)
+        return status
 
     def history(self, proc: int, job: JobRecord | None) -> History:
         history = (job and job.history) or self.histories.of(proc)

@@ -39,7 +39,7 @@ class Link:
     def judge(self, procs: RangeSet) -> tuple[RangeSet, RangeSet]:
         """Those of the child's jobs for which it is met, and those for which it never can be."""
         parent, on, awaited = self.parent, self.dependency.on, self.awaited_by(procs)
-        over = parent.among(ENDED, awaited)
+        over = RangeSet() if parent.is_under_way else parent.among(ENDED, awaited)
         if over:  # Its processes must be gone, and its outputs at home.
             over -= parent.undelivered & over
             over -= RangeSet.of(parent.lingering) & over

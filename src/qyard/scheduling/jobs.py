@@ -9,9 +9,11 @@ from qyard.model.changes import Changes
 from qyard.model.gangs import is_ending, with_turns
 from qyard.model.history import Cause
 from qyard.model.policy import triggers
+from qyard.model.progress import Course, Stage
 from qyard.model.ranges import RangeSet
 from qyard.model.records import DeliveryRecord, Gang, JobRecord, Placement, Record, ResultRecord
 from qyard.model.states import (
+    ENDED,
     LIVE,
     NEVER_STARTED,
     SOURCES,
@@ -75,6 +77,17 @@ class Jobs:
         """Their policy will not release these held jobs."""
         cluster.releasing.remove_all(procs)
         self._save(cluster.snapshot())  # It wakes those who wait for them.
+
+    def conduct(self, cluster: Cluster, course: Course, target: State | None) -> None:
+        """Notes how far a workflow has come, and moves the job that stands for it."""
+        cluster.course, own = course, RangeSet.span(0, 1)
+        if target:
+            cluster.move_all(own, [cluster.state_of(0)], target)
+            cluster.histories.move(own, target, None, int(self._present.wall_s))
+        self._dependencies.note(cluster, own)
+        self._save(cluster.snapshot())
+        if not cluster.live and cluster.id in self.clusters:
+            self._retire(cluster)
 
     def note_delivery(self, cluster: Cluster, proc: int) -> None:
         cluster.undelivered.remove(proc, proc + 1)
@@ -181,6 +194,8 @@ class Jobs:
         A cause that has a result ends the jobs as if they had run.
         """
         sources, target = SOURCES[action], TARGETS[action]
+        if cluster.course and action is Action.RETRY:
+            sources = ENDED
         if cause and cause.result:
             target = State.DONE if cause.result.succeeded else State.FAILED
         procs = cluster.among(sources, procs)
@@ -205,7 +220,8 @@ class Jobs:
         if cluster.logged:
             self._chronicle.commanded(cluster, action, procs, started, cause)
         self._dependencies.note(cluster, procs)
-        if target is State.IDLE and cluster.record.submission.after:
+        has_begun = cluster.course and cluster.course.stage is not Stage.NEW
+        if target is State.IDLE and cluster.record.submission.after and not has_begun:
             cluster.move_all(procs - dispatched, [State.IDLE], State.WAITING)
             self._dependencies.expect(cluster)
             procs = dispatched

@@ -11,9 +11,10 @@ from qyard.model import messages
 from qyard.model.changes import Changes
 from qyard.model.history import Cause
 from qyard.model.orders import FOREVER_MS
+from qyard.model.progress import Course
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord, Recovered
-from qyard.model.states import Action, Outcome
+from qyard.model.states import Action, Outcome, State
 from qyard.scheduling.accounts import Accounts
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.backlog import Backlog
@@ -56,6 +57,14 @@ class Delivered(Struct, frozen=True):
     proc: int
 
 
+class Conducted(Struct, frozen=True):
+    """A workflow has gone on."""
+
+    cluster: Cluster
+    course: Course
+    target: State | None = None
+
+
 class Expelled(Struct, frozen=True):
     """The session's token was revoked. The node's jobs wait out its lease."""
 
@@ -86,6 +95,7 @@ Event = (
     | Submitted
     | Commanded
     | Delivered
+    | Conducted
     | Rules
     | Expelled
     | Forgotten
@@ -166,6 +176,8 @@ class Manager:
                 self._obey(event)
             case Delivered(cluster, proc):
                 self.jobs.note_delivery(cluster, proc)
+            case Conducted(cluster, course, target):
+                self.jobs.conduct(cluster, course, target)
             case Rules():
                 self._configure(event)
             case Drained():

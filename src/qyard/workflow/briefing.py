@@ -97,7 +97,10 @@ def _end(flow: Flow, ticket: int, facts: dict[str, str]) -> Step:
         return tuple(node.name for place, node in plain if board.phase(place) is phase)
 
     facts |= {"RETURN": str(code), "SUCCESS": str(not code)}
-    if not (code or board.counts[Standing.FAILED]):
+    if not (code or flow.course.status):
         return Step(board.cluster, str(ticket), "end", facts=facts)
     done, failed = named(Phase.DONE), named(Phase.FAILED)
-    return Step(board.cluster, str(ticket), "end", facts=facts, done=done, failed=failed)
+    tried = () if flow.graph.settings.rescue_resets_retries else enumerate(nodes)
+    rows = ((node, board.row(place)) for place, node in tried if node.retries)
+    left = {node.name: max_retries(node, row) - row.retry for node, row in rows}
+    return Step(board.cluster, str(ticket), "end", None, None, facts, (), done, failed, left)

@@ -228,13 +228,13 @@ class Flow:
     def _follow(self, verdict: verdicts.Verdict) -> None:
         self.board.put(row := verdict.row)
         name = self.graph.nodes[row.place].name
+        awaited = None if self._course.is_provisioned else self.graph.provisioner
         if self._course.stage is not Stage.NODES:
             return
         if verdict.abort_code is not None:
             self._halt("abort", verdict.abort_code, f"node {name} aborted it, by ABORT-DAG-ON")
-        elif row.place == self.graph.provisioner and row.phase is Phase.FAILED:
-            if not self._course.is_provisioned:
-                self._halt("abort", 1, f"its PROVISIONER node {name} failed")
+        elif row.place == awaited and row.phase is Phase.FAILED:
+            self._halt("abort", 1, f"its PROVISIONER node {name} failed")
 
     def _halt(self, halt: Literal["abort", "cancel"], code: int, problem: str) -> None:
         self._course = replace(self._course, halt=halt, exit_code=code, problem=problem)
