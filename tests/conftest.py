@@ -2,8 +2,11 @@ import signal
 
 import pytest
 
-# In the background a shell ignores Ctrl-C, which the programs under test would inherit.
+# The programs under test would inherit what a shell's & or nohup ignores, but not a handler.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+for _number in (signal.SIGHUP, signal.SIGQUIT):
+    if signal.getsignal(_number) is signal.SIG_IGN:
+        signal.signal(_number, lambda number, frame: None)
 
 
 @pytest.fixture(autouse=True)
