@@ -44,9 +44,15 @@ def _start(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
         raise InputError("--cpus must be from 0 to 1,000,000")
     listen = arguments.listen and format_address(parse_address(arguments.listen))
     started = personal.start(arguments.cpus, listen)
+    _revive_courier(personal)
     what = f"started {' and '.join(started)} of the" if started else "already running: the"
     is_changed = not started and (listen or arguments.cpus is not None)
     say(f"qs: {what} personal pool in {personal.home}" + ", now as set" * bool(is_changed))
+
+
+def _revive_courier(personal: PersonalPool) -> None:
+    """Any answer does that, if there is work for one. Workflows stand still without it."""
+    Connection(LocalEndpoint(personal.home)).call("deliveries", {"only_count": True})
 
 
 def _stop(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
@@ -61,6 +67,7 @@ def _enable(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
 
     parser.read(words)
     personal.enable(before_handover=partial(_wind_down, personal, now=False))
+    _revive_courier(personal)
     say(f"qs: systemd runs the personal pool in {personal.home}")
     try:
         ask_systemd("loginctl", "--no-ask-password", "enable-linger")

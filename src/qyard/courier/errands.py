@@ -1,5 +1,6 @@
 """Doing one step of a workflow, so that doing it twice comes to the same."""
 
+import logging
 from functools import partial
 
 from qyard.client.queue import Queue
@@ -14,6 +15,8 @@ from qyard.model.workflow import NOT_SUBMITTED
 
 MAX_PROBLEM_CHARS = 4_000
 
+log = logging.getLogger(__name__)
+
 
 def perform(queue: Queue, step: Step, context: Context, slip: Slip | None) -> StepResult | None:
     """None if there is nothing to tell: the step is settled, or will be handed out again."""
@@ -24,11 +27,16 @@ def perform(queue: Queue, step: Step, context: Context, slip: Slip | None) -> St
         if step.node:
             submit_node(queue, step, step.node, context)
             return None
-        (begin if step.kind == "begin" else end)(queue.connection, step, context)
+        if step.kind == "begin":
+            begin(queue.connection, step, context)
+        else:
+            end(step, context)
         return StepResult(step.workflow, step.ticket)
     except UnreachableError:
         return None
     except (QyardError, OSError) as error:
+        if step.node is None:
+            log.warning("workflow %d: %s", step.workflow, error)
         return failure(step, str(error))
 
 

@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 BRISK_AT_ONCE = 4  # They share one interpreter, so more would only shuffle their order.
 SLOW_AFTER_S = 0.1
-MAX_AT_ONCE = 256
+MAX_AT_ONCE = 64
 
 
 class Lanes:
-    def __init__(self) -> None:
+    def __init__(self, brisk: int = BRISK_AT_ONCE, most: int = MAX_AT_ONCE) -> None:
+        self._brisk, self._most = brisk, most
         self._waiting: deque[Callable[[], None]] = deque()
         self._begun_s: dict[Callable[[], None], float] = {}  # The oldest first.
         self._lock = threading.Lock()
@@ -23,9 +24,9 @@ class Lanes:
             self._start_some()
 
     def _start_some(self) -> None:
-        while self._waiting and len(self._begun_s) < MAX_AT_ONCE:
-            youngest = list(self._begun_s.values())[-BRISK_AT_ONCE:]
-            if len(youngest) == BRISK_AT_ONCE and time.monotonic() < youngest[0] + SLOW_AFTER_S:
+        while self._waiting and len(self._begun_s) < self._most:
+            youngest = list(self._begun_s.values())[-self._brisk :]
+            if len(youngest) == self._brisk and time.monotonic() < youngest[0] + SLOW_AFTER_S:
                 if self._timer is None:
                     self._timer = threading.Timer(SLOW_AFTER_S / 2, self._look_again)
                     self._timer.daemon = True

@@ -19,9 +19,6 @@ from qyard.model.errors import InputError
 from qyard.model.steps import Context, Step
 from qyard.model.workflow import Node
 
-MAX_SUBDAG_DEPTH = 50
-MAX_PARENT_NAMES_CHARS = 2_000  # As in DAGMan.
-
 
 def submit_node(queue: Queue, step: Step, node: Node, context: Context) -> None:
     directory = directory_of(node, context)
@@ -48,10 +45,8 @@ def _submit_dag(queue: Queue, step: Step, node: Node, context: Context, director
     outer = context.settings
     within = (*outer.within, os.path.realpath(os.path.join(outer.directory, outer.file)))
     if os.path.realpath(os.path.join(directory, node.file)) in within:
-        raise InputError(f"{node.file} would run within itself", fix="take out that SUBDAG line")
-    if len(within) > MAX_SUBDAG_DEPTH:
-        cause = f"{node.file} would be a SUBDAG more than {MAX_SUBDAG_DEPTH} deep"
-        raise InputError(cause, fix="to repeat a DAG, give its node a POST script and RETRY")
+        fix = "to repeat a DAG, give its node a POST script and RETRY"
+        raise InputError(f"{node.file} would run within itself", fix=fix)
     read = read_dag(_not_stdin(node.file), directory)
     inner = read.workflow.settings
     settings = replace(
@@ -117,21 +112,16 @@ def _macros(step: Step, node: Node) -> list[tuple[str, str]]:
         *known,
         ("JOB", node.name),
         ("DAG_NODE_NAME", node.name),
-        ("DAG_PARENT_NAMES", _parents(step)),
+        ("DAG_PARENT_NAMES", ",".join(step.parents)),
         ("DAGManJobId", str(step.workflow)),
     ]
-
-
-def _parents(step: Step) -> str:
-    names = ",".join(step.parents)
-    return names if len(names) <= MAX_PARENT_NAMES_CHARS else ""
 
 
 def _marked(job: Json, step: Step, node: Node, context: Context) -> Json:
     """The job as a node's. Where DAGMan's lines come before the file's, the file has its way."""
     ours = {"DAGNodeName": unparse(node.name), "DAGManJobId": str(step.workflow)}
     defaults = {
-        "DAGParentNodeNames": unparse(_parents(step)),
+        "DAGParentNodeNames": unparse(",".join(step.parents)),
         "DAGManNodeRetry": step.facts.get("RETRY", "0"),
     }
     attributes = (*defaults.items(), *job["attrs"].items(), *ours.items())

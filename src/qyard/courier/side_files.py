@@ -1,12 +1,17 @@
 """The "begin" and "end" steps: the files that DAGMan leaves beside a DAG."""
 
 import os
+import time
 
 from qyard.client.connection import Connection
 from qyard.client.workflows import graph
+from qyard.courier.log_file import append_once
+from qyard.formats.condor.event_log import event_text
 from qyard.formats.dag import rescue
 from qyard.model.errors import InputError
+from qyard.model.events import JobEvent, Kind
 from qyard.model.steps import Context, Step
+from qyard.model.workflow import Settings
 
 
 def begin(connection: Connection, step: Step, context: Context) -> None:
@@ -24,11 +29,36 @@ def begin(connection: Connection, step: Step, context: Context) -> None:
             raise InputError(f"cannot write the DOT file {path}: {error.strerror}") from None
 
 
-def end(connection: Connection, step: Step, context: Context) -> None:
+def end(step: Step, context: Context) -> None:
+    try:
+        _settle_rescue(step, context)
+    finally:
+        log_own_events(context.settings, step.workflow, context.umask, int(step.facts["RETURN"]))
+
+
+def log_path(settings: Settings) -> str:
+    return os.path.join(settings.directory, f"{settings.file}.dagman.log")
+
+
+def log_own_events(settings: Settings, workflow: int, umask: int, code: int | None = None) -> None:
+    """Those that condor_wait looks for. Whoever comes first writes that it was submitted."""
+    if settings.log_since is None:
+        return
+    now_s, host = int(time.time()), os.uname().nodename
+    events = [JobEvent(Kind.SUBMIT, host, at_s=now_s)]
+    events += [JobEvent(Kind.TERMINATED, code=code, at_s=now_s)] * (code is not None)
+    texts = [os.fsencode(event_text(event, workflow, 0, None)) for event in events]
+    try:
+        append_once(log_path(settings), texts, settings.log_since, umask)
+    except OSError as error:
+        raise InputError(f"cannot write {log_path(settings)}: {error.strerror}") from None
+
+
+def _settle_rescue(step: Step, context: Context) -> None:
     settings, mark = context.settings, f"workflow {step.workflow},"
     if not settings.file:
         return None
-    if not (step.failed or step.done):
+    if step.facts["SUCCESS"] == "True" and not (step.failed or step.done):
         # The next submission would skip what they call done. A SUBDAG's are of its earlier tries.
         return rescue.retire_own_rescues(settings, "" if settings.within else mark)
     try:
@@ -38,6 +68,7 @@ def end(connection: Connection, step: Step, context: Context) -> None:
             step.failed,
             step.retries_left,
             mark=f"{mark} step {step.ticket}",
+            total=int(step.facts["NODE_COUNT"]),
             umask=context.umask,
         )
     except OSError as error:

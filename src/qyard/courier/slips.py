@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from urllib.parse import quote, unquote
 
-from qyard.host import keeper
+from qyard.host import daemon, keeper
 from qyard.host.files import read_if_present, remove_if_present, sync
 from qyard.model.errors import RefusedError
 
@@ -67,8 +67,9 @@ class Slip:
         remove_if_present(self._path)
 
     def _hand_over(self, descriptor: int, order: keeper.Order) -> None:
+        arguments = str(daemon.INHERITED_OPEN_FILES[0]), str(descriptor)
         process = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-X", "utf8", keeper.__file__, str(descriptor)],
+            [sys.executable, "-I", "-S", "-X", "utf8", keeper.__file__, *arguments],
             stdin=subprocess.PIPE,
             pass_fds=[descriptor],
             cwd="/",

@@ -7,26 +7,29 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 
 from qyard.client.connection import Connection
 from qyard.client.personal import home_directory
-from qyard.client.queue import Queue
 from qyard.courier.lanes import Lanes
-from qyard.host import layout
+from qyard.host import daemon, layout
 from qyard.model.errors import QyardError
 from qyard.model.steps import Context, Step, StepResult, StepsAsked, StepsGiven
 from qyard.model.workflow import REMOVED
 
 if TYPE_CHECKING:
+    from qyard.client.queue import Queue
     from qyard.courier.slips import Key, Slip
 
 POLL_S = 3
 REST_S = 0.2  # After a poll that has failed.
 MAX_CONTEXTS = 1_000
+MAX_SCRIPTS = 256  # Of one workflow at once, whatever it allows itself.
+# Each of these takes a connection, and a pool limits those.
+MAX_SUBMITS, MAX_REPORTS = 128, 8
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +40,21 @@ class _Held:
     is_withdrawn: bool = False
 
 
+class _Workflow:
+    def __init__(self, context: Context) -> None:
+        self.context, self.submits, self.scripts = context, Lanes(), Lanes(MAX_SCRIPTS, MAX_SCRIPTS)
+
+
 class Steward:
     """One thread keeps a poll open. The thread that has done a step tells of it by another."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._queue = connection, Queue(connection)
+        self._connection = connection
         self._lock, self._stop = threading.Lock(), threading.Event()
+        self._submitting = threading.Semaphore(MAX_SUBMITS)
+        self._reporting = threading.Semaphore(MAX_REPORTS)
         self._held: dict[Key, _Held] = {}
-        self._workflows: dict[int, tuple[Context, Lanes]] = {}
+        self._workflows: dict[int, _Workflow] = {}
         # For each poll on its way, the steps let go since it left, which its answer may still name.
         self._overtaken: dict[object, set[Key]] = {}
         self._directory = ""  # Of slips, once there is a workflow.
@@ -53,6 +63,12 @@ class Steward:
     @property
     def is_at_work(self) -> bool:
         return bool(self._held)
+
+    @cached_property
+    def _queue(self) -> "Queue":
+        from qyard.client.queue import Queue
+
+        return Queue(self._connection)
 
     def __enter__(self) -> None:
         threading.Thread(target=self._run, daemon=True).start()
@@ -105,6 +121,7 @@ class Steward:
             return None
         from qyard.courier.slips import Slip, slips_in
 
+        daemon.lift_open_files()
         os.makedirs(directory, 0o700, exist_ok=True)
         office = open(os.path.join(directory, "lock"), "ab")  # noqa: SIM115
         fcntl.flock(office, fcntl.LOCK_EX)
@@ -117,14 +134,12 @@ class Steward:
                 self._in_thread(key, held, partial(_awaited, key, slip))
         return None
 
-    def _hear(
-        self, answer: StepsGiven, known: dict[int, tuple[Context, Lanes]], overtaken: "set[Key]"
-    ) -> None:
+    def _hear(self, answer: StepsGiven, known: dict[int, _Workflow], overtaken: "set[Key]") -> None:
         for number, context in answer.contexts.items():
-            self._workflows.setdefault(number, (context, Lanes()))
+            self._workflows.setdefault(number, _Workflow(context))
         for step in answer.steps:
             if (key := (step.workflow, step.ticket)) not in self._held and key not in overtaken:
-                self._begin(step, *(self._workflows.get(step.workflow) or known[step.workflow]))
+                self._begin(step, self._workflows.get(step.workflow) or known[step.workflow])
         for key in answer.withdrawn:
             if key not in self._held and key not in overtaken:  # It never began.
                 self._held[key] = _Held(None)
@@ -135,7 +150,7 @@ class Steward:
                 else:  # It cannot be broken off, but the pool will refuse its submission.
                     self._in_thread(key, held, partial(StepResult, *key, REMOVED))
 
-    def _begin(self, step: Step, context: Context, lanes: Lanes) -> None:
+    def _begin(self, step: Step, workflow: _Workflow) -> None:
         from qyard.courier import errands
         from qyard.courier.slips import Slip
 
@@ -146,15 +161,14 @@ class Steward:
             if held.is_withdrawn and not is_script:
                 return StepResult(*key, REMOVED)
             try:
-                return errands.perform(self._queue, step, context, held.slip)
+                with contextlib.nullcontext() if is_script else self._submitting:
+                    return errands.perform(self._queue, step, workflow.context, held.slip)
             except Exception as error:  # It would fail again, and keep all other steps waiting.
                 log.exception("a step of the workflow %d has failed", step.workflow)
                 return errands.failure(step, f"a fault in qyard: {error!r}")
 
-        if is_script:  # The pool limits how many there are.
-            self._in_thread(key, held, perform)
-        else:
-            lanes.add(partial(self._see_to, key, held, perform))
+        lanes = workflow.scripts if is_script else workflow.submits
+        lanes.add(partial(self._see_to, key, held, perform))
 
     def _in_thread(self, key: "Key", held: _Held, work: Callable[[], StepResult | None]) -> None:
         threading.Thread(target=self._see_to, args=(key, held, work), daemon=True).start()
@@ -165,7 +179,8 @@ class Steward:
             if self._stop.is_set():
                 return
             try:
-                self._poll(0, (result,))
+                with self._reporting:
+                    self._poll(0, (result,))
                 break
             except QyardError:
                 self._stop.wait(REST_S)

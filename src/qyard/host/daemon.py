@@ -11,7 +11,7 @@ import threading
 _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
 _libc = ctypes.PyDLL(None, use_errno=True)
 _ENOUGH_OPEN_FILES = 1 << 16  # No more, since an old kernel closes a range one by one.
-_INHERITED_OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
+INHERITED_OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
 
 
 def begin(program: str) -> None:
@@ -32,14 +32,14 @@ def adopt_orphans() -> None:
 
 def lift_open_files() -> None:
     """The usual soft limit of 1,024 is too low for a node of a few hundred CPUs."""
-    soft, hard = _INHERITED_OPEN_FILES
+    soft, hard = INHERITED_OPEN_FILES
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_OPEN_FILES)), hard))
 
 
 def restore_open_files() -> None:
     """For jobs, since a program that uses select() counts on the low limit."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(_INHERITED_OPEN_FILES[0], hard), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(INHERITED_OPEN_FILES[0], hard), hard))
 
 
 def give_up_oom_shield() -> None:

@@ -1,8 +1,9 @@
 """Runs one script of a workflow and writes down how it ended, whatever becomes of the courier.
 
-Its stdin brings the order. Its argument is the descriptor of the script's *slip*, which comes
-locked and stays so until the end is on the disk. The slip's first line names the script's process,
-the second gives its exit code and a length, and that many bytes of its stderr follow.
+Its stdin brings the order. Its arguments are a limit on open files, and the descriptor of the
+script's *slip*, which comes locked and stays so until the end is on the disk. The slip's first line
+names the script's process, the second gives its exit code and a length, and that many bytes of its
+stderr follow.
 
 Python starts it by its path and without site packages, so it imports nothing of ours.
 """
@@ -10,6 +11,7 @@ Python starts it by its path and without site packages, so it imports nothing of
 import contextlib
 import marshal
 import os
+import resource
 import select
 import signal
 import sys
@@ -145,4 +147,6 @@ if __name__ == "__main__":
         given = marshal.loads(sys.stdin.buffer.read())
     except EOFError:  # The courier was killed as it wrote.
         sys.exit(1)
-    _keep(int(sys.argv[1]), given)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(int(sys.argv[1]), hard), hard))
+    _keep(int(sys.argv[2]), given)

@@ -79,6 +79,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     attrs: dict[str, str] = {}  # SET_JOB_ATTR: of the workflow's own ad.
     dot: str = ""
     other_files: tuple[str, ...] = ()  # DAGs that were submitted together with `file`.
+    log_since: int | None = None  # If it keeps FILE.dagman.log, how long that was beforehand.
     within: tuple[str, ...] = ()  # The DAGs of which it is a SUBDAG, the outermost first.
     rescue_resets_retries: bool = True  # Otherwise a rescue file says how many each node has left.
 

@@ -6,8 +6,10 @@ import re
 from qyard.cli.program import say
 from qyard.client import dags
 from qyard.client.queue import open_queue
-from qyard.client.surroundings import current_directory
+from qyard.client.surroundings import current_directory, current_umask
 from qyard.compat.condor.words import Option, Words
+from qyard.courier.log_file import size_of
+from qyard.courier.side_files import log_own_events, log_path
 from qyard.formats.condor.statements import parse_assignment
 from qyard.formats.condor.words import split_environment
 from qyard.formats.dag.reading import DagFile, read_dag
@@ -75,10 +77,22 @@ def condor_submit_dag(arguments: list[str]) -> int:
     if words.has("no_submit"):
         print("-no_submit given, so the DAG is only checked. No .condor.sub file is written.")
     else:
-        answer = dags.submit(open_queue(), dag, {}, retire_after)
-        print(f"Submitting job(s).\n1 job(s) submitted to cluster {answer['cluster']}.")
+        print(f"Submitting job(s).\n1 job(s) submitted to cluster {_submit(dag, retire_after)}.")
     print(_RULE)
     return 0
+
+
+def _submit(dag: DagFile, retire_after: int | None) -> int:
+    """With a log of the workflow's own, for condor_wait."""
+    settings = dag.workflow.settings
+    since = size_of(log_path(settings)) if settings.file else None
+    logged = dags.with_settings(dag.workflow, {"log_since": since})
+    answer = dags.submit(open_queue(), dataclasses.replace(dag, workflow=logged), {}, retire_after)
+    try:
+        log_own_events(logged.settings, answer["cluster"], current_umask())
+    except InputError as error:
+        say(f"WARNING: {error}")
+    return int(answer["cluster"])
 
 
 def _read(words: Words, retire_after: int | None) -> DagFile:
