@@ -76,11 +76,11 @@ def _batch_name(step: Step, context: Context) -> str:
 
 
 def _body(step: Step, node: Node, context: Context, directory: str) -> Json:
+    priority = node.priority + context.settings.priority
     if node.submission:
         parts = [submission.in_full(part) for part in node.submission.parts]
         own = msgspec.to_builtins(replace(node.submission, parts=()))
-        body: Json = submission.of_parts(parts, {}) | own | {"parts": parts}
-        return body
+        return _with_priority(submission.of_parts(parts, {}) | own | {"parts": parts}, priority)
     if inline := step.description:  # Its faults are told by the lines of the DAG.
         path, data = inline.path, b"\n" * (inline.line - 1) + os.fsencode(inline.text)
     else:
@@ -90,8 +90,9 @@ def _body(step: Step, node: Node, context: Context, directory: str) -> Json:
             env = {one.name: one.value for one in node.variables if one.name.isidentifier()}
             body = scripts.for_script(path, data, kind, (), {}, _unheard)
             body["parts"][0]["job"]["env"] |= env
-            return body
+            return _with_priority(body, priority)
     before = [f"{name} = {value.replace('$', '$(DOLLAR)')}" for name, value in _macros(step, node)]
+    before += [f"priority = {priority}"] * bool(priority)
     before += [f"{one.name} = {one.value}" for one in node.variables if not one.is_appended]
     read = read_submit_file(
         path,
@@ -103,6 +104,12 @@ def _body(step: Step, node: Node, context: Context, directory: str) -> Json:
         node=node.name,
     )
     return submission.for_read_file(read, {}, _unheard)
+
+
+def _with_priority(body: Json, priority: int) -> Json:
+    for part in body["parts"]:
+        part["job"]["priority"] = part["job"].get("priority") or priority
+    return body
 
 
 def _macros(step: Step, node: Node) -> list[tuple[str, str]]:
@@ -128,7 +135,6 @@ def _marked(job: Json, step: Step, node: Node, context: Context) -> Json:
     return job | {
         "attrs": dict({name.lower(): (name, text) for name, text in attributes}.values()),
         "name": job.get("name") or _batch_name(step, context),
-        "priority": job.get("priority") or node.priority + context.settings.priority,
         "log_notes": f"DAG Node: {node.name}",
     }
 
