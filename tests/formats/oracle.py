@@ -54,7 +54,8 @@ def condor_ads(path, *options):
     if done.returncode:
         raise RefusedError(os.fsdecode(done.stdout + done.stderr))
     ads, cluster = [], {}
-    for block in re.split(r"^\.$", os.fsdecode(done.stdout), flags=re.MULTILINE):
+    printed = os.fsdecode(done.stdout).replace("#pArAlLeLnOdE#", "0")  # Ads show the first member.
+    for block in re.split(r"^\.$", printed, flags=re.MULTILINE):
         ad = {name.lower(): text for name, text in re.findall(r"^(\w+)=(.*)$", block, re.MULTILINE)}
         cluster = ad if "clusterid" in ad else cluster  # The others differ from its first job.
         ads += [cluster | ad] * bool(ad)

@@ -18,6 +18,5 @@ def test_the_corpus(tmp_path):
             refused[path.name] = re.search(r"\d: (.*) is not supported", str(error))[1]
     assert taken == 80
     assert refused == {
-        "env-of-job-L1145.sub": "a parallel job on several machines",
         "env-of-job-L1754.sub": "the universe 'java'",
     }

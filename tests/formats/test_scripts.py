@@ -171,7 +171,7 @@ def test_an_array_is_a_set():
         ("#SBATCH -J 'a", "never closed"),
         ("#SBATCH -J\n#SBATCH -n 1", "needs a value"),
         ("#SBATCH --time=2h", "HH:MM:SS"),
-        ("#SBATCH -N 2", "2 nodes, and multi-node jobs are not supported"),
+        ("#SBATCH -N 4-2-x", "'x'"),
         ("#SBATCH hetjob", "heterogeneous"),
         ("#SBATCH -d afterok:1?afterok:2", "any one of"),
         ("#SBATCH -d afterok:$JOB", "expand no variables"),
@@ -179,8 +179,7 @@ def test_an_array_is_a_set():
         ("#SBATCH -C a*2", "one node"),
         ("#SBATCH -w n[1-99999999]", "limit of 2,000"),
         ("#SBATCH --signal=B:USR3", "not a signal"),
-        ("#PBS -l select=2:ncpus=4", "2 nodes"),
-        ("#PBS -l nodes=a+b:ppn=2", "2 nodes"),
+        ("#PBS -l nodes=a+2:ppn=2", "only some of the nodes are named"),
         ("#PBS -l waltime=1:00:00", "did you mean walltime?"),
         ("#PBS -W depend=before:1", "'before' is not supported"),
         ("#PBS -I", "qs run --pty"),
@@ -219,11 +218,6 @@ def test_refusals_give_the_line_and_the_cause(line, said):
 def test_warnings(line, said):
     (warning,) = directive(line)[1].warnings
     assert said in warning
-
-
-def test_tasks_that_need_two_nodes_are_refused():
-    with pytest.raises(InputError, match="2 nodes"):
-        directive("#SBATCH -n 8 --ntasks-per-node=4")
 
 
 def test_what_a_script_has_of_its_own_is_kept():

@@ -263,7 +263,7 @@ def test_srun_outside_a_job_is_a_job_in_the_foreground(user):
     assert sorted(done.out.splitlines()) == ["0: a", "1: a"]
     assert user.job("last")["RequestCpus"] == 2
     assert out(user, "srun", "printf", "%s\n", "a b", "$HOME") == ["a b", "$HOME"]
-    assert "2 nodes" in user.run("srun", "-N2", "true", status=2).err
+    assert "more nodes" in user.run("srun", "-N2", "-n9", "--tasks-per-node=2", "id", status=2).err
 
 
 def test_srun_gives_a_terminal(user, at_terminal):

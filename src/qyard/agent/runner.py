@@ -209,7 +209,7 @@ class Runner:
         if not delivered:
             job.verdict = job.verdict or CALLER_GONE
         result = meter.correct(job.result())
-        if carriage and not (run.attempt.member and run.attempt.member.rank):
+        if carriage and (not self._gang or self._gang.runs_command):
             self._tether.send(control.Packing())
             result = carriage.take(result, streams.carried, streams.kept, job.exit_code)
         if limit in (kept := streams.collect(limit)) and not job.verdict:

@@ -35,6 +35,7 @@ LEFT_AT_HOME = (
     b"HOSTNAME",
 )
 LEFT_AT_HOME_PREFIXES = (b"SSH_", b"DBUS_")
+OF_A_GANG = b"QYARD_PARALLEL_VARIABLES"  # It names those that a member was given.
 
 
 class Place(NamedTuple):
@@ -65,7 +66,12 @@ class Spawner:
             self._environment |= {name: os.fsencode(value) for name, value in own.items()}
         for name, value in template.environment.items():
             self._environment[native(name)] = native(value)
-        for stale in (b"QYARD_ITEM", b"QYARD_SCRATCH"):  # Of the job that submitted this one.
+        # These are of the job that submitted this one.
+        for stale in (
+            b"QYARD_ITEM",
+            b"QYARD_SCRATCH",
+            *self._environment.pop(OF_A_GANG, b"").split(),
+        ):
             self._environment.pop(stale, None)
         self._environment |= {
             b"QYARD_NODE": terms.node.encode(),

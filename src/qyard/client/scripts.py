@@ -36,13 +36,14 @@ def for_script(
     request.name = options.get("name") or request.name
     if array is not None:
         values.set_array(request, array)
+    request.nodes = options.get("nodes") or request.nodes
     if cpus := options.get("cpus"):
         request.cpus_per_task = max(1, cpus // request.task_count)
         request.cpus = cpus
     if options.get("memory") is not None:
         request.memory = None
     if (gpus := options.get("gpus")) is not None:
-        request.gpus, request.gpus_per_task = int(gpus), 0
+        request.gpus, request.gpus_per_task, request.are_gpus_in_all = int(gpus), 0, False
         if not request.gpus:
             placing.wish_for(request, "GpuType", "")
     if "test-only" in request.switches:

@@ -21,21 +21,22 @@ mkfifo -m 600 "$call/0" "$call/1" "$call/2" "$call/control" "$call/reply" || exi
 (umask 77; printf '%s\0' "$(pwd -P)" "$@" >"$call/words"; cat /proc/$$/environ >"$call/environ")
 exec 3<>"$call/1" 5<"$call/1" 3<>"$call/2" 6<"$call/2" 3<>"$call/0" 7>"$call/0"
 exec 3<>"$call/control" 4<>"$call/reply"
+signals='HUP INT QUIT TERM USR1 USR2 ALRM'
+for name in $signals; do trap "echo $name >&3" $name; done
+copy() {{ trap '' $signals; exec cat 3>&- 4>&- 5<&- 6<&- 7>&- 8<&-; }}
 echo "${{call##*/}}" >"$gang/bell" || exit 255
-read -r wants_input <&4
-trap '' HUP INT QUIT TERM USR1 USR2 ALRM
+until read -r wants_input <&4; do :; done
 feeder=
 if [ "$wants_input" = yes ] && (exec 8<&0) 2>/dev/null; then
-    {{ cat <&8 >&7 2>/dev/null 3>&- 4>&- 5<&- 6<&- & }} 8<&0
+    {{ (exec <&8 >&7 2>/dev/null; copy) & }} 8<&0
     feeder=$!
 fi
 exec 7>&-
-cat <&5 3>&- 4>&- 6<&- & out=$!
-cat <&6 >&2 3>&- 4>&- 5<&- & err=$!
+(exec <&5; copy) & out=$!
+(exec <&6 >&2; copy) & err=$!
 exec 5<&- 6<&-
-for name in HUP INT QUIT TERM USR1 USR2 ALRM; do trap "echo $name >&3" $name; done
 until read -r status <&4; do :; done
-trap '' HUP INT QUIT TERM USR1 USR2 ALRM
+trap '' $signals
 [ -z "$feeder" ] || {{ kill -9 $feeder; wait $feeder; }} 2>/dev/null
 wait $out $err
 exit "$status"
@@ -45,7 +46,7 @@ exit "$status"
 MPIRUN_NAMES = [
     name + flavour for name in ("mpirun", "mpiexec") for flavour in ("", ".openmpi", ".mpich")
 ] + ["mpiexec.hydra"]
-_MPIRUN = r"""#!/bin/sh
+MPIRUN = r"""#!/bin/sh
 case " $* " in
 *" -wdir "* | *" --wdir "* | *" -wd "* | *" --wd "* | *" --version "* | *" -V "*) ;;
 *) set -- -wdir /proc/self/cwd "$@" ;;
@@ -63,7 +64,3 @@ exit 127
 
 def launcher(directory: str) -> str:
     return _LAUNCHER.format(directory=shlex.quote(directory))
-
-
-def mpirun() -> str:
-    return _MPIRUN

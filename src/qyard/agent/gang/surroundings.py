@@ -9,12 +9,12 @@ import psutil
 from qyard.agent.gang import programs
 from qyard.agent.gang.messages import Command, Go
 from qyard.agent.launch import Launch
+from qyard.agent.spawn import OF_A_GANG
 from qyard.host import steps
 from qyard.model.attempts import Member
 from qyard.model.errors import InputError
 from qyard.model.hostnames import member_names, shares
 from qyard.model.spec import JobSpec
-from qyard.model.text import native
 from qyard.wire.addresses import is_loopback
 
 SPARE_COMMANDS, COMMANDS_PER_SLOT = 64, 4
@@ -31,7 +31,7 @@ _OF_OPEN_MPI = {
 
 class Surroundings:
     def __init__(self, directory: bytes, member: Member, go: Go, job: JobSpec) -> None:
-        self.directory, self._member, self._go, self._job = os.fsdecode(directory), member, go, job
+        self.directory, self._member, self._go = os.fsdecode(directory), member, go
         self.names = member_names(member.hosts)
         self.name = self.names[member.rank]
         self.cpus = [seat.cpus for seat in go.seats]
@@ -49,11 +49,10 @@ class Surroundings:
         if sandbox and not launch.image:
             os.mkdir(f"{directory}/bin")
             for name in programs.MPIRUN_NAMES:
-                self._write(f"bin/{name}", programs.mpirun(), 0o700)
+                self._write(f"bin/{name}", programs.MPIRUN, 0o700)
             own["PATH"] = f"{directory}/bin:{os.fsdecode(inherited[b'PATH'])}"
-        # What a job inherits from a parallel job that submitted it is nobody's choice.
-        chosen = set(map(native, self._job.env)) if b"QYARD_LAUNCHER" in inherited else inherited
-        own |= {name: value for name, value in defaults.items() if name.encode() not in chosen}
+        own |= {name: value for name, value in defaults.items() if name.encode() not in inherited}
+        own[OF_A_GANG.decode()] = " ".join(name for name in own if name != "PATH")
         added = {name.encode(): os.fsencode(value) for name, value in own.items()}
         self._places = [os.fsencode(directory), sandbox]
         self._places += (inherited.get(name, b"") for name in _OWN_DIRECTORIES)

@@ -81,6 +81,19 @@ def node(ad: Json) -> str:
     return "" if state(ad) == "PENDING" else ad.get("RemoteHost") or ad.get("LastRemoteHost", "")
 
 
+def nodes(ad: Json) -> str:
+    every = ad.get("AllRemoteHosts") or ad.get("LastRemoteHosts")
+    return ",".join(dict.fromkeys(every.split(","))) if every and node(ad) else node(ad)
+
+
+def node_count(ad: Json) -> int:
+    return int(_figure(ad, "MinHosts")) or 1
+
+
+def cpus(ad: Json) -> int:
+    return int(_figure(ad, "RequestCpus") or 1) * node_count(ad)
+
+
 def reason(ad: Json) -> str:
     if (
         state(ad) == "PENDING"
@@ -136,8 +149,12 @@ def memory(ad: Json) -> str:
 
 
 def resources(ad: Json) -> str:
-    gpus = f",gres/gpu={ad['RequestGPUs']}" if ad.get("RequestGPUs") else ""
-    return f"cpu={ad['RequestCpus']}{gpus}" + f",mem={memory(ad)}" * (memory(ad) != "0") + ",node=1"
+    count = node_count(ad)
+    gpus, mib = (_figure(ad, name) * count for name in ("RequestGPUs", "RequestMemory"))
+    optional = f",gres/gpu={gpus}" * bool(gpus) + f",mem={memory({'RequestMemory': mib})}" * bool(
+        mib
+    )
+    return f"cpu={cpus(ad)}{optional},node={count}"
 
 
 def path(attribute: str) -> Callable[[Json], str]:

@@ -93,7 +93,7 @@ def filtered(found: Iterable[Json], options: Sequence[Given]) -> Iterator[Json]:
             (not users or ad["Owner"] in users)
             and (not partitions or set(ads.partition(ad).split(",")) & set(partitions))
             and (not accounts or ad.get("Account") in accounts)
-            and (not nodes or ads.node(ad) in nodes)
+            and (not nodes or any(one in nodes for one in ads.nodes(ad).split(",")))
             and (not states or ads.state(ad) in states)
             and (not names or ads.name(ad) in names)
         ):

@@ -12,7 +12,7 @@ from qyard.compat.slurm.squeue import SHOWN_AFTER_END_S
 from qyard.formats.scripts import placing
 from qyard.formats.scripts.getopt import Grammar
 from qyard.model.errors import InputError, RefusedError
-from qyard.model.limits import MAX_JOBS
+from qyard.model.limits import MAX_JOBS, MAX_MEMBERS
 
 _GRAMMAR = Grammar("scontrol", [*calling.COMMON, "a,all", "d,details", "o,oneliner", "Q,quiet"])
 _ACTIONS = {"hold": "hold", "uhold": "hold", "requeuehold": "hold", "requeue": "requeue"}
@@ -100,8 +100,8 @@ def _job(ad: Json) -> list[str]:
         f"SubmitTime={ads.date(ad['QDate'], 'Unknown')}",
         f"StartTime={start} EndTime={end}",
         f"Partition={ads.partition(ad)}",
-        f"NodeList={ads.node(ad)}",
-        f"NumNodes=1 NumCPUs={ad['RequestCpus']}",
+        f"NodeList={ads.nodes(ad)}",
+        f"NumNodes={ads.node_count(ad)} NumCPUs={ads.cpus(ad)}",
         f"ReqTRES={ads.resources(ad)}",
         f"Command={os.path.join(ad['Iwd'], ad['Cmd'])}",
         f"WorkDir={ad['Iwd']}",
@@ -115,7 +115,7 @@ def _partition(entry: tuple[str, list[Json]]) -> list[str]:
     return [
         f"PartitionName={name}",
         f"Default={'YES' if name == placing.ANYWHERE else 'NO'}",
-        "MaxNodes=1 MaxTime=UNLIMITED MaxCPUsPerNode=UNLIMITED",
+        f"MaxNodes={MAX_MEMBERS} MaxTime=UNLIMITED MaxCPUsPerNode=UNLIMITED",
         f"Nodes={','.join(node['Name'] for node in nodes)}",
         f"State=UP TotalCPUs={cpus} TotalNodes={len(nodes)}",
         "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED",

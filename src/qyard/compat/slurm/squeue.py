@@ -63,11 +63,13 @@ _COLUMNS: dict[str, Column[Json]] = {
     "t": Column("statecompact", "ST", lambda ad: ads.CODES[ads.state(ad)].replace("OOM", "F")),
     "T": Column("state", "STATE", ads.state),
     "r": Column("reason", "REASON", ads.reason),
-    "R": Column("reasonlist", "NODELIST(REASON)", lambda ad: ads.node(ad) or f"({ads.reason(ad)})"),
-    "N": Column("nodelist", "NODELIST", ads.node),
+    "R": Column(
+        "reasonlist", "NODELIST(REASON)", lambda ad: ads.nodes(ad) or f"({ads.reason(ad)})"
+    ),
+    "N": Column("nodelist", "NODELIST", ads.nodes),
     "B": Column("batchhost", "EXEC_HOST", lambda ad: ads.node(ad) or "n/a"),
-    "D": Column("numnodes", "NODES", lambda ad: 1),
-    "C": Column("numcpus", "CPUS", lambda ad: ad["RequestCpus"]),
+    "D": Column("numnodes", "NODES", ads.node_count),
+    "C": Column("numcpus", "CPUS", ads.cpus),
     "c": Column("mincpus", "MIN_CPUS", lambda ad: ad["RequestCpus"]),
     "m": Column("minmemory", "MIN_MEMORY", ads.memory),
     "b": Column("tres-per-node", "TRES_PER_NODE", _gpus),

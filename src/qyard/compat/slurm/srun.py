@@ -22,6 +22,7 @@ def srun(words: list[str]) -> int:
     request = Request("slurm")
     slurm.apply(request, options)
     request.check_nodes()
+    request.nodes = min(request.nodes, request.node_count)
     own, named = os.environ.get("SLURM_JOB_ID"), request.switches.get("jobid")
     if own and named in (None, own) and os.path.isdir(os.environ.get(steps.VARIABLE, "")):
         from qyard.compat.slurm.step import run_step

@@ -1,7 +1,6 @@
-"""One srun inside a job: its tasks, which share the job's node, cgroups and process group."""
+"""One srun inside a job: its tasks, which the job's launcher starts on its other nodes."""
 
 import contextlib
-import fcntl
 import math
 import os
 import signal
@@ -11,15 +10,16 @@ from collections.abc import Callable, Mapping
 
 from qyard.cli.program import say
 from qyard.client.surroundings import current_environment
+from qyard.compat.slurm.layout import Layout
 from qyard.formats.program import find_program, why_cannot_start
 from qyard.formats.scripts.file_names import NO_INDEX, slurm_name
 from qyard.formats.scripts.jobs import exported, named_variables, user_name
 from qyard.formats.scripts.request import Request
 from qyard.host import steps
-from qyard.model.errors import InputError, RefusedError
+from qyard.model.errors import InputError
+from qyard.model.hostnames import as_runs
 from qyard.model.text import DEFAULT_PATH, fill
 
-LOOK_FOR_CPUS_EVERY_S = 0.05
 KILL_GRACE_S = 5
 LONGEST_WAIT_S = 3_600
 MAX_LINE_BYTES = 1 << 16
@@ -30,8 +30,7 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 def run_step(request: Request, command: list[str]) -> int:
     environment, directory = current_environment(), os.environ[steps.VARIABLE]
-    count = request.tasks or request.tasks_per_node or _number("SLURM_NTASKS")
-    _take_cpus(request, count, directory)
+    layout = Layout(request, directory)
     os.chdir(request.cwd or ".")
     if request.exports != "all":
         own = {k: v for k, v in environment.items() if k.startswith(("SLURM", "QYARD_", "CUDA_"))}
@@ -40,54 +39,25 @@ def run_step(request: Request, command: list[str]) -> int:
     argv = _executable(command, os.environ.get("PATH", DEFAULT_PATH))
 
     # One task needs nobody to watch over it, and then no Python stays in the job's memory.
-    is_task = count == 1 and not (request.time_s or "label" in request.switches)
+    is_alone = len(layout.tasks) == 1 and layout.members == [layout.own]
+    is_task = is_alone and not (request.time_s or "label" in request.switches)
     if not is_task:
         signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
     number = steps.Steps(directory).enter(is_task=is_task)
-    environment |= _step_variables(request, number, count)
+    environment |= _step_variables(request, number, layout)
     if is_task:
-        _become(request, number, argv, environment)
-    return _Tasks(request, number).run(argv, environment, count)
+        _become(request, number, layout, argv, environment | _task_variables(layout, 0))
+    return _Tasks(request, number, layout).run(argv, environment)
 
 
-def _become(request: Request, number: int, argv: list[str], environment: dict[str, str]) -> None:
-    for stream, descriptor in _open_files(request, number, 0).items():
+def _become(
+    request: Request, number: int, layout: Layout, argv: list[str], environment: dict[str, str]
+) -> None:
+    for stream, descriptor in _open_files(request, number, layout, 0).items():
         os.dup2(descriptor, stream)
     for ignored in _IGNORED_BY_PYTHON:
         signal.signal(ignored, signal.SIG_DFL)
     os.execve(argv[0], argv[1:], environment | {"SLURM_TASK_PID": str(os.getpid())})
-
-
-def _number(variable: str) -> int:
-    return int(text) if (text := os.environ.get(variable, "")).isdecimal() else 1
-
-
-def _take_cpus(request: Request, count: int, directory: str) -> None:
-    """Waits until other steps leave enough. Each CPU is a locked byte, which exec keeps."""
-    total = _number("SLURM_CPUS_ON_NODE")
-    asked = (request.tasks or request.tasks_per_node or 1) * (request.cpus_per_task or 1)
-    if "overcommit" in request.switches:
-        return
-    if asked > total:
-        fix = "ask for more in the job, or give --overcommit"
-        raise RefusedError(f"the step needs {asked} CPUs, and the job has {total}", fix=fix)
-    if "overlap" in request.switches or "SLURM_STEP_ID" in os.environ:
-        return
-    wanted = min(total, count * (request.cpus_per_task or _number("SLURM_CPUS_PER_TASK")))
-    locks = os.open(f"{directory}/cpus", os.O_RDWR | os.O_CREAT, 0o600)
-    os.set_inheritable(locks, True)
-    fcntl.lockf(
-        locks, fcntl.LOCK_EX, 1, total
-    )  # One gathers at a time, or two could each get half.
-    held: set[int] = set()
-    while len(held) < wanted:
-        for cpu in range(total):
-            with contextlib.suppress(BlockingIOError, PermissionError):
-                if len(held) < wanted:
-                    fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
-                    held.add(cpu)
-        time.sleep(LOOK_FOR_CPUS_EVERY_S * (len(held) < wanted))
-    fcntl.lockf(locks, fcntl.LOCK_UN, 1, total)
 
 
 def _executable(command: list[str], path: str) -> list[str]:
@@ -100,29 +70,45 @@ def _executable(command: list[str], path: str) -> list[str]:
     raise problem or InputError(f"cannot start {command[0]}")
 
 
-def _step_variables(request: Request, number: int, count: int) -> dict[str, str]:
-    counts = ("NTASKS", "NPROCS", "TASKS_PER_NODE", "STEP_NUM_TASKS", "STEP_TASKS_PER_NODE")
+def _step_variables(request: Request, number: int, layout: Layout) -> dict[str, str]:
     found: dict[str, object] = {
-        **dict.fromkeys(counts, count),
+        **dict.fromkeys(("NTASKS", "NPROCS", "STEP_NUM_TASKS"), len(layout.tasks)),
+        **dict.fromkeys(("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), as_runs(layout.counts)),
         **dict.fromkeys(("STEP_ID", "STEPID"), number),
-        **dict.fromkeys(("PROCID", "LOCALID"), 0),
+        **dict.fromkeys(("NNODES", "STEP_NUM_NODES"), len(layout.members)),
         **({"CPUS_PER_TASK": request.cpus_per_task} if request.cpus_per_task else {}),
-        "GTIDS": ",".join(map(str, range(count))),
-        "STEP_NUM_NODES": 1,
-        "STEP_NODELIST": os.environ.get("SLURM_JOB_NODELIST", ""),
+        "STEP_NODELIST": ",".join(layout.hosts[member] for member in layout.members),
     }
     return {f"SLURM_{name}": str(value) for name, value in found.items()}
 
 
-def _open_files(request: Request, step: int, task: int) -> dict[int, int]:
+def _task_variables(layout: Layout, task: int) -> dict[str, str]:
+    node, local = layout.tasks[task]
+    neighbours = ",".join(map(str, range(task - local, task - local + layout.counts[node])))
+    found = {"PROCID": task, "LOCALID": local, "NODEID": node, "GTIDS": neighbours}
+    return {f"SLURM_{name}": str(value) for name, value in found.items()}
+
+
+def _open_files(request: Request, step: int, layout: Layout, task: int) -> dict[int, int]:
     def of_job(name: str, otherwise: str = "") -> str:
         return os.environ.get(f"SLURM_{name}", otherwise)
 
     job, index = of_job("JOB_ID"), of_job("ARRAY_TASK_ID", NO_INDEX)
     meanings = {"j": job, "J": f"{job}.{step}", "A": of_job("ARRAY_JOB_ID", job), "a": index}
-    meanings |= {"b": index[-1:], "s": str(step), "t": str(task), "n": "0", "u": user_name()}
-    meanings |= {"N": os.environ.get("SLURMD_NODENAME", ""), "r": of_job("RESTART_COUNT", "0")}
+    meanings |= {
+        "b": index[-1:],
+        "s": str(step),
+        "u": user_name(),
+        "r": of_job("RESTART_COUNT", "0"),
+    }
     meanings["x"] = request.name or of_job("JOB_NAME")
+
+    def name(pattern: str, task: int) -> str:
+        node = layout.tasks[task][0]
+        host = layout.hosts[layout.members[node]] if layout.hosts[1:] else ""
+        own = {"t": str(task), "n": str(node), "N": host or os.environ.get("SLURMD_NODENAME", "")}
+        return fill(slurm_name(pattern, meanings | own), {})
+
     appends = of_job("OPEN_MODE") == "a" if request.appends is None else request.appends
     writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND
     opened = {}
@@ -130,34 +116,36 @@ def _open_files(request: Request, step: int, task: int) -> dict[int, int]:
         (request.stdin, request.stdout, request.stderr or request.stdout)
     ):
         if pattern and pattern.lower() != "all":
-            path = (
-                os.devnull if pattern.lower() == "none" else fill(slurm_name(pattern, meanings), {})
-            )
-            # Of a file that all tasks share, only the first may empty it.
-            is_own = task == 0 or path != fill(slurm_name(pattern, meanings | {"t": "0"}), {})
+            path = os.devnull if pattern.lower() == "none" else name(pattern, task)
+            # Of a file that tasks share, only the first may empty it.
+            is_own = task == 0 or path != name(pattern, task - 1)
             flags = writing | os.O_TRUNC * (is_own and not appends) if stream else os.O_RDONLY
             opened[stream] = os.open(path, flags, 0o666)
     return opened
 
 
 class _Tasks:
-    def __init__(self, request: Request, step: int) -> None:
-        self._request, self._step = request, step
+    def __init__(self, request: Request, step: int, layout: Layout) -> None:
+        self._request, self._step, self._layout = request, step, layout
         self._running: dict[int, int] = {}  # By pid.
         self._inputs: list[int] = []
         self._labellers: list[threading.Thread] = []
 
-    def run(self, argv: list[str], environment: Mapping[str, str], count: int) -> int:
+    def run(self, argv: list[str], environment: Mapping[str, str]) -> int:
+        layout, count = self._layout, len(self._layout.tasks)
         shares_input = count > 1 and not os.path.samestat(os.fstat(0), os.stat(os.devnull))
         try:
             for task in range(count):
-                rank = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID"), str(task))
+                program, *words = argv
+                if (member := layout.members[layout.tasks[task][0]]) != layout.own:
+                    program = os.environ["QYARD_LAUNCHER"]
+                    words = [program, "--rank", str(member), "--", argv[0], *argv[2:]]
                 streams = self._streams(task, len(str(count - 1)), shares_input)
                 actions = [(os.POSIX_SPAWN_DUP2, opened, n) for n, opened in streams.items()]
                 pid = os.posix_spawn(
-                    argv[0],
-                    argv[1:],
-                    {**environment, **rank},
+                    program,
+                    words,
+                    {**environment, **_task_variables(layout, task)},
                     file_actions=actions,
                     setsigmask=(),
                     setsigdef=_IGNORED_BY_PYTHON,
@@ -176,7 +164,7 @@ class _Tasks:
         return status
 
     def _streams(self, task: int, digits: int, shares_input: bool) -> dict[int, int]:
-        streams = _open_files(self._request, self._step, task)
+        streams = _open_files(self._request, self._step, self._layout, task)
         if shares_input and 0 not in streams:
             streams[0], writing = os.pipe()
             self._inputs.append(writing)

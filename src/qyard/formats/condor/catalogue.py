@@ -86,7 +86,7 @@ _IGNORED_NAMES = """
 
     container_service_names container_is_common docker_pull_policy docker_override_entrypoint
     docker_send_credentials"""
-# These, and the names that the pattern matches, mean something only in a universe that is refused.
+# These, and the names that the pattern matches, mean something only in one universe.
 _OF_OTHER_UNIVERSES = """
     machine_count node_count parallel_script_shadow parallel_script_starter jar_files java_vm_args
     java_vm_arguments java_vm_arguments2 grid_resource remote_universe batch_extra_submit_args

@@ -28,6 +28,7 @@ from qyard.model.errors import InputError, suggestion
 _ENTRY_POINT = "/.singularity.d/runscript"  # Where Apptainer keeps an image's own command.
 _SYSTEM_DIRECTORIES = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/")
 
+_COUNTS = ("machine_count", "machinecount", "node_count", "nodecount")
 _ABOUT_MOVING = [
     ("transfer", detail)
     for detail in ("inputs", "outputs", "remaps", "checkpoint_exit_code", "checkpoint_files")
@@ -73,7 +74,7 @@ def in_force(
     if ("request", "gpus") not in chosen:
         for idle in (chosen[key] for key in wishes.ABOUT_GPUS if key in chosen):
             warnings.setdefault(f"{idle.name} has no effect without request_gpus", idle.where)
-    _check_one_machine(chosen, definitions, peek)
+    _settle_parallel(chosen, definitions, peek)
     if (universe := chosen.get(("universe", ""))) and peek(universe).lower() in ON_SUBMIT_HOST:
         for idle in (chosen[key] for key in _ABOUT_MOVING if key in chosen):
             warnings.setdefault(f"{idle.name} is ignored: this universe runs in place", idle.where)
@@ -126,14 +127,12 @@ def _stays(program: Assignment) -> Assignment:
     return Assignment("transfer_executable", "transfer_executable", "false", program.where)
 
 
-def _check_one_machine(chosen: _Chosen, definitions: dict[str, Assignment], peek: _Peek) -> None:
+def _settle_parallel(chosen: _Chosen, definitions: dict[str, Assignment], peek: _Peek) -> None:
     if not (universe := chosen.get(("universe", ""))) or peek(universe).lower() != "parallel":
         return
-    for key in ("machine_count", "machinecount", "node_count", "nodecount"):
-        if (count := definitions.get(key)) and peek(count) not in ("", "1"):
-            cause = "a parallel job on several machines is not supported"
-            fix = f"write {count.name} = 1, and ask for all of its cores with request_cpus"
-            raise InputError(cause, fix=fix, where=count.where)
+    counts = (definitions[key] for key in _COUNTS if key in definitions)
+    one = Assignment("machine_count", "machine_count", "1", universe.where)
+    chosen["members", ""] = next((count for count in counts if peek(count)), one)
 
 
 def _meaning(definition: Assignment) -> tuple[str, str] | None:
@@ -157,8 +156,14 @@ def report_unused(
     definitions: Collection[Assignment], mentioned: Collection[str], warnings: dict[str, str]
 ) -> None:
     """Warns of every line that had no effect, and of custom resources that look like slips."""
+    is_parallel = any(
+        one.key == "universe" and one.text.lower() == "parallel" for one in definitions
+    )
     idle = [
-        one for one in definitions if is_ignored(one.key, is_used_as_macro=one.key in mentioned)
+        one
+        for one in definitions
+        if is_ignored(one.key, is_used_as_macro=one.key in mentioned)
+        and not (is_parallel and one.key in _COUNTS)
     ]
     if idle:
         warnings["ignored: " + ", ".join(one.name for one in idle[:100])] = idle[0].where

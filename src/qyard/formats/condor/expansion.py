@@ -7,12 +7,14 @@ from qyard.formats.condor.commands import in_force
 from qyard.formats.condor.folding import Cut, cut, fold
 from qyard.formats.condor.holes import HOLE, NeedsValuesError, hole
 from qyard.formats.condor.macros import CLUSTER, PROC, ROW, STEP, Macros
+from qyard.formats.condor.parallel import misplaced_node
 from qyard.formats.condor.queue import Queue
 from qyard.formats.condor.settings import Command, Context, read_setting
 from qyard.formats.decoding import BLANKS, shown
 from qyard.model import limits
 from qyard.model.errors import InputError
 from qyard.model.spec import Part
+from qyard.model.text import MEMBER
 
 # These stay holes until the pool makes each job, unless a value is needed now.
 _NUMBERS = {CLUSTER: hole("cluster"), PROC: hole("proc"), STEP: hole("step")}
@@ -50,6 +52,8 @@ class Expansion:
             cause = f"{command.name} cannot depend on $(Cluster) in this way"
             fix = "use $(Cluster) only in arguments, paths, expressions and environment values"
             raise InputError(cause, fix=fix, where=command.where)
+        if MEMBER in needs.variables:
+            raise misplaced_node(command)
         count, steps = self._queue.count, range(self._repeat)
         if count > max(self._rows, limits.MAX_PARTS):
             cause = f"{command.name} is worked out job by job, for up to {limits.MAX_PARTS:,} jobs"

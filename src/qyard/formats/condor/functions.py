@@ -21,7 +21,9 @@ _FORMAT = re.compile(
 )
 _CONVERSIONS = {"INT": "diuoxXc", "REAL": "eEfFgG", "STRING": "s"}
 # One of the job's numbers, once, in a sum of products.
-_LINEAR = re.compile(r"([-+*()0-9 \t]*)(?<![0-9])\0(cluster|proc|step)\0(?![0-9])([-+*()0-9 \t]*)")
+_LINEAR = re.compile(
+    r"([-+*()0-9 \t]*)(?<![0-9])\0(cluster|proc|step|member)\0(?![0-9])([-+*()0-9 \t]*)"
+)
 _PARSING_COST = 64  # For each character, in the units of `Site.spend`.
 
 

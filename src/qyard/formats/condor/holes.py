@@ -10,7 +10,7 @@ from qyard.model.text import source_of
 
 HOLE = "\0"
 NUMBER_HOLE = re.compile("\0([a-z][^\0]*)\0")
-_SPELLINGS = {"cluster": "$(Cluster)", "proc": "$(Process)", "step": "$(Step)"}
+_SPELLINGS = {"cluster": "$(Cluster)", "proc": "$(Process)", "step": "$(Step)", "member": "$(Node)"}
 
 
 class NeedsValuesError(Exception):

@@ -14,6 +14,7 @@ from qyard.formats.condor.statements import Assignment
 from qyard.formats.decoding import BLANKS
 from qyard.model import limits
 from qyard.model.errors import InputError, suggestion
+from qyard.model.text import MEMBER
 
 MAX_DEPTH = 100
 
@@ -201,7 +202,7 @@ class Macros:
             facts = {name.lower(): str(value) for name, value in describe_platform().items()}
             self._literals |= {name: facts.get(name, "") for name in _PLATFORM}
         if key == "node" and (universe := self.definitions.get("universe")):
-            return "0" if universe.text.lower() == "parallel" else None
+            return hole(MEMBER) if universe.text.lower() == "parallel" else None
         return self._literals.get(key)
 
     def _undefined(self, function: str, name: str, scope: "_Scope") -> str:
@@ -262,7 +263,7 @@ class _Scope:
 
 def _never_empty(value: str) -> bool:
     pieces = value.split(HOLE)
-    return any(pieces[::2]) or bool(variables_in(value) & {"cluster", "proc", "step"})
+    return any(pieces[::2]) or bool(variables_in(value) & {"cluster", "proc", "step", MEMBER})
 
 
 def _check_depth(depth: int) -> None:

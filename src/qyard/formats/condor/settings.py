@@ -279,6 +279,7 @@ READERS: dict[str, _Reader] = {
     "rank": _expression,
     "attribute": _attribute,
     "priority": _number(-(1 << 31), (1 << 31) - 1),
+    "members": _number(1, limits.MAX_MEMBERS),
     "retries": _number(0, limits.MAX_RETRIES),
     "growth": lambda command, text, _: (read_steps(without_holes(text), command.name), ()),
     "hold": lambda command, text, _: (boolean(text, command.name), ()),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from qyard.formats.condor import matched, wishes
+from qyard.formats.condor import matched, parallel, wishes
 from qyard.formats.condor.growth import retry_sizes
 from qyard.formats.condor.policy import settle_policy
 from qyard.formats.condor.requests import settle
@@ -63,6 +63,8 @@ def job_spec(settings: Sequence[tuple[Command, Any, Sequence[Text]]], cwd: str) 
         settle_policy(policy, fields, attrs)
     fields["transfer"] = None if "universe" in fields else transfer_from(transfers)
     matched.settle(fields, [(texts, command.where) for command, _, texts in settings], argv[0])
+    if "members" in fields:
+        parallel.settle(fields, attrs, settings)
     if formulas:
         fields["formulas"] = settle(formulas, requests, attrs)
     if wished:

@@ -36,7 +36,7 @@ def as_part(
     variables = _slurm_variables(request, directory) if request.kind == "slurm" else {}
     variables |= _pbs_variables(request, directory, environ) if request.speaks_pbs else {}
     labels = request.labels | {KIND_ATTRIBUTE: request.kind}
-    job = {
+    job: dict[str, Any] = {
         "argv": [reading.name, *arguments],
         "cwd": os.path.join(directory, request.cwd) if request.cwd else start or directory,
         **dict(zip(("stdin", "stdout", "stderr"), streams, strict=True)),
@@ -59,12 +59,15 @@ def as_part(
             "text": reading.text,
             "variables": {name: value for name, value in variables.items() if name not in env},
             "appends": bool(request.appends),
-            "tasks": request.task_count,
+            "tasks": request.total_tasks,
             "warning_signal": signal,
             "warning_s": warning_s,
             "warns_shell": warns_shell,
         },
     }
+    if request.node_count > 1:
+        placement = "pack" if request.may_share_nodes else "spread"
+        job["parallel"] = {"members": request.node_count, "placement": placement}
     return {"job": job} | ({"array": request.array} if request.array else {})
 
 
@@ -90,7 +93,7 @@ def user_name() -> str:
 
 def _slurm_variables(request: Request, directory: str) -> dict[str, str]:
     size, unit = request.memory or (0, "node")
-    tasks = request.tasks or request.tasks_per_node
+    tasks = request.total_tasks if request.tasks or request.tasks_per_node else 0
     if_given = {
         "NTASKS": tasks,
         "NPROCS": tasks,
@@ -98,7 +101,7 @@ def _slurm_variables(request: Request, directory: str) -> dict[str, str]:
         "CPUS_PER_TASK": request.cpus_per_task,
         "CPUS_PER_GPU": request.cpus_per_gpu,
         "GPUS": request.gpus,
-        "GPUS_PER_NODE": request.gpus,
+        "GPUS_PER_NODE": request.gpus and request.gpu_count,
         "GPUS_PER_TASK": request.gpus_per_task,
         "MEM_PER_CPU": size * (unit == "cpu"),
         "MEM_PER_GPU": size * (unit == "gpu"),
@@ -106,9 +109,7 @@ def _slurm_variables(request: Request, directory: str) -> dict[str, str]:
         "JOB_ACCOUNT": request.labels.get("Account"),
     }
     found = {name: value for name, value in if_given.items() if value} | {
-        **dict.fromkeys(("JOB_NUM_NODES", "NNODES"), 1),
-        **dict.fromkeys(("NODEID", "PROCID", "LOCALID", "GTIDS"), 0),
-        "TASKS_PER_NODE": request.task_count,
+        **dict.fromkeys(("PROCID", "LOCALID", "GTIDS"), 0),
         "CLUSTER_NAME": "qyard",
         "JOB_PARTITION": request.labels.get("Partition", placing.ANYWHERE).partition(",")[0],
         "JOB_QOS": "normal",
@@ -135,9 +136,7 @@ def _pbs_variables(request: Request, directory: str, environ: Mapping[str, str])
         "PBS_O_QUEUE": queue,
         "PBS_QUEUE": queue,
         "PBS_ENVIRONMENT": "PBS_BATCH",
-        "PBS_NODENUM": "0",
         "PBS_TASKNUM": "1",
-        "PBS_NUM_NODES": "1",
         "NCPUS": str(request.cpu_count),
         **({"OMP_NUM_THREADS": threads} if request.kind == "pbs" and request.least_cpus else {}),
     }

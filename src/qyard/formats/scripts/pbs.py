@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime, time, timedelta
+from operator import mul
 
 from qyard.formats.decoding import shown
 from qyard.formats.scripts import file_names, placing, values
 from qyard.formats.scripts.getopt import Given, Grammar, Word
-from qyard.formats.scripts.request import Request, refuse_nodes
+from qyard.formats.scripts.request import Request
 from qyard.model.errors import InputError, suggestion
 from qyard.model.moments import parse_moment
 from qyard.model.units import KIB, MIB, parse_size
@@ -31,8 +32,9 @@ def apply_directives(request: Request, words: Sequence[Word]) -> None:
             "join resources with commas and no blanks, and put quotes around a value that has some"
         )
         raise InputError(f"{shown(stray[0].text)} is not an option", fix=fix, where=stray[0].where)
-    if any(one.name == "l" and re.search(r"place=[^,]*pack", one.value) for one in options):
-        request.switches["pack"] = "1"
+    for word in ("pack", "scatter"):
+        if any(one.name == "l" and re.search(f"place=[^,]*{word}", one.value) for one in options):
+            request.switches[word] = "1"
     for given in options:
         try:
             _apply(request, given)
@@ -123,10 +125,12 @@ def _ask(request: Request, entry: str, where: str) -> None:
             request.exclusive = "excl" in value.lower()
         case "ncpus":
             request.least_cpus = values.count(value)
-        case "procs" | "ppn":
+        case "procs":
             request.tasks = values.count(value)
+        case "ppn":
+            request.tasks_per_node = values.count(value)
         case "mem" | "pmem":
-            request.memory = _size(value, MIB), "node" if name == "mem" else "task"
+            request.memory = _size(value, MIB), "job" if name == "mem" else "task"
             if value.isdigit() and 0 < _size(value, 1) < MIB:
                 request.warn(f"{entry} is in bytes; for gigabytes write {value}gb", where)
         case "ngpus" | "gpus":
@@ -148,33 +152,52 @@ def _ask(request: Request, entry: str, where: str) -> None:
 
 
 def _select(request: Request, text: str, where: str) -> None:
-    """Unless they are to be packed, a script that has several chunks expects several nodes."""
+    """Each chunk is a member of a parallel job, unless all are to be packed on one node."""
     chunks = [chunk.split(":") for chunk in text.split("+")]
     counts = [1 if "=" in chunk[0] else values.count(chunk.pop(0)) for chunk in chunks]
-    refuse_nodes(1 if "pack" in request.switches else sum(counts))
-    cpus = tasks = gpus = mib = 0
-    earlier_gpus, earlier_memory = request.gpus, request.memory
-    for count, chunk in zip(counts, chunks, strict=True):
+    earlier_gpus, earlier_memory, sizes = request.gpus, request.memory, []
+    request.nodes = request.tasks_per_node = 0
+    for chunk in chunks:
         request.tasks, request.least_cpus, request.gpus, request.memory = 1, 1, 0, None
         for entry in chunk:
             _ask_within(request, entry, where)
-        cpus, tasks = cpus + count * request.least_cpus, tasks + count * request.tasks
-        gpus, mib = gpus + count * request.gpus, mib + count * request.requests.get("memory", 0)
-    request.least_cpus, request.tasks, request.gpus = cpus, tasks, gpus or earlier_gpus
+        tasks, mib = request.tasks_per_node or request.tasks, request.requests.get("memory", 0)
+        sizes.append((request.least_cpus, request.gpus, mib, tasks))
+        request.tasks_per_node = 0
+    columns = list(zip(*sizes, strict=True))
+    cpus, gpus, mib, request.tasks = (sum(map(mul, counts, column)) for column in columns)
+    if "pack" not in request.switches:
+        request.nodes, request.may_share_nodes = sum(counts), "scatter" not in request.switches
+        cpus, gpus, mib, _ = map(max, columns)
+        _warn_if_unlike(request, sizes, where)
+    request.least_cpus, request.gpus = cpus, gpus or earlier_gpus
     request.memory = (mib, "node") if mib else earlier_memory
 
 
 def _nodes(request: Request, text: str, where: str) -> None:
     nodes = [node.split(":") for node in text.split("+")]
-    refuse_nodes(sum(values.count(node[0]) if node[0].isdigit() else 1 for node in nodes))
-    first, *rest = nodes[0]
-    if not first.isdigit():
-        _ask_within(request, first if "=" in first else f"host={first}", where)
-    for entry in rest:
-        if "=" in entry:
+    request.nodes = sum(values.count(node[0]) if node[0].isdigit() else 1 for node in nodes)
+    hosts = [first for first, *_ in nodes if not first.isdigit() and "=" not in first]
+    earlier, sizes, properties = (request.tasks_per_node, request.gpus), [], []
+    for node in nodes:
+        request.tasks_per_node, request.gpus = earlier
+        for entry in filter(lambda entry: "=" in entry, node):
             _ask_within(request, entry, where)
-    if properties := [entry for entry in rest if "=" not in entry]:
-        placing.wish_for_features(request, "&".join(properties))
+        sizes.append((request.tasks_per_node, request.gpus))
+        properties += [entry for entry in node[1:] if "=" not in entry]
+    request.tasks_per_node, request.gpus = map(max, zip(*sizes, strict=True))
+    _warn_if_unlike(request, sizes, where)
+    if len(hosts) == len(nodes):
+        request.conditions["host"] = placing.is_among(hosts)
+    elif hosts:
+        raise InputError("only some of the nodes are named", fix="name all of them, or none")
+    if properties:
+        placing.wish_for_features(request, "&".join(dict.fromkeys(properties)))
+
+
+def _warn_if_unlike(request: Request, sizes: Sequence[tuple[int, ...]], where: str) -> None:
+    if len(set(sizes)) > 1:
+        request.warn("a job's nodes are alike, so each gets the most that any asks for", where)
 
 
 def _ask_within(request: Request, entry: str, where: str) -> None:

@@ -66,7 +66,7 @@ def wish_for_features(request: Request, text: str) -> None:
         if len(groups) == 1 and not wants_name:
             request.wishes["Features"], request.labels["Features"] = groups[0], text
             return
-    fix = "write, for example, intel&(ib|opa); counts are for several nodes"
+    fix = "write, for example, intel&(ib|opa); every node of the job must meet it"
     raise InputError(f"{shown(text)} is not a constraint on one node", fix=fix)
 
 

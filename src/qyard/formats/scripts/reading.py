@@ -75,6 +75,9 @@ def _look_for_slips(text: str, name: str, request: Request) -> None:
     if match := re.search(r"\\[ \t]+$", text, re.MULTILINE):
         line = text.count("\n", 0, match.start()) + 1
         request.warn("blanks follow the \\, so the line does not go on", f"{name}:{line}")
+    for option in slurm.FOR_ONE_NODE if request.node_count > 1 else ():
+        if option in request.switches:
+            request.warn(f"--{option} is for a site's own Slurm, and is ignored", name)
     is_by_gpu = request.cpus_per_gpu or (request.memory and request.memory[1] == "gpu")
     if is_by_gpu and not request.gpu_count:
         request.warn(

@@ -3,8 +3,11 @@
 from typing import Literal
 
 from qyard.model.errors import InputError
+from qyard.model.limits import MAX_MEMBERS
 
 MAX_WARNINGS = 50
+
+MemoryUnit = Literal["job", "node", "cpu", "gpu", "task"]
 
 
 class Request:
@@ -22,7 +25,12 @@ class Request:
     tasks = tasks_per_node = cpus_per_task = least_cpus = cpus_per_gpu = 0
     cpus = 0  # In all, as qs was told: it overrides what those come to.
     gpus = gpus_per_task = 0
-    memory: tuple[int, Literal["node", "cpu", "gpu", "task"]] | None = None  # In MiB, and for what.
+    are_gpus_in_all = False  # And not on each node.
+    nodes = most_nodes = 0
+    may_share_nodes = False  # PBS's chunks, unless they are scattered.
+    hosts: tuple[str, ...] = ()  # Those that Slurm's options name, and those that they exclude.
+    shunned: tuple[str, ...] = ()
+    memory: tuple[int, MemoryUnit] | None = None  # In MiB, and for what.
     disk_kib = 0
     time_s = 0
     exclusive = False
@@ -53,24 +61,38 @@ class Request:
             self._warnings.setdefault(message, where)
 
     def check_nodes(self, where: str = "") -> None:
-        if self.tasks_per_node:
-            try:
-                refuse_nodes(-(-self.tasks // self.tasks_per_node))
-            except InputError as error:
-                cause = f"with --ntasks and --ntasks-per-node, {error.cause}"
-                raise InputError(cause, fix=error.fix, where=where) from None
+        if self.most_nodes and self.node_count > self.most_nodes:
+            cause = f"{self.tasks:,} tasks, {self.tasks_per_node:,} to a node, need more nodes"
+            raise InputError(f"{cause} than {self.most_nodes:,}", fix="raise --nodes", where=where)
+        if self.node_count > MAX_MEMBERS:
+            cause = f"the job asks for {self.node_count:,} nodes, and the limit is {MAX_MEMBERS:,}"
+            raise InputError(cause, where=where)
+        if self.node_count < self.nodes:
+            self.warn(f"{self.tasks} tasks need no more than {self.tasks} of the nodes", where)
 
     @property
     def warnings(self) -> list[str]:
         return [f"{where}: " * bool(where) + message for message, where in self._warnings.items()]
 
     @property
+    def node_count(self) -> int:
+        needed = -(-self.tasks // self.tasks_per_node) if self.tasks_per_node else 1
+        wanted = max(self.nodes, needed, 1)
+        return min(wanted, self.tasks or wanted) if self.kind == "slurm" else wanted
+
+    @property
+    def total_tasks(self) -> int:
+        return self.tasks or (self.tasks_per_node or 1) * self.node_count
+
+    @property
     def task_count(self) -> int:
-        return self.tasks or self.tasks_per_node or 1
+        """On each node, as are the counts below."""
+        return self._each(self.total_tasks)
 
     @property
     def gpu_count(self) -> int:
-        return self.gpus or self.gpus_per_task * self.task_count
+        gpus = self._each(self.gpus) if self.are_gpus_in_all else self.gpus
+        return gpus or self.gpus_per_task * self.task_count
 
     @property
     def cpu_count(self) -> int:
@@ -82,12 +104,10 @@ class Request:
     def requests(self) -> dict[str, int]:
         size, unit = self.memory or (0, "node")
         times = {"cpu": self.cpu_count, "gpu": self.gpu_count, "task": self.task_count}.get(unit, 1)
+        size = self._each(size) if unit == "job" else size
         amounts = {"memory": size * times, "disk": self.disk_kib, "gpus": self.gpu_count}
         asked = (self.resources | amounts).items()
         return {"cpus": self.cpu_count} | {name: amount for name, amount in asked if amount}
 
-
-def refuse_nodes(count: int) -> None:
-    if count > 1:
-        cause = f"the job asks for {count:,} nodes, and multi-node jobs are not supported"
-        raise InputError(cause, fix="ask for one node, with as many CPUs as the job needs")
+    def _each(self, total: int) -> int:
+        return -(-total // self.node_count)

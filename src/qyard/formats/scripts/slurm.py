@@ -47,7 +47,7 @@ _EFFECTS: dict[str, _Effect] = {
     "x,exclude=": partial(slurm_values.set_hosts, wanted=False),
     "exclusive?": _set("exclusive", lambda text: text.lower() not in _HALF_EXCLUSIVE),
     "export=": slurm_values.set_export,
-    "G,gpus=": slurm_values.set_gpus,
+    "G,gpus=": partial(slurm_values.set_gpus, in_all=True),
     "gpus-per-node=": slurm_values.set_gpus,
     "gpus-per-task=": partial(slurm_values.set_gpus, field="gpus_per_task"),
     "gres=": slurm_values.set_gres,
@@ -87,8 +87,9 @@ _FOR_SITES = """
     reboot reservation= resources= resv-ports? segment= sockets-per-node= stepmgr thread-spec=
     threads-per-core= time-min= tres-bind= s,oversubscribe m,distribution=
 """
-# What makes no difference on one node, or is how qyard behaves anyway.
+# What is how qyard behaves anyway, or makes no difference on one node.
 _IDLE = "contiguous k,no-kill? spread-job spread-segments switches= use-min-nodes v,verbose"
+FOR_ONE_NODE = ("contiguous", "no-kill", "spread-segments", "switches")
 _REFUSED = {
     "container=": "use qs submit --image",
     "container-id=": "use qs submit --image",

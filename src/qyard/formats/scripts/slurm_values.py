@@ -5,7 +5,7 @@ import time
 
 from qyard.formats.decoding import shown
 from qyard.formats.scripts import placing, values
-from qyard.formats.scripts.request import Request, refuse_nodes
+from qyard.formats.scripts.request import Request
 from qyard.model.errors import InputError
 from qyard.model.units import MIB, parse_size
 
@@ -45,11 +45,13 @@ def moment(text: str) -> int:
 
 def set_nodes(request: Request, text: str) -> None:
     """Of a range or a list of counts, the least will do."""
-    refuse_nodes(min(values.count(number) for number in re.split("[-,]", text.partition(":")[0])))
+    counts = [values.count(number) for number in re.split("[-,]", text.partition(":")[0])]
+    request.nodes, request.most_nodes = min(counts), max(counts)
 
 
-def set_gpus(request: Request, text: str, field: str = "gpus") -> None:
+def set_gpus(request: Request, text: str, field: str = "gpus", *, in_all: bool = False) -> None:
     """[TYPE:]COUNT, or several with commas between them."""
+    request.are_gpus_in_all = in_all
     entries = [entry.rpartition(":") for entry in text.split(",")]
     setattr(request, field, sum(values.count(number, least=0) for _, _, number in entries))
     placing.wish_for(request, "GpuType", ",".join(kind for kind, _, _ in entries))
@@ -102,6 +104,7 @@ def set_export(request: Request, text: str) -> None:
 
 def set_hosts(request: Request, text: str, *, wanted: bool) -> None:
     hosts = placing.expand_hosts(text)
+    setattr(request, "hosts" if wanted else "shunned", tuple(hosts))
     among = placing.is_among(hosts)
     condition = (among if wanted else f"({among}) isnt true") if hosts else ""
     request.conditions["nodelist" if wanted else "exclude"] = condition
