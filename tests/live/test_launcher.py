@@ -1,6 +1,7 @@
 """The members of a parallel job meet, and its launcher and MPI reach all of them."""
 
 import contextlib
+import copy
 import os
 import shlex
 import shutil
@@ -13,6 +14,7 @@ import pytest
 from tests.data import ROOT, need
 from tests.live import images
 from tests.live.accounts import UIDS
+from tests.live.campus import Campus
 from tests.live.network import Network, need_namespaces
 from tests.live.rig import Lab, is_alive, kill_and_wait, lines, pid_in, until
 
@@ -33,6 +35,7 @@ def _farm(tmp_path_factory):
             lab.hosts = {name: network.host() for name in ("a", "b", "c")}
             for name, host in lab.hosts.items():
                 lab.join(name, cpus=4, prefix=host.named("other" if name == "c" else "twin"))
+            lab.env["QYARD_POOL"] = str(lab.token("--user", "root"))  # It is good on nodes too.
             yield lab
 
 
@@ -143,7 +146,7 @@ def test_a_slurm_script_has_its_nodes(farm, census):
     shutil.copy(census["openmpi"], farm.cwd / "openmpi")
     shutil.copy(census["mpich"], farm.cwd / "mpich")
     (farm.cwd / "job.sh").write_text("""#!/bin/sh
-#SBATCH -N 2-3 -n 3 -o out
+#SBATCH -N 2-3 -n 3 -o out -e err
 echo $SLURM_NNODES $SLURM_TASKS_PER_NODE $SLURM_JOB_CPUS_PER_NODE
 srun -l sh -c 'echo $QYARD_NODE_RANK $SLURM_NODEID $SLURM_LOCALID' | sort
 srun -N 1 -n 1 -w $(scontrol show hostnames | tail -n 1) printenv QYARD_NODE_RANK
@@ -180,9 +183,8 @@ def test_in_the_parallel_universe_all_run_the_executable(farm, transfer):
 
 def test_nothing_starts_until_all_have_met_despite_strangers_and_a_restart(farm):
     def listeners():
-        runners = [one for name in farm.hosts for one in psutil.Process(farm.qe(name)).children()]
-        found = [c for one in runners for c in one.net_connections() if c.status == "LISTEN"]
-        return [one.laddr.port for one in found]
+        listed = farm.run("ss", "-Hltn", prefix=farm.hosts["a"].prefix).out
+        return [line.split()[3].rpartition(":")[2] for line in listed.splitlines()]
 
     farm.hosts["c"].drop("tcp flags & (syn|ack) == syn|ack")  # It can make no connection.
     try:
@@ -206,11 +208,26 @@ def test_the_death_of_one_member_ends_all(farm, victim):
     script = f"mpirun.mpich -n 3 sh -c {shlex.quote(note)}"
     job = farm.sh(script, "--nodes", "3", "--no-rerun")
     pids = [until(lambda n=n: lines(farm.cwd / f"pids.{n}"))[0].split() for n in range(3)]
+    until(lambda: farm.states(job) == ["running"])
     above = psutil.Process(int(pids[victim][0])).parents()
     kill_and_wait(next(one.pid for one in above if one.name() == "qe-runner"))
     farm.qs("wait", job, status=1)
     assert farm.job(job)["FailureCause"] == "lost"
     assert not any(is_alive(int(pid)) for pair in pids for pid in pair)
+
+
+def test_a_user_runs_mpi_across_shared_nodes(accounts, network, census):
+    head, inside = network.host(), copy.copy(accounts)
+    inside.as_root = [*head.prefix, *accounts.as_root]
+    with contextlib.closing(Campus(inside, listen=f"{head.address}:0")) as campus:
+        for name in ("a", "b"):
+            campus.share(name, prefix=[*network.host().prefix, *accounts.as_root])
+        ada = campus.member("ada")
+        for flavour in FLAVOURS:
+            shutil.copy(census[flavour], ada.cwd / flavour)
+            options = f"--nodes 2 --cpus 2 --sandbox --input {flavour}"
+            done = run(ada, options, f"mpirun.{flavour} ./{flavour}")
+            assert done.out == "ranks 4, members 2, network namespaces 2\n"
 
 
 def test_on_a_shared_node_each_member_is_its_owners_and_fenced(campus):
