@@ -28,7 +28,7 @@ def _act(action: str, words: list[str]) -> int:
     summary, done, settled = _ACTIONS[action]
     example = "qs retry last --memory 8G" if action == "retry" else f"qs {action} 12 13.4"
     parser = options.parser(action, summary, "[ID...] [--where EXPR]", example)
-    parser.add_argument("ids", nargs="*", metavar="ID", help="12, 12.3 or last")
+    parser.add_argument("ids", nargs="*", metavar="ID", help="12, 12.3, 12/NAME or last")
     parser.add_argument("--where", metavar="EXPR", help="only jobs for which this holds")
     if action == "retry":
         options.add_needs(parser)
@@ -44,7 +44,8 @@ def _act(action: str, words: list[str]) -> int:
         counts = queue.counts(arguments.ids)
         if not counts.get(settled or ""):
             raise RefusedError(f"there is nothing to {action}: {tally(counts)}")
-    say(f"qs: {done} {counted(count, 'job')}")
+    are_nodes = bool(arguments.ids) and all("/" in one for one in arguments.ids)
+    say(f"qs: {done} {counted(count, 'node' if are_nodes else 'job')}")
     return 0
 
 

@@ -13,7 +13,7 @@ LONGEST_CLAUSE = 200
 def why(words: list[str]) -> int:
     summary = "Say why a job waits, or why it failed, and what would help."
     parser = options.parser("why", summary, "ID... [--json]", "qs why last")
-    parser.add_argument("ids", nargs="+", metavar="ID", help="12, 12.3 or last")
+    parser.add_argument("ids", nargs="+", metavar="ID", help="12, 12.3, 12/NAME or last")
     parser.add_argument("--json", action="store_true")
     arguments = parser.read(words)
     explained = options.open_queue(arguments).why(arguments.ids)

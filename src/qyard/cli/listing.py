@@ -2,19 +2,21 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from qyard.cli import options, tables
 from qyard.cli.program import Parser, say
+from qyard.client import workflows
 from qyard.client.connection import Json
 from qyard.client.job_output import job_output
-from qyard.client.queue import ALL_STATES, job_id
+from qyard.client.queue import ALL_STATES, Queue, job_id
 from qyard.model.errors import InputError, suggestion
 from qyard.model.units import KIB, MIB, format_seconds, format_size
 
 _JOB_COLUMNS = ["ClusterId", "ProcId", "JobBatchName", "Item", "JobState", "ExitCode"]
 _JOB_COLUMNS += ["FailureCause", "LastRemoteHost", "RemoteWallClockTime", "MemoryUsage"]
+_DAG_COLUMNS = ["DAGManJobId", "DAGNodeName", "NodeState", "NodeRetry", *_JOB_COLUMNS]
 _NODE_COLUMNS = ["Name", "State", "RunningJobs", "Cpus", "FreeCpus", "Memory", "FreeMemory"]
 
 
@@ -22,28 +24,49 @@ def jobs(words: list[str]) -> int:
     parser = options.parser(
         "jobs",
         "List live submissions; or, with an ID or a filter, single jobs.",
-        "[ID...] [--all | --failed] [--where EXPR] [--columns A,B] [--json | --long | --csv]",
+        "[ID...] [--all | --failed] [--where EXPR] [--columns A,B] [--json | --long | --csv]\n"
+        "       qs jobs ID --graph",
         "qs jobs last --where 'ExitCode != 0' --columns Item,ExitCode",
     )
     parser.add_argument(
-        "ids", nargs="*", metavar="ID", help="12, 12.3 or last; includes ended jobs"
+        "ids", nargs="*", metavar="ID", help="12, 12.3, 12/NAME or last; includes ended jobs"
     )
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--all", action="store_true", help="ended ones too")
     which.add_argument("--failed", action="store_true", help="only failed ones")
+    parser.add_argument("--graph", action="store_true", help="a workflow, in the DOT language")
     arguments = _read_listing_options(parser, words)
+    per_job = ("failed", "where", "columns", "json", "long", "csv")
+    is_per_job = any(getattr(arguments, name) for name in per_job)
+    if arguments.graph and (is_per_job or len(arguments.ids) != 1):
+        raise InputError("--graph takes one workflow and nothing else", fix="qs jobs last --graph")
     queue = options.open_queue(arguments)
+    if arguments.graph:
+        sys.stdout.write(workflows.graph(queue.connection, arguments.ids[0]))
+        return 0
     states = ALL_STATES if arguments.all else ("failed",) if arguments.failed else ()
-    per_job = ("ids", "failed", "where", "columns", "json", "long", "csv")
-    if any(getattr(arguments, name) for name in per_job):
-        ads = queue.jobs(arguments.ids, states, arguments.where)
+    if is_per_job or arguments.ids:
+        ads, columns = _ads(queue, arguments, states)
         header = ["ID", "STATE", "NODE", "TIME", "CPU", "MEMORY", "RESULT", "COMMAND"]
         is_live_only = not (states or arguments.ids)
         nothing = "no live jobs match; --all adds ended ones" if is_live_only else "no jobs match"
-        return _show(ads, arguments, _JOB_COLUMNS, (header, _job_row), nothing)
+        return _show(ads, arguments, columns, (header, _job_row), nothing)
     header = ["ID", "OWNER", "JOBS", *map(str.upper, ALL_STATES), "NAME"]
     nothing = "no jobs yet" if arguments.all else "no live jobs; qs jobs --all shows ended ones"
-    return _show(queue.submissions(states), arguments, [], (header, _submission_row), nothing)
+    summaries = queue.submissions(states, by_workflow=True)
+    return _show(summaries, arguments, [], (header, _submission_row), nothing)
+
+
+def _ads(
+    queue: Queue, arguments: Namespace, states: Sequence[str]
+) -> tuple[Iterator[Json], list[str]]:
+    """A workflow that is named stands for its nodes. With them, the columns of a CSV."""
+    if not (ids := arguments.ids):
+        return queue.jobs(ids, states, arguments.where), _JOB_COLUMNS
+    only = ["failed"] * arguments.failed
+    of_nodes, others = workflows.nodes(queue.connection, ids, only, arguments.where)
+    of_jobs = queue.jobs(others, states, arguments.where) if others else ()
+    return chain(of_nodes, of_jobs), _JOB_COLUMNS if len(others) == len(ids) else _DAG_COLUMNS
 
 
 def nodes(words: list[str]) -> int:
@@ -137,8 +160,18 @@ def _job_row(ad: Json) -> list[str]:
         usage = [*map(format_seconds, times), format_size(ad["ResidentSetSize"] * KIB)]
     result = ad.get("FailureMessage") or ad.get("HoldReason") or "-"
     node = ad.get("RemoteHost") or ad.get("LastRemoteHost") or "-"
-    command = _shortened(tables.command_line(ad["Argv"]))
-    return [job_id(ad), ad["JobState"], node, *usage, result.splitlines()[0], command]
+    command = _shortened(
+        tables.command_line(ad["Argv"]) if "Argv" in ad else ad.get("NodeFile", "-")
+    )
+    name = f"{ad['DAGManJobId']}/{ad['DAGNodeName']}" if "NodeRole" in ad else job_id(ad)
+    return [
+        name,
+        ad.get("NodeState", ad["JobState"]),
+        node,
+        *usage,
+        result.splitlines()[0],
+        command,
+    ]
 
 
 def _node_row(ad: Json) -> list[str]:

@@ -31,7 +31,8 @@ def status(words: list[str]) -> int:
     word = (
         "running" if is_unfinished(progress) else "success" if has_succeeded(progress) else "failed"
     )
-    print(json.dumps({"status": word, "counts": counts}) if arguments.json else word)
+    nodes = {"nodes": progress["workflows"]["nodes"]} if "workflows" in progress else {}
+    print(json.dumps({"status": word, "counts": counts, **nodes}) if arguments.json else word)
     return 0
 
 
@@ -45,10 +46,22 @@ def wait_for(queue: Queue, ids: Sequence[str]) -> int:
         named = " ".join(ids)
         say(f"\nqs: the jobs carry on; qs wait {named} resumes, and qs cancel {named} ends them")
         return INTERRUPTED
-    if last["counts"]["done"] < sum(last["counts"].values()):
-        _explain(queue, last["ids"], last["counts"])
+    ids, counts = last["ids"], last["counts"]
+    if report := last.get("workflows"):
+        from qyard.cli.workflows import tell_of_troubles
+
+        tell_of_troubles(report, tally(report["nodes"]))
+        told = {one["id"] for one in report["troubles"]}
+        ids = [one for one in ids if "/" not in one and not _is_told(one, told)]
+        counts = queue.counts(ids) if ids else {"done": 0}
+    if counts["done"] < sum(counts.values()):
+        _explain(queue, ids, counts)
     tell_of_outputs(last)
     return int(not has_succeeded(last))
+
+
+def _is_told(job: str, told: set[str]) -> bool:
+    return any(one.partition("/")[0] == job.partition(".")[0] for one in told)
 
 
 def tell_of_outputs(progress: Json) -> None:
@@ -86,11 +99,12 @@ def _draw(updates: Iterator[Json]) -> Json:
     columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
     text = progress.TextColumn("{task.description}")
     with progress.Progress(*columns, text, console=Console(stderr=True), auto_refresh=False) as bar:
-        task = bar.add_task("", total=sum(last["counts"].values()))
+        task = bar.add_task("")
         while True:
-            counts = last["counts"]
-            ended = counts["done"] + counts["failed"] + counts["cancelled"]
-            bar.update(task, completed=ended, description=tally(counts), refresh=True)
+            counts = last["workflows"]["nodes"] if "workflows" in last else last["counts"]
+            ended = sum(counts.get(state, 0) for state in ("done", "failed", "futile", "cancelled"))
+            total, words = sum(counts.values()), tally(counts)
+            bar.update(task, total=total, completed=ended, description=words, refresh=True)
             if (following := next(updates, None)) is None:
                 return last
             last = following

@@ -12,9 +12,13 @@ FOLLOW_INTERVAL_S = 0.2
 
 def job_output(queue: Queue, job: str, *, stderr: bool, follow: bool) -> Iterator[bytes]:
     """What the job's latest attempt has written; with `follow`, until the job ends."""
+    if "/" in job:
+        job = str(next(queue.jobs([job]))["ClusterId"])
     if (count := sum(queue.counts([job]).values())) > 1:
         raise InputError(f"{job} is {count:,} jobs", fix=f"name one of them, such as {job}.0")
-    ad = next(queue.jobs([job]))
+    if "DAG_NodesTotal" in (ad := next(queue.jobs([job]))):
+        fix = f"name one of its nodes, as {ad['ClusterId']}/NAME"
+        raise InputError(f"{ad['ClusterId']} is a workflow", fix=fix)
     if (path := ad.get("Err" if stderr else "Out")) is not None:
         if "ScriptKind" in ad:  # Only its node could fill these in.
             node, starts = ad.get("LastRemoteHost", ""), max(0, ad["NumJobStarts"] - 1)

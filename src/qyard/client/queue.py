@@ -18,6 +18,7 @@ FOREVER_S = float("inf")
 FIRST_POLL_S = 0.3  # Only an answer can say that the courier is to be started.
 TERMS_HOLD_S = 1
 COURIER_PATIENCE_S = 60
+_ERRANDS = ("outputs", "log", "workflows")
 
 
 def job_id(ad: Json) -> str:
@@ -29,7 +30,7 @@ def is_live(counts: dict[str, int]) -> bool:
 
 
 def is_unfinished(progress: Json) -> bool:
-    is_coming = any(progress.get(errand, {}).get("coming") for errand in ("outputs", "log"))
+    is_coming = any(progress.get(errand, {}).get("coming") for errand in _ERRANDS)
     return is_coming or is_live(progress["counts"])
 
 
@@ -101,8 +102,11 @@ class Queue:
     ) -> Iterator[Json]:
         return self.pages("jobs", {"ids": ids, "states": states, "where": where, "fold": fold})
 
-    def submissions(self, states: Sequence[str] = (), first: int = 0) -> Iterator[Json]:
-        return self.pages("submissions", {"states": states, "start": (first, 0)})
+    def submissions(
+        self, states: Sequence[str] = (), first: int = 0, *, by_workflow: bool = False
+    ) -> Iterator[Json]:
+        request = {"states": states, "start": (first, 0), "by_workflow": by_workflow}
+        return self.pages("submissions", request)
 
     def owner(self) -> str:
         """Who the caller is to the pool."""

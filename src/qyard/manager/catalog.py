@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -51,6 +51,7 @@ class Catalog:
         for cluster in self.live.values():
             self._known.update(cluster.parents)
         self._recent: deque[Cluster] = deque(maxlen=ENDED_CLUSTERS_KEPT)
+        self.job_of_node: Callable[[str, Caller], Awaitable[str]] | None = None
 
     @property
     def live(self) -> dict[int, Cluster]:
@@ -79,10 +80,12 @@ class Catalog:
 
     async def select(self, ids: Sequence[str], caller: Caller) -> Selection:
         selection: Selection = {}
-        for text in ids:
+        for given in ids:
+            is_node = "/" in given
+            text = await self.job_of_node(given, caller) if is_node and self.job_of_node else given
             match = re.fullmatch(r"(last|[0-9]{1,15})(?:\.([0-9]{1,15}))?", text.strip())
             if not match:
-                raise InputError(f"{text!r} is not a job id", fix="write 12, 12.3 or last")
+                raise InputError(f"{text!r} is not a job id", fix="write 12, 12.3, 12/NAME or last")
             number = await self._last(caller) if match[1] == "last" else int(match[1])
             cluster = await self.cluster(number, caller)
             start, stop = (int(match[2]), int(match[2]) + 1) if match[2] else (0, cluster.size)

@@ -16,6 +16,7 @@ from qyard.manager.intake import Draft, Intake
 from qyard.manager.listings import JOBS_PER_PAGE, Json, constraint, matching
 from qyard.manager.pacing import Turns
 from qyard.manager.requests import Command
+from qyard.manager.steering import Steering
 from qyard.manager.steps import Steps
 from qyard.manager.waiting import until
 from qyard.model.changes import Changes
@@ -41,9 +42,15 @@ MAX_KINDS_CHECKED = 100
 
 class Commands:
     def __init__(
-        self, engine: Engine, catalog: Catalog, intake: Intake, steps: Steps, last_cluster: int
+        self,
+        engine: Engine,
+        catalog: Catalog,
+        intake: Intake,
+        steps: Steps,
+        steering: Steering,
+        last_cluster: int,
     ) -> None:
-        self._steps = steps
+        self._steps, self._steering = steps, steering
         self._engine, self._catalog, self._last_cluster = engine, catalog, last_cluster
         self._intake, self._spool = intake, intake.spool
         self.allowances = Allowances(catalog)
@@ -79,12 +86,17 @@ class Commands:
         cause = _cause(command)
         condition, sources = constraint(command.where), SOURCES[action]
         chosen, history = {}, action is Action.RETRY
-        async for cluster, named in self._catalog.walk(command.ids, caller, history=history):
+        ids, nodes = await self._steering.split(command, caller)
+        async for cluster, named in self._catalog.walk(ids, caller, history=history):
+            if command.ids and not ids:
+                break
+            if self._steering.is_apart(cluster, command):
+                continue
             if procs := await self._narrow(cluster, cluster.among(sources, named), condition):
                 chosen[cluster] = procs
                 await _check(cluster, procs, changes)  # Of all, before any is changed.
-        count = started = 0
-        awaited: dict[int, list[int]] = {}
+        count, started = await self._steering.act(action, nodes, changes, self.allowances), 0
+        awaited: dict[int, list[int]] = {run.cluster.id: [] for run in nodes}
         for cluster, named in chosen.items():
             if action is Action.RETRY:
                 count += await self._retry(cluster, named, changes, bool(command.ids))
@@ -169,6 +181,8 @@ class Commands:
     async def _retry(
         self, cluster: Cluster, procs: RangeSet, changes: Changes | None, is_named: bool
     ) -> int:
+        if cluster.course:
+            return await self._steering.retry_whole(cluster, changes, self.allowances)
         if cluster.record.submission.callback:
             if not is_named:
                 return 0
@@ -190,6 +204,8 @@ class Commands:
 
     def _have_obeyed(self, awaited: dict[int, list[int]]) -> bool:
         for number, procs in awaited.items():
+            if self._steering.is_stopping(number):
+                return False
             if cluster := self._catalog.live.get(number):
                 jobs = (cluster.jobs.get(proc) for proc in procs)
                 if any(job and job.placement and self._is_awaited(job.placement) for job in jobs):

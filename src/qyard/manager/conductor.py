@@ -5,8 +5,9 @@ It goes by states and not by events, so a manager that starts again only has to 
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from qyard.manager.engine import Engine
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
 from qyard.model.history import Cause
-from qyard.model.progress import Course, Phase, Stage
+from qyard.model.progress import Course, Phase, Stage, Standing
 from qyard.model.ranges import RangeSet
 from qyard.model.states import Action, State
 from qyard.scheduling.cluster import Cluster
@@ -40,6 +41,26 @@ class Run:
         self.lacks_room = False  # Its owner has reached max_queued.
         self.alarm: asyncio.TimerHandle | None = None
 
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self.cluster.states[State.CANCELLED])
+
+    def heed_cancel(self) -> None:
+        """It comes before any other news, which must not start a retry or end the workflow."""
+        if self.is_cancelled:
+            self.flow.cancel()
+
+    def name(self, place: int) -> str:
+        return f"{self.cluster.id}/{self.flow.graph.nodes[place].name}"
+
+    def standing(self, place: int) -> Standing:
+        standing = self.flow.board.standings[place]
+        has_no_future = standing is Standing.WAITING and not self.cluster.live
+        return Standing.CANCELLED if has_no_future else standing
+
+    def standings(self) -> list[Standing]:
+        return [*map(self.standing, range(len(self.flow.graph.nodes)))]
+
 
 def load(cluster: Cluster, store: Store) -> Run:
     workflow, rows = store.graph(cluster.id)
@@ -52,6 +73,8 @@ class Conductor:
     ) -> None:
         self._engine, self._catalog, self._undelivered = engine, catalog, undelivered
         self.runs: dict[int, Run] = {}
+        # One object for each workflow while anyone holds it, so that none is ever stale.
+        self.known: WeakValueDictionary[int, Run] = WeakValueDictionary()
         self.on_change: Callable[[Run], None] = lambda run: None
         self._due: dict[Run, None] = {}
         self._reading: dict[int, asyncio.Task[None]] = {}  # By the job whose failures are read.
@@ -63,7 +86,7 @@ class Conductor:
                     self.follow(run, row.place, catalog.note(Cluster.restore(stored)))
 
     def take_on(self, run: Run) -> None:
-        self.runs[run.cluster.id] = run
+        self.runs[run.cluster.id] = self.known[run.cluster.id] = run
         self._engine.followers[run.cluster.id] = partial(self._hear, run.cluster)
         self.wake(run)
 
@@ -75,6 +98,13 @@ class Conductor:
     def wake(self, run: Run) -> None:
         self._due[run] = None
         self._engine.tick_soon()
+
+    def jobs_within(self, workflow: Cluster) -> Iterator[Cluster]:
+        """Of its queued nodes, and of theirs."""
+        run = self.runs.get(workflow.id)
+        for job in run.jobs.values() if run else ():
+            yield job
+            yield from self.jobs_within(job)
 
     def pause_submits(self, run: Run) -> None:
         def resume() -> None:
@@ -119,13 +149,12 @@ class Conductor:
         deadline_s = time.monotonic() + LONGEST_TURN_S
         while self._due and time.monotonic() < deadline_s:
             del self._due[run := next(iter(self._due))]
-            if self.runs.get(run.cluster.id) is run:
-                self._conduct(run)
+            if run.cluster.id in self.runs:
+                self.conduct(run)
 
-    def _conduct(self, run: Run) -> None:
+    def conduct(self, run: Run) -> None:
         flow, cluster, state = run.flow, run.cluster, run.cluster.state_of(0)
-        if state is State.CANCELLED:
-            flow.cancel()
+        run.heed_cancel()
         unseen, run.unseen = run.unseen, set()
         for place in sorted(unseen):
             if place in run.jobs:
@@ -140,7 +169,7 @@ class Conductor:
             delay_s = max(0.01, at_s - time.time())
             run.alarm = asyncio.get_running_loop().call_later(delay_s, self.wake, run)
         if not cluster.live:
-            del self.runs[cluster.id]
+            self.runs.pop(cluster.id, None)
             self._let_go(cluster)
             self.on_change(run)
 
@@ -172,8 +201,7 @@ class Conductor:
             del self._reading[job.id]
             self._let_go(run.jobs.pop(place))
             run.obstacles.pop(place, None)
-            if run.cluster.states[State.CANCELLED]:
-                run.flow.cancel()
+            run.heed_cancel()
             run.flow.finish(place, ending)
             self.wake(run)
         except Exception as error:  # Its node would wait for ever.

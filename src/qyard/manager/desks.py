@@ -23,11 +23,16 @@ from qyard.manager.intake import Intake
 from qyard.manager.listings import Json, Listings
 from qyard.manager.logins import Logins
 from qyard.manager.node_files import NodeFiles
+from qyard.manager.node_listings import NodeListings
+from qyard.manager.node_names import NodeNames
+from qyard.manager.node_stories import NodeStories
+from qyard.manager.node_waits import NodeWaits
 from qyard.manager.outputs import Outputs
 from qyard.manager.relay import Relay
 from qyard.manager.routes import Routes, decode, read, reply, taking_json
 from qyard.manager.settings import ManagerSettings
 from qyard.manager.spool import Spool
+from qyard.manager.steering import Steering
 from qyard.manager.steps import Steps
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
@@ -59,7 +64,9 @@ class Desks:
         self._intake = intake = Intake(engine, spool)
         conductor = Conductor(engine, catalog, undelivered, reader)
         steps = Steps(engine, conductor, undelivered, reader.mark())
-        self._commands = Commands(engine, catalog, intake, steps, reader.last_cluster())
+        names = NodeNames(catalog, conductor)
+        steering = Steering(engine, catalog, conductor, names, steps)
+        self._commands = Commands(engine, catalog, intake, steps, steering, reader.last_cluster())
         self._outputs = Outputs(directory.file(layout.OUTPUT), engine, catalog, gateway)
         self.collector = Collector(catalog, spool)
         self._access = access
@@ -72,9 +79,12 @@ class Desks:
         logs = EventLogs(engine, catalog, undelivered, reader)
         engine.on_record, engine.on_event = self._hear, logs.hear
 
-        listings, waiting = Listings(engine, catalog), Waiting(engine, catalog, relay, undelivered)
+        listings, node_listings = Listings(engine, catalog), NodeListings(engine, catalog, names)
+        node_waits = NodeWaits(conductor, names, undelivered)
+        waiting = Waiting(engine, catalog, relay, undelivered, node_waits)
         explaining, admin = Explaining(engine, catalog, spool, undelivered), Administering(engine)
         deliveries, files = Deliveries(engine, catalog, spool, undelivered), NodeFiles(spool)
+        stories = NodeStories(catalog, names, undelivered, explaining)
         visiting = Visiting(engine, catalog, gateway, relay)
         access.on_review.append(partial(visiting.end_revoked, access))
         routes.for_anyone = {"/v1/login": logins.login}
@@ -90,6 +100,8 @@ class Desks:
             "/v1/act": taking_json(requests.Command, self._commands.act),
             "/v1/jobs": taking_json(requests.Query, listings.jobs),
             "/v1/submissions": taking_json(requests.Query, listings.submissions),
+            "/v1/workflow_nodes": taking_json(requests.NodesQuery, node_listings.nodes),
+            "/v1/graph": taking_json(requests.GraphQuery, node_listings.graph),
             "/v1/wait": taking_json(requests.Wait, waiting.wait),
             "/v1/harvest": taking_json(requests.Harvest, waiting.harvest),
             "/v1/exec": taking_json(Exec, visiting.exec),
@@ -103,7 +115,7 @@ class Desks:
             "/v1/written": taking_json(requests.PageReceipts, logs.sign),
             "/v1/announced": taking_json(requests.Announcement, waiting.announced),
             "/v1/nodes": taking_json(requests.NodeQuery, listings.nodes),
-            "/v1/why": taking_json(requests.JobIds, explaining.why),
+            "/v1/why": taking_json(requests.JobIds, stories.why),
             "/v1/shares": taking_json(requests.Nothing, admin.shares),
         }
         routes.for_admins = {

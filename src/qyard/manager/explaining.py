@@ -109,6 +109,8 @@ class Explaining:
             return told
         if state is not State.IDLE or (job and job.placement):
             name = str(cluster.id) if len(alike) == len(cluster.states[state]) > 1 else told.id
+            if (node := cluster.record.node) and state is State.FAILED:
+                name = f"{node.workflow}/{node.name}"
             ad = cluster.attributes(proc, state, job)
             if job is None and state in (State.WAITING, State.FAILED):
                 told.reason, *told.notes = await parents.story(cluster, proc, name, self._catalog)

@@ -19,6 +19,7 @@ from qyard.model.resources import as_attributes, take
 from qyard.model.states import LIVE, State
 from qyard.model.text import outline
 from qyard.model.validation import checked_expression
+from qyard.model.workflow_ad import counts_by_state
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.node_view import NodeView
 
@@ -83,10 +84,14 @@ class Listings:
         found: list[Json] = []
         after = None
         async for cluster, _ in self._walk(query, caller):
+            if query.by_workflow and cluster.record.node and self._is_shown_above(cluster, query):
+                continue
             first = cluster.submitted(0)
             first["Argv"] = [*map(outline, cluster.parts[0].job.argv)]
             shown = ("ClusterId", "Owner", "QDate", "JobBatchName", "Argv")
             counts = count_states(cluster, RangeSet.span(0, cluster.size))
+            if query.by_workflow and cluster.course:
+                counts = Counter(counts_by_state(cluster.course, cluster.state_of(0)))
             summary = to_json(Ad({name: first[name] for name in shown if name in first}))
             found.append(dict.fromkeys(shown) | summary | {"Counts": dict(counts)})
             if len(found) == SUBMISSIONS_PER_PAGE:
@@ -102,6 +107,12 @@ class Listings:
         found = [to_json(ad) async for _, ad in chosen]
         await self._engine.journal.durable()
         return {"nodes": found}
+
+    def _is_shown_above(self, node_job: Cluster, query: Query) -> bool:
+        """Not the FINAL node of a cancelled workflow, among live submissions."""
+        node = node_job.record.node
+        workflow = self._catalog.live.get(node.workflow) if node else None
+        return bool(query.states or (workflow and not workflow.states[State.CANCELLED]))
 
     async def _walk(self, query: Query, caller: Caller) -> AsyncIterator[tuple[Cluster, RangeSet]]:
         states = query.states or (tuple(State) if query.ids else LIVE)

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from qyard.model.changes import Changes
 from qyard.model.limits import MAX_MEMBERS, MAX_NAME_CHARS
+from qyard.model.progress import Standing
 from qyard.model.states import Action, State
 from qyard.model.transfer import Digest, Entry, Size
 
@@ -22,6 +23,19 @@ class Query(Struct, frozen=True):
     where: str | None = None
     start: tuple[_Number, _Number] = (0, 0)  # The `next` of the page before.
     fold: bool = False  # Pending jobs that are alike come as one ad, and `where` judges only that.
+    by_workflow: bool = False  # Of submissions: a workflow counts its nodes, and stands for theirs.
+
+
+class NodesQuery(Struct, frozen=True):
+    ids: tuple[str, ...]
+    states: tuple[Standing, ...] = ()
+    where: str | None = None
+    start: tuple[_Number, _Number] = (0, 0)
+
+
+class GraphQuery(Struct, frozen=True):
+    id: str
+    states: bool = True  # As colours.
 
 
 class Wait(Struct, frozen=True):

@@ -22,7 +22,6 @@ from qyard.model.errors import InputError, RefusedError
 from qyard.model.progress import NodeProgress
 from qyard.model.records import GraphRecord, NodeOf
 from qyard.model.spec import Submission
-from qyard.model.states import State
 from qyard.model.steps import Context, Step, StepsAsked, StepsGiven
 from qyard.scheduling.cluster import Cluster
 from qyard.workflow import briefing
@@ -55,8 +54,7 @@ class Steps:
             raise InputError(f"timeout_s must be from 0 to {LONGEST_POLL_S}")
         for result in asked.results:
             if run := self._own(result.workflow, caller):
-                if run.cluster.states[State.CANCELLED]:
-                    run.flow.cancel()
+                run.heed_cancel()
                 code, said = max(-(1 << 31), min(result.code, 1 << 31)), result.problem
                 run.flow.settle(_number(result.ticket), code, said[:MAX_PROBLEM_CHARS], time.time())
                 self._conductor.wake(run)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -10,10 +9,12 @@ from qyard.classad import to_json
 from qyard.manager.catalog import Caller, Catalog, Selection
 from qyard.manager.engine import Engine
 from qyard.manager.listings import JOBS_PER_PAGE, Json, count_states, matching
+from qyard.manager.node_waits import NodeWaits, states_of
 from qyard.manager.relay import Relay
 from qyard.manager.requests import Announcement, Harvest, Wait
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
+from qyard.model.progress import OVER
 from qyard.model.ranges import RangeSet
 from qyard.model.states import ENDED, LIVE, State
 from qyard.scheduling.cluster import Cluster
@@ -34,24 +35,38 @@ async def until(
 
 class Waiting:
     def __init__(
-        self, engine: Engine, catalog: Catalog, relay: Relay, undelivered: Undelivered
+        self,
+        engine: Engine,
+        catalog: Catalog,
+        relay: Relay,
+        undelivered: Undelivered,
+        node_waits: NodeWaits,
     ) -> None:
         self._engine, self._catalog, self._relay = engine, catalog, relay
-        self._undelivered = undelivered
+        self._undelivered, self._node_waits = undelivered, node_waits
 
     async def wait(self, request: Wait, caller: Caller) -> Json:
-        selection = await self._catalog.select(request.ids, caller)
+        ids, nodes = await self._node_waits.split(request.ids, caller)
+        selection = await self._catalog.select(ids, caller)
         by_id = {cluster.id: cluster for cluster in selection}
         unfinished = set(by_id)
         for cluster, procs in selection.items() if request.retry_outputs else ():
             self._undelivered.retry(cluster, procs)
+        watched = {*selection, *(run.cluster for run, _ in nodes)}
+        for cluster in watched if request.retry_outputs else ():
+            self._node_waits.retry_outputs(cluster)
+
+        def stuck_nodes() -> int:
+            return sum(bool(self._node_waits.obstacle(*node)) for node in nodes)
 
         def ready(touched: set[int]) -> bool:
-            for number in touched:
+            if request.until_held and stuck_nodes():
+                return True
+            for number in touched & by_id.keys():
                 counts = count_states(by_id[number], selection[by_id[number]])
                 if (
                     request.until_held
-                    and counts[State.HELD]
+                    and (counts[State.HELD] or by_id[number].course)
                     and self._stuck(by_id[number], selection[by_id[number]], caller)
                 ):
                     return True
@@ -62,15 +77,21 @@ class Waiting:
                     self._coming(by_id[number], selection[by_id[number]], caller)
                 )
                 (unfinished.add if is_live else unfinished.discard)(number)
-            return not unfinished
+            return not unfinished and all(run.standing(place) in OVER for run, place in nodes)
 
-        await until(self._engine, by_id, request.timeout_s, ready)
-        counts: Counter[str] = Counter()
+        await until(self._engine, (one.id for one in watched), request.timeout_s, ready)
+        counts = states_of(nodes)
         for cluster, procs in selection.items():
             counts.update(count_states(cluster, procs))
-        answer: Json = {"ids": _pinned(request.ids, selection), "counts": dict(counts)}
+        pinned = _pinned(ids, selection) + [run.name(place) for run, place in nodes]
+        answer: Json = {"ids": pinned, "counts": dict(counts)}
         if request.until_held:
-            answer["stuck"] = sum(self._stuck(*chosen, caller) for chosen in selection.items())
+            stuck = sum(self._stuck(*chosen, caller) for chosen in selection.items())
+            answer["stuck"] = stuck + stuck_nodes()
+        if (workflows := [cluster for cluster in selection if cluster.course]) or nodes:
+            answer["workflows"] = await self._node_waits.report(
+                workflows, nodes, caller, in_full=request.until_held
+            )
         if request.until_relay:
             answer["relays"] = sum(map(self._relay.waiting, by_id))
         if any(cluster.has_outputs for cluster in selection):
@@ -102,7 +123,8 @@ class Waiting:
 
     async def announced(self, request: Announcement, caller: Caller) -> Json:
         """How many of the jobs' submit events are yet to be written, as soon as none is."""
-        selection = await self._catalog.select(request.ids, caller)
+        ids, _ = await self._node_waits.split(request.ids, caller)
+        selection = await self._catalog.select(ids, caller)
 
         def count() -> int:
             return sum(
@@ -118,11 +140,15 @@ class Waiting:
 
     def _stuck(self, cluster: Cluster, procs: RangeSet, caller: Caller) -> int:
         """Held jobs that no policy will release, once their logs say so."""
+        if cluster.course and cluster.course.stuck:
+            return 1
         held = (cluster.states[State.HELD] & procs) - cluster.releasing
         return 0 if held and self._coming(cluster, held, caller) else len(held)
 
     def _coming(self, cluster: Cluster, procs: RangeSet, caller: Caller) -> RangeSet:
         """The jobs whose outputs or events are worth waiting for."""
+        if cluster.is_under_way and self._undelivered.is_expected(cluster, caller):
+            return cluster.states[State.CANCELLED] & procs  # Its nodes are being stopped.
         undelivered, has_errands = self._undelivered, cluster.has_outputs or cluster.logged
         if not (has_errands and undelivered.is_expected(cluster, caller)):
             return RangeSet()

@@ -1,7 +1,7 @@
 """What the ad of a workflow's own job says of its nodes, with DAGMan's names."""
 
 from qyard.model.progress import Course, Stage, Standing
-from qyard.model.states import State
+from qyard.model.states import ENDED, State
 
 # The nearest state of a job.
 STATES = {
@@ -43,8 +43,10 @@ def course_attributes(course: Course, state: State, entered_at: int) -> dict[str
     return found
 
 
-def counts_by_state(course: Course) -> dict[str, int]:
+def counts_by_state(course: Course, own: State) -> dict[str, int]:
+    """The nodes that have not begun are as the workflow is, if it is held or has ended."""
     counts = {state.value: 0 for state in State}
     for standing, count in course.counts.items():
-        counts[STATES[standing]] += count
+        is_alike = standing in (Standing.WAITING, Standing.READY) and own in (State.HELD, *ENDED)
+        counts[own if is_alike else STATES[standing]] += count
     return counts

@@ -30,6 +30,16 @@ class Graph:
         found = set(places)
         return found.union(self.descend(list(found), set(), lambda child: True))
 
+    def above(self, place: int) -> Iterator[int]:
+        """Its ancestors, some more than once."""
+        walked, bottoms = set[int](), [place]
+        while bottoms:
+            for link in self.entering.get(bottoms.pop(), ()):
+                if link not in walked:
+                    walked.add(link)
+                    bottoms += self.links[link].parents
+                    yield from self.links[link].parents
+
     def descend(
         self, tops: list[int], walked: set[int], may_pass: Callable[[int], bool]
     ) -> Iterator[int]:
