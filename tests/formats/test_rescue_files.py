@@ -32,7 +32,7 @@ def test_the_newest_is_obeyed_unless_another_is_named(tmp_path, settings):
     (tmp_path / "main.dag.rescue003.old").write_text("DONE B")
     newest = read(tmp_path, DAG)
     assert (newest.rescue, done(newest)) == ("main.dag.rescue002", ["A", "S+I"])
-    assert nodes(newest)["B"].retries == 3
+    assert nodes(newest)["B"].retries_left is None
     assert done(read(tmp_path, DAG, rescue=1)) == ["A"]
     assert done(read(tmp_path, DAG, rescue=0)) == []
     assert done(read(tmp_path, f"{DAG}\nCONFIG c", {"c": "DAGMAN_AUTO_RESCUE = false"})) == []
@@ -44,7 +44,7 @@ def test_retries_are_carried_over_if_the_configuration_says_so(tmp_path, setting
     keeping = read(tmp_path, text, {"c": "DAGMAN_RESET_RETRIES_UPON_RESCUE = False"})
     write_rescue(keeping.workflow.settings, [], ["A"], {"B": 1}, mark="")
     node = nodes(read(tmp_path, text))["B"]
-    assert (node.retries, node.unless_exit) == (1, 9)
+    assert (node.retries, node.retries_left, node.unless_exit) == (3, 1, 9)
 
 
 def test_writing_one_again_makes_no_second(tmp_path, settings):

@@ -166,7 +166,7 @@ def test_condor_status_shows_nodes_as_slots(user):
     [
         "condor_submit -remote elsewhere",
         "condor_submit -interactive",
-        "condor_q -dag",
+        "condor_q -grid",
         "condor_q -name elsewhere",
         "condor_status -schedd",
         "condor_history -file x",

@@ -61,7 +61,9 @@ def _submit_dag(arguments: Namespace, data: bytes, command: list[str]) -> int:
     if arguments.dry_run:
         return submitting_dags.show(dag.workflow, as_json=arguments.json)
     queue = options.open_queue(arguments)
-    return _report(queue, dags.submit(queue, dag, chosen, arguments.rescue), arguments)
+    return _report(
+        queue, dags.submit(queue, dag, chosen, options.warn, arguments.rescue), arguments
+    )
 
 
 def _report(queue: Queue, answer: Json, arguments: Namespace) -> int:

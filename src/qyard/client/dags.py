@@ -61,7 +61,9 @@ def progress_in_words(dag: DagFile) -> str:
     return f"going on from {dag.rescue}, with {done:,} of {len(nodes):,} nodes done"
 
 
-def submit(queue: Queue, dag: DagFile, options: Options, retire_after: int | None = None) -> Json:
+def submit(
+    queue: Queue, dag: DagFile, options: Options, warn: Warn, retire_after: int | None = None
+) -> Json:
     """Rescue files with numbers above `retire_after` are renamed, if a new workflow begins."""
     own = {name: str(value) for name, value in (options.get("env") or {}).items()}
     with contextlib.ExitStack() as undoing:
@@ -77,4 +79,6 @@ def submit(queue: Queue, dag: DagFile, options: Options, retire_after: int | Non
         )
         if not (answer["repeated"] and options.get("key")):
             undoing.pop_all()
+    for warning in answer["warnings"]:
+        warn(warning)
     return answer

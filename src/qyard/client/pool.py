@@ -88,7 +88,9 @@ class Pool:
         dag = dags.read(os.fsdecode(path), None, options, warn, number)
         if dag.rescue:
             warn(f"{dags.progress_in_words(dag)}; rescue=False starts afresh")
-        return WorkflowRun(self._queue, dags.submit(self._queue, dag, options, number)["cluster"])
+        return WorkflowRun(
+            self._queue, dags.submit(self._queue, dag, options, warn, number)["cluster"]
+        )
 
     def workflow(self, cluster: int | str) -> WorkflowRun:
         """An earlier workflow, by its id or as "last"."""
@@ -120,4 +122,4 @@ class Pool:
 
         terms = self._queue.connection.call("terms", {"host": socket.gethostname()})
         dag = DagFile(dags.with_options(graph._built(terms), options))
-        return WorkflowRun(self._queue, dags.submit(self._queue, dag, options)["cluster"])
+        return WorkflowRun(self._queue, dags.submit(self._queue, dag, options, warn)["cluster"])

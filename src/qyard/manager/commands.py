@@ -76,6 +76,8 @@ class Commands:
         warned = (
             [] if earlier or flow or submission.step else await warnings(self._engine.core, cluster)
         )
+        if flow and not (earlier or submission.step):
+            warned = self._steps.twins(cluster)
         answer = {"cluster": cluster.id, "count": cluster.size, "repeated": earlier}
         return {**answer, "warnings": warned}
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import posixpath
 import time
 from collections.abc import Iterator
 
@@ -114,6 +115,18 @@ class Steps:
             self._conductor.follow(run, row.place, cluster)
             self._conductor.record(run)
 
+    def twins(self, workflow: Cluster) -> list[str]:
+        """Warnings of its owner's other live workflows from the same DAG file."""
+        run = self._conductor.runs.get(workflow.id)
+        if not run or not (file := _dag_file(run)):
+            return []
+        others = (other for other in self._conductor.runs.values() if other is not run)
+        live = (one for one in others if one.cluster.live and _dag_file(one) == file)
+        advice = f"if once is enough: qs cancel {workflow.id}"
+        return [
+            f"this DAG is running already, as workflow {one.cluster.id}; {advice}" for one in live
+        ][-1:]
+
     def require_room(self, owner: str, more: int) -> None:
         runs = (run for run in self._conductor.runs.values() if run.cluster.record.owner == owner)
         if sum(len(run.flow.graph.nodes) for run in runs) + more > limits.MAX_LIVE_NODES:
@@ -175,3 +188,9 @@ def _news(tray: _Tray, held: set[tuple[int, str]]) -> Iterator[bool]:
 
 def _number(ticket: str) -> int:
     return int(ticket) if ticket.isascii() and ticket.isdecimal() and len(ticket) < 19 else 0
+
+
+def _dag_file(run: Run) -> tuple[str, str, str] | None:
+    settings, record = run.flow.graph.workflow.settings, run.cluster.record
+    path = posixpath.normpath(posixpath.join(settings.directory, settings.file))
+    return (record.owner, record.submission.host, path) if settings.file else None

@@ -30,7 +30,7 @@ def checked(request: WorkflowSubmission) -> Submission:
     """The submission of the one job that stands for the workflow. Cycles are not looked for."""
     workflow, settings = request.workflow, request.workflow.settings
     _check_settings(settings)
-    _within(len(workflow.nodes), 1, limits.MAX_WORKFLOW_NODES, "the number of nodes")
+    _within(len(workflow.nodes), 0, limits.MAX_WORKFLOW_NODES, "the number of nodes")
     names: set[str] = set()
     for node in workflow.nodes:
         _check_node(node, len(workflow.descriptions))

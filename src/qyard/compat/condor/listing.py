@@ -10,6 +10,7 @@ from qyard.cli.program import say
 from qyard.cli.tables import visible
 from qyard.client.connection import Json
 from qyard.client.queue import Queue, job_id, open_queue
+from qyard.compat.condor import workflows
 from qyard.compat.condor.printing import LISTING, print_as_asked
 from qyard.compat.condor.queue import ENDED_STATES, Choice
 from qyard.compat.condor.words import Option, Words
@@ -20,6 +21,7 @@ _Q_OPTIONS = {
     **LISTING,
     "nobatch": Option(3),
     "batch": Option(2),
+    "dag": Option(2),
     "allusers": Option(3),
     "global": Option(1),
     "submitter": Option(3, 1),
@@ -41,6 +43,7 @@ _HISTORY_OPTIONS = {
 _STATUSES = {4: "completed", 3: "removed", 1: "idle", 2: "running", 5: "held", 7: "suspended"}
 _LETTERS = {1: "I", 2: "R", 3: "X", 4: "C", 5: "H", 7: "S"}
 _ONLY = {"hold": 5, "held": 5, "run": 2, "idle": 1}
+_IN_BATCHES = ("batch", "allusers", "global", "wide")  # Options that keep the usual form.
 _WHOSE = " ID      OWNER          "
 
 
@@ -50,7 +53,11 @@ def condor_q(arguments: list[str]) -> int:
     conditions += [f"JobStatus == {status}" for name, status in _ONLY.items() if words.has(name)]
     names = words.plain + words.values("submitter")
     choice = Choice(queue, names, conditions, own=not words.has("allusers"))
-    ads = islice(choice.in_the_queue(), words.number("limit"))
+    ads = choice.in_the_queue()
+    is_in_batches = all(one.name in _IN_BATCHES for one in words.given)
+    if words.plain and not conditions and (words.has("dag") or is_in_batches):
+        ads = workflows.with_their_nodes(queue, ads)
+    ads = islice(ads, words.number("limit"))
     if words.has("analyze", "better-analyze"):
         _analyze(queue, ads)
         return 0
@@ -111,7 +118,7 @@ def _lines(words: Words, queue: Queue, ads: Iterable[Json]) -> Iterator[str]:
             yield f"{_whose(ad)} {_date(ad['QDate'])} {_run_time(ad)} {ad.get('RemoteHost', '')}"
     elif words.has("nobatch", "totals"):
         yield f"{_WHOSE}  SUBMITTED     RUN_TIME ST PRI SIZE CMD"
-        for ad in ads:
+        for ad in workflows.as_tree(ads) if words.has("dag") else ads:
             size_mib = ad.get("ResidentSetSize", 0) / 1024
             rest = f"{_letter(ad)}  {ad['JobPrio']:<3} {size_mib:4.1f} {_command(ad)}"
             yield f"{_whose(ad)} {_date(ad['QDate'])} {_run_time(ad)} {rest}"
@@ -132,12 +139,22 @@ def _batches(queue: Queue, ads: Iterable[Json]) -> Iterator[str]:
         else {}
     )
     rows = [("OWNER", "BATCH_NAME", "  SUBMITTED   DONE   RUN    IDLE   HOLD  TOTAL JOB_IDS")]
-    for number, (ad, procs, counts) in sorted(batches.items()):
+    firsts = {number: ad for number, (ad, _, _) in batches.items()}
+    groups: dict[int, list[int]] = {}  # A workflow's line stands for its nodes' jobs too.
+    for number in sorted(batches):
+        groups.setdefault(workflows.ancestry(firsts[number], firsts)[0], []).append(number)
+    for number, group in groups.items():
+        jobs = [one for one in group if not workflows.is_workflow(firsts[one])] or [number]
+        ad, counts = firsts[number], sum((batches[one][2] for one in jobs), Counter[int]())
         done, total = sum(sizes[number][s] for s in ENDED_STATES), sum(sizes[number].values())
+        if workflows.is_workflow(ad):
+            done, total = ad["DAG_NodesDone"], ad["DAG_NodesTotal"]
         figures = (done, counts[2] + counts[7], counts[1], counts[5], total)
-        ids = f"{number}.{min(procs)}" + f"-{max(procs)}" * (len(procs) > 1)
+        procs, last = batches[jobs[0]][1], max(batches[jobs[-1]][1])
+        ending = f" ... {jobs[-1]}.{last}" if jobs[1:] else f"-{last}" * (len(procs) > 1)
+        ids = f"{jobs[0]}.{min(procs)}{ending}"
         rest = " ".join([_date(ad["QDate"]), *(f"{n or '_':>6}" for n in figures), ids])
-        rows.append((ad["Owner"], ad.get("JobBatchName", f"ID: {number}"), rest))
+        rows.append((ad["Owner"], workflows.batch_name(ad), rest))
     owners, names = (max(least, *(len(row[n]) for row in rows)) for n, least in enumerate((8, 11)))
     for owner, name, rest in rows:
         yield f"{owner:<{owners}} {name:<{names}} {rest}"
@@ -146,7 +163,7 @@ def _batches(queue: Queue, ads: Iterable[Json]) -> Iterator[str]:
 def _whose(ad: Json) -> str:
     """Tools count the words, so a name must be one."""
     cluster, proc = job_id(ad).split(".")
-    return f"{cluster:>4}.{proc:<3} {ad['Owner'].replace(' ', '_'):<14}"
+    return f"{cluster:>4}.{proc:<3} {ad.get('NodeLabel') or ad['Owner'].replace(' ', '_'):<14}"
 
 
 def _date(at_s: int | None) -> str:

@@ -66,7 +66,7 @@ def condor_submit_dag(arguments: list[str]) -> int:
     spelt = ["-batch-name" if word.lower() == "-batch_name" else word for word in arguments]
     words = Words("condor_submit_dag", spelt, _OPTIONS)
     for name in filter(words.has, _IGNORED):
-        say(f"WARNING: -{name} is ignored")
+        _warn(f"-{name} is ignored")
     retire_after = words.number("dorescuefrom") or (0 if words.has("force") else None)
     dag = _read(words, retire_after)
     print()
@@ -87,11 +87,13 @@ def _submit(dag: DagFile, retire_after: int | None) -> int:
     settings = dag.workflow.settings
     since = size_of(log_path(settings)) if settings.file else None
     logged = dags.with_settings(dag.workflow, {"log_since": since})
-    answer = dags.submit(open_queue(), dataclasses.replace(dag, workflow=logged), {}, retire_after)
+    answer = dags.submit(
+        open_queue(), dataclasses.replace(dag, workflow=logged), {}, _warn, retire_after
+    )
     try:
         log_own_events(logged.settings, answer["cluster"], current_umask())
     except InputError as error:
-        say(f"WARNING: {error}")
+        _warn(f"{error}")
     return int(answer["cluster"])
 
 
@@ -111,7 +113,7 @@ def _read(words: Words, retire_after: int | None) -> DagFile:
         use_dag_dir=words.has("usedagdir"),
     )
     for warning in dag.warnings:
-        say(f"WARNING: {warning}")
+        _warn(warning)
     environment = dict(dag.environment)
     for text in words.values("insert_env"):
         environment |= split_environment(text)
@@ -142,9 +144,13 @@ def _with_appended(workflow: Workflow, lines: list[str]) -> Workflow:
             checked_expression(assignment.text, name)
             attrs[name] = assignment.text
         else:
-            say(f"WARNING: -append {shown(line)} is ignored: no DAGMan job is submitted")
+            _warn(f"-append {shown(line)} is ignored: no DAGMan job is submitted")
     return dags.with_settings(workflow, {"attrs": attrs})
 
 
 def _last(words: Words, name: str) -> str:
     return "".join(words.values(name)[-1:])
+
+
+def _warn(text: str) -> None:
+    say(f"WARNING: {text}")

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from qyard.formats.dag.statements import Statement
 from qyard.formats.decoding import shown
+from qyard.model.limits import MAX_TIME_S
 from qyard.model.workflow import Hook, Variable
 
 Fields = dict[str, Any]  # Of a `Node`.
@@ -66,7 +67,7 @@ def _script(statement: Statement) -> Said:
         if kind in ("PRE", "POST", "HOLD"):
             return first, {kind.lower(): Hook(tuple(words[at + 2 :]), defer, debug)}
         if kind == "DEFER":
-            defer = (statement.number(first, 1), statement.number(second, 0))
+            defer = (statement.number(first, 1), statement.number(second, 0, MAX_TIME_S))
         elif kind == "DEBUG" and second.upper() in _STREAMS:
             debug = (first, _STREAMS[second.upper()])
         else:

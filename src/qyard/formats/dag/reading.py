@@ -91,7 +91,7 @@ def read_dag(
 
 def _obey_rescue(path: str, sources: Sources, draft: Draft) -> None:
     try:
-        Scope(draft).read(sources.top(path))
+        Scope(draft, is_rescue=True).read(sources.top(path))
     except InputError as error:
         if not error.where:
             raise

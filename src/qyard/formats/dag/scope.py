@@ -28,6 +28,7 @@ class Scope:
     directory: str = ""
     appends_variables: bool = False
     allows_any_name: bool = False
+    is_rescue: bool = False
 
     def __post_init__(self) -> None:
         self._own: list[int] = []
@@ -187,6 +188,8 @@ class Scope:
         name, said = reader(statement)
         if "category" in said:
             said["category"] = self._category(said["category"])
+        elif "retries" in said and self.is_rescue:
+            said["retries_left"] = said.pop("retries")
         elif statement.keyword == "SCRIPT" and '"' in statement.text:
             message = "as in DAGMan, quotes on a SCRIPT line group nothing, and reach the script"
             self.draft.warnings.setdefault(message, statement.where)
