@@ -166,7 +166,7 @@ def _job_row(ad: Json) -> list[str]:
     name = f"{ad['DAGManJobId']}/{ad['DAGNodeName']}" if "NodeRole" in ad else job_id(ad)
     return [
         name,
-        ad.get("NodeState", ad["JobState"]),
+        ad.get("NodeState") or ad["JobState"],
         node,
         *usage,
         result.splitlines()[0],
