@@ -116,11 +116,26 @@ def test_the_macros_of_a_post_script():
     assert play.submit("B").parents == ("A",)
     play.flow.finish(1, Ending(3, 5, 1, ((0, 2), (3, 1), (0, 1))))
     assert play.steps()["post B"].facts == {
-        "NODE": "B", "JOB": "B", "RETRY": "0", "MAX_RETRIES": "4", "DAGID": "7",
-        "DAG_STATUS": "0", "NODE_COUNT": "2", "QUEUED_COUNT": "0", "DONE_COUNT": "1",
-        "FAILED_COUNT": "0", "FUTILE_COUNT": "0", "JOBID": "50.4", "CLUSTERID": "50",
-        "JOB_COUNT": "5", "RETURN": "3", "SUCCESS": "False", "PRE_SCRIPT_RETURN": "0",
-        "JOB_ABORT_COUNT": "1", "EXIT_CODES": "0,3", "EXIT_CODE_COUNTS": "0:3,3:1",
+        "NODE": "B",
+        "JOB": "B",
+        "RETRY": "0",
+        "MAX_RETRIES": "4",
+        "DAGID": "7",
+        "DAG_STATUS": "0",
+        "NODE_COUNT": "2",
+        "QUEUED_COUNT": "0",
+        "DONE_COUNT": "1",
+        "FAILED_COUNT": "0",
+        "FUTILE_COUNT": "0",
+        "JOBID": "50.4",
+        "CLUSTERID": "50",
+        "JOB_COUNT": "5",
+        "RETURN": "3",
+        "SUCCESS": "False",
+        "PRE_SCRIPT_RETURN": "0",
+        "JOB_ABORT_COUNT": "1",
+        "EXIT_CODES": "0,3",
+        "EXIT_CODE_COUNTS": "0:3,3:1",
         "EXIT_CODE_LIST": "0,0,3,0",
     }
 

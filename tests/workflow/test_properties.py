@@ -210,7 +210,9 @@ def test_names_stay_text_in_dot():
     assert '  "a\\"];b[label=\\"" -> "back\\\\";' in text.splitlines()
     assert '  "<b>&lt;" [label="<b>&amp;lt;"];' in text.splitlines()
     if shutil.which("dot"):
-        drawn = subprocess.run(["dot", "-Tplain"], input=text, capture_output=True, text=True, check=True)
+        drawn = subprocess.run(
+            ["dot", "-Tplain"], input=text, capture_output=True, text=True, check=True
+        )
         assert drawn.stdout.count("\nnode ") == len(names)
 
 
