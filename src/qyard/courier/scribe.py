@@ -57,7 +57,7 @@ class Scribe:
         except QyardError:  # The other thread decides whether the pool is worth waiting for.
             return 0.2
         count = sum(len(RangeSet(bounds)) for page in pages for _, bounds in page.events)
-        return GATHER_S * (count < PLENTY)
+        return GATHER_S * (count < PLENTY and not any(page.is_awaited for page in pages))
 
     def _write(self, pages: list[LogPage]) -> None:
         beginnings = [

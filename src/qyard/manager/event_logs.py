@@ -192,7 +192,10 @@ def _addressed(cluster: Cluster, page: PageRecord) -> LogPage:
             notes[proc] = first[:MAX_NOTE_CHARS], second[:MAX_NOTE_CHARS]
     events = [(record.event, bounds) for record, bounds in page.events]
     umask, is_begun = cluster.record.submission.umask, page.sizes is not None
-    return LogPage(cluster.id, page.ticket, umask, is_begun, events, list(paths.items()), notes)
+    is_awaited = cluster.record.node is not None and cluster.size == 1
+    return LogPage(
+        cluster.id, page.ticket, umask, is_begun, events, [*paths.items()], notes, is_awaited
+    )
 
 
 def _with_the_same_file(cluster: Cluster, procs: RangeSet) -> RangeSet:

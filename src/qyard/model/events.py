@@ -47,3 +47,4 @@ class LogPage(Struct, frozen=True):
     events: list[tuple[JobEvent, tuple[int, ...]]]  # Each with the bounds of its jobs.
     paths: list[tuple[str, list[int]]]  # Each with its jobs.
     notes: dict[int, tuple[str, str]]
+    is_awaited: bool = False  # It is a node's only job, whose children wait for its log.
