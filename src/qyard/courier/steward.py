@@ -76,7 +76,7 @@ class Steward:
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._stop.set()
-            if self._office and not self._held:
+            if self._office:
                 self._office.close()
 
     def _run(self) -> None:
@@ -184,10 +184,10 @@ class Steward:
                 break
             except QyardError:
                 self._stop.wait(REST_S)
-        if held.slip:
-            with contextlib.suppress(OSError):
-                held.slip.discard()
         with self._lock:
+            if held.slip and not self._stop.is_set():  # Otherwise it is the next steward's.
+                with contextlib.suppress(OSError):
+                    held.slip.discard()
             if self._held.get(key) is held:
                 del self._held[key]
                 for overtaken in self._overtaken.values():
