@@ -315,6 +315,20 @@ def test_a_large_pool_puts_off_a_look_and_does_not_forget_it():
     assert len(runs_of(pool, 2)) == 60
 
 
+def test_gangs_that_wait_let_the_manager_sleep():
+    pool = pool_of("abcdefghij")
+    submit(pool, part(600_000, requirements='TARGET.Name == "a"'))
+    submit(pool, part(600_000, 5, preemptible=True), owner="eve")
+    for owner, members in {"ann": 10, "bob": 10, "cat": 11}.items():
+        submit(pool, gang(members, cpus=2), 1_000, owner=owner)
+    core, passes = pool.qm.core._dispatcher, []
+    core.run = lambda run=core.run: passes.append(run())
+    beats = len(pool.sent(messages.Heartbeat))
+    pool.wait(10_000)
+    assert reserved(pool) == "abcdefghij"
+    assert len(passes) <= 5 * (len(pool.sent(messages.Heartbeat)) - beats)
+
+
 OK, FAILS = (Outcome.EXITED, 0), (Outcome.EXITED, 3)
 STOPPED, LOST, EVICTED = (Outcome.STOPPED, 0), (Outcome.LOST, 0), (Outcome.EVICTED, 0)
 NO_MEMORY, NO_START = (Outcome.OUT_OF_MEMORY, 0), (Outcome.CANNOT_START, 0)

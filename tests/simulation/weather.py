@@ -102,7 +102,7 @@ def stormy(rng):
 
 
 def with_gangs(weather, rng):
-    return replace(weather, nodes=rng.randint(2, 5), gangs=rng.choice((0.3, 0.6, 1)))
+    return replace(weather, nodes=rng.choice((2, 3, 4, 5, 10)), gangs=rng.choice((0.3, 0.6, 1)))
 
 
 def gentle(rng):

@@ -57,7 +57,7 @@ def standing(core: Manager, lane: Lane) -> list[str]:
     bid, bids = core.gangs.bid_of(lane), core.gangs.bids
     if bid and bid.nodes:
         waited = format_seconds(round(max(0, core.present.wall_s - bid.since_s)))
-        busy = [node.name for node in bid.nodes if node not in bid.ready]
+        busy = [node.name for node in bid.busy()]
         kept = f"reserved since {waited} ago: {_named([node.name for node in bid.nodes])}"
         return [kept, *[f"it waits for jobs to end on {_named(busy)}"] * bool(busy)]
     if any(other.nodes for other in bids[: bids.index(bid) if bid else None]):

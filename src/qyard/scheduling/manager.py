@@ -194,7 +194,7 @@ class Manager:
         if self.roster.changed:  # The last pass left something for the next.
             return self.present.now_ms + 1
         alarm_ms = self.roster.wake_at_ms()
-        times = [self.backlog.wake_at_ms, self._health.wake_at_ms, self.gangs.wake_at_ms]
+        times = [self.backlog.wake_at_ms, self._health.wake_at_ms, self.gangs.rests.wake_at_ms]
         times += self.matcher.resting.values()
         at_ms = min(FOREVER_MS if alarm_ms is None else alarm_ms, self.policies.wake_at_ms, *times)
         return None if at_ms == FOREVER_MS else at_ms
