@@ -85,8 +85,8 @@ def test_a_script_inherits_no_ignored_signal_and_no_open_file(tmp_path):
 def test_a_failed_script_leaves_the_end_of_its_stderr(tmp_path):
     script(tmp_path, "seq 300000; seq 300000 >&2; echo last words >&2; kill -USR1 $$")
     code, complaint = run(tmp_path)
-    assert code == -signal.SIGUSR1 and len(complaint) == MAX_STDERR_BYTES
-    assert complaint.endswith("300000\nlast words\n")
+    assert code == -signal.SIGUSR1 and MAX_STDERR_BYTES - 3 < len(complaint) < MAX_STDERR_BYTES
+    assert complaint.endswith("300000\nlast words")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_failed_script_leaves_the_end_of_its_stderr(tmp_path):
 def test_a_debug_file_gains_a_heading_and_the_output(tmp_path, streams, kept):
     script(tmp_path, "echo e >&2; echo o; exit 3")
     (tmp_path / "debug").write_text("before\n")
-    assert run(tmp_path, "script", "$JOB", debug=("debug", streams)) == (3, "e\n")
+    assert run(tmp_path, "script", "$JOB", debug=("debug", streams)) == (3, "e")
     before, heading, rest = (tmp_path / "debug").read_text().split("\n", 2)
     assert heading.startswith("*** Node=A Type=POST ExitCode=3 Completion=")
     assert (before, rest) == ("before", kept) and heading.endswith("script A'")
@@ -177,7 +177,7 @@ def test_couriers_that_die_at_any_moment_run_a_script_once(tmp_path, gate, seed)
             doomed.kill()
     with courier(tmp_path) as one, courier(tmp_path) as other:
         gate.open()
-        assert one.stdout.read() == other.stdout.read() == b"(6, 'said\\n')\n"
+        assert one.stdout.read() == other.stdout.read() == b"(6, 'said')\n"
     assert lines(tmp_path / "runs") == ["ran"]
 
 

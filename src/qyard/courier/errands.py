@@ -37,7 +37,7 @@ def perform(queue: Queue, step: Step, context: Context, slip: Slip | None) -> St
     except (QyardError, OSError) as error:
         if step.node is None:
             log.warning("workflow %d: %s", step.workflow, error)
-        return failure(step, str(error))
+        return failure(step, str(error).replace("\n  fix:", "; fix:"))
 
 
 def failure(step: Step, problem: str) -> StepResult:

@@ -124,4 +124,4 @@ def _end_in(slip: bytes) -> End | None:
         code, length = map(int, numbers.split())
     except ValueError:
         return None
-    return (code, complaint.decode(errors="replace")) if len(complaint) == length else None
+    return (code, complaint.decode(errors="replace").strip()) if len(complaint) == length else None

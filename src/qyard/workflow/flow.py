@@ -61,7 +61,9 @@ class Flow:
         """Takes the result of a step. A late or repeated one changes nothing."""
         if ticket and ticket == self._course.ticket:
             stage = Stage.OVER if self._course.stage is Stage.END else Stage.NODES
-            self._course = replace(self._course, stage=stage, ticket=0)
+            problem = self._course.problem
+            problem += f"; {said}" * bool(problem and said)  # It has left no rescue file.
+            self._course = replace(self._course, stage=stage, ticket=0, problem=problem)
         if (place := self.board.tickets.get(ticket)) is None:
             return
         row, node = replace(self.board.rows[place], ticket=0), self.graph.nodes[max(place, ~place)]
