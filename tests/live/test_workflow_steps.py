@@ -37,9 +37,11 @@ def slips(user):
 
 
 def kill_couriers(user):
-    for courier in user.couriers():
+    """By their locks, since a keeper looks like its courier until the exec."""
+    posted = {int(pid) for lock in user.home.glob("couriers/*/courier.lock") for pid in lines(lock)}
+    for pid in posted & {courier.pid for courier in user.couriers()}:
         with contextlib.suppress(ProcessLookupError):
-            kill_and_wait(courier.pid)
+            kill_and_wait(pid)
 
 
 def test_a_node_s_job_gets_its_vars_macros_and_attributes(user):
