@@ -4,11 +4,13 @@ import json
 import random
 import subprocess
 
+import msgspec
 import pytest
 
 from qyard.formats.dag.reading import read_dag
 from qyard.formats.dag.statements import FORMS
 from qyard.formats.kinds import is_dag
+from qyard.manager.workflow_intake import decode_workflow
 from qyard.model.errors import InputError
 from tests.data import need, shared_data
 from tests.formats.dags import edges, lay_out, nodes, read, refusal, variables
@@ -47,6 +49,7 @@ def test_every_real_dag_reads_as_htcondors_checker_counts_it():
     for path in paths:
         assert is_dag(path.read_bytes(), path.name)
         dag = read_dag(path.name, str(path.parent))
+        decode_workflow(msgspec.json.encode({"workflow": dag.workflow}))  # The pool would take it.
         words = [checker, "-json", "-NoJoinNodes", path.name]
         (theirs,) = json.loads(subprocess.check_output(words, cwd=path.parent, env=ENVIRON))
         roles = [node.role for node in dag.workflow.nodes]

@@ -1,13 +1,16 @@
 """Rescue files, in and out."""
 
 import contextlib
+import subprocess
 
 import pytest
 from msgspec.structs import replace
 
 from qyard.formats.dag.rescue import retire_rescues, write_rescue
 from qyard.model.errors import InputError
+from tests.data import need
 from tests.formats.dags import nodes, read, refusal
+from tests.formats.oracle import CONDOR_SUBMIT, ENVIRON
 
 DAG = "JOB A a\nJOB B b\nRETRY B 3 UNLESS-EXIT 9\nSPLICE S s.dag"
 BESIDE = {"s.dag": "JOB I i"}
@@ -73,3 +76,12 @@ def test_dagmans_own_join_nodes_are_passed_over_but_no_other_stranger(tmp_path, 
     error = refusal(tmp_path, DAG, {"main.dag.rescue001": lines + "DONE gone"})
     assert (error.where, error.cause) == ("main.dag.rescue001:4", "there is no node 'gone'")
     assert "start afresh" in error.fix
+
+
+def test_htcondors_checker_reads_ours(tmp_path, settings):
+    need((checker := CONDOR_SUBMIT.with_name("condor_dag_checker")).exists(), checker.name)
+    keeping = replace(settings, rescue_resets_retries=False)
+    path = write_rescue(keeping, ["A"], ["B"], {"B": 2}, mark="workflow 1", total=2)
+    for text, status in (("JOB A a\nJOB B b", 0), ("JOB B b", 1)):
+        (tmp_path / "both.dag").write_text(f"{text}\nINCLUDE {path}\n")
+        assert subprocess.call([checker, "both.dag"], cwd=tmp_path, env=ENVIRON) == status

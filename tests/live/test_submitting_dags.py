@@ -170,6 +170,7 @@ def test_python_builds_runs_and_retries_a_graph(user, pool):  # noqa: F811
     assert not run.wait()
     nodes = run.nodes()
     assert [node.state for node in nodes.values()][:3] == ["done", "done", "failed"]
+    assert [job.item for job in nodes["first"].jobs()] == ["1", "2"] and not nodes["dag"].jobs()
     assert nodes["boxed"].stdout() == b"made 2\n" and nodes["file"].exit_code == 1
     assert take_trace(user) == ["0", "file", "1", "file"]
     (user.cwd / "file.broken").unlink()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from qyard.client import workflows
+from qyard.client.batch import Job
 from qyard.client.job_output import job_output
 from qyard.client.queue import Queue, has_succeeded
 
@@ -18,6 +19,11 @@ class WorkflowNode:
         self.id = f"{workflow}/{self.name}"
         self.state: str = ad["JobState"]
         self.exit_code: int | None = ad.get("ExitCode")
+
+    def jobs(self) -> list[Job]:
+        """Of its latest try, as they are now."""
+        cluster = self.ad.get("ClusterId")
+        return [Job(self._queue, ad) for ad in self._queue.jobs([str(cluster)])] if cluster else []
 
     def stdout(self) -> bytes:
         return b"".join(job_output(self._queue, self.id, stderr=False, follow=False))

@@ -31,8 +31,12 @@ def submit_workflow(
     """
     import msgspec
 
+    from qyard.host.collector import without_collection
+
+    with without_collection():
+        plain = msgspec.to_builtins(workflow)
     request = {
-        "workflow": msgspec.to_builtins(workflow),
+        "workflow": plain,
         "host": socket.gethostname(),
         "courier": connection.courier.name,
         "environment": current_environment() if environment is None else dict(environment),

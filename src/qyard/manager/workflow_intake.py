@@ -1,5 +1,6 @@
 """From the body of a request to a workflow that is ready to be queued. It runs on a thread."""
 
+from qyard.host.collector import without_collection
 from qyard.model.bodies import decode_body
 from qyard.model.errors import InputError
 from qyard.model.progress import Course
@@ -12,6 +13,7 @@ from qyard.workflow.graph import Graph
 MAX_NAMED_IN_CYCLE = 10
 
 
+@without_collection()
 def decode_workflow(body: bytes) -> tuple[Submission, Flow]:
     """The flow has yet to be told its number."""
     request = decode_body(body, WorkflowSubmission)

@@ -1,10 +1,8 @@
 """Reads DAGMan's files into a workflow."""
 
-import contextlib
 import dataclasses
-import gc
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -14,6 +12,7 @@ from qyard.formats.dag.scope import Scope
 from qyard.formats.dag.sources import Sources
 from qyard.formats.dag.whole import Whole
 from qyard.formats.decoding import listed_warnings
+from qyard.host.collector import without_collection
 from qyard.model.errors import InputError
 from qyard.model.workflow import Settings, Workflow
 
@@ -27,19 +26,7 @@ class DagFile:
     rescue: str = ""  # The rescue file that has been obeyed, if any.
 
 
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Nearly all that is made stays in use, and looking through it took two fifths of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
+@without_collection()
 def read_dag(
     path: str,
     directory: str,
