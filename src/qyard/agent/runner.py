@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import sys
+import time
 import traceback
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
@@ -234,7 +235,7 @@ class Runner:
             place = carriage.bring(streams.files, self._wait) if carriage else _IN_PLACE
             cpus = claim_of(run.attempt, spawner.template)["cpus"] or 1
             if self._gang and (failure := self._gang.meet(cpus, self._wait)):
-                return Result(serial, Outcome.LOST, message=portable(failure))
+                return Result(serial, Outcome.LOST, 0, portable(failure), int(time.time()))
             while self._is_frozen:
                 self._wait(THAW_INTERVAL_S, None)
             streams.open(self._terms.relay, self._wake, go_on=carriage is not None)

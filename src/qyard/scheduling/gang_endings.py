@@ -25,7 +25,7 @@ def ends_the_rest(job: JobSpec, rank: int, result: Result) -> bool:
 def outcome_of(job: JobSpec, gang: Gang, results: Sequence[Result]) -> Result:
     """It has the first member's serial and parcel, and the usage of all."""
     first = results[0]
-    if any(result.outcome in NEVER_STARTED for result in results):
+    if any(result.outcome in NEVER_STARTED for result in results) and not _failed(gang, results):
         return Result(first.serial, Outcome.RETURNED)  # They never met, so nothing has run.
     rank = _decider(job, gang, results)
     decisive, message = results[rank], results[rank].message
@@ -43,6 +43,14 @@ def outcome_of(job: JobSpec, gang: Gang, results: Sequence[Result]) -> Result:
         system_ms=sum(result.system_ms for result in results),
         peak_kib=max(result.peak_kib for result in results),  # Requests are those of one member.
     )
+
+
+def _failed(gang: Gang, results: Sequence[Result]) -> bool:
+    """Whether a member's failure is why the others, who were waiting for it, were given back."""
+    if gang.ended_by is None:
+        return False
+    cause = results[gang.ended_by]
+    return cause.outcome in _FAULTS or (cause.outcome is Outcome.LOST and cause.started_at > 0)
 
 
 def _decider(job: JobSpec, gang: Gang, results: Sequence[Result]) -> int:
