@@ -148,6 +148,36 @@ def test_a_child_starts_only_once_its_parents_outputs_are_at_home(user):
     assert lines(user.cwd / "y") == ["1"]
 
 
+def test_outputs_that_cannot_be_delivered_end_the_wait_until_they_can(user):
+    text = "executable = /bin/touch\narguments = x\nshould_transfer_files = YES"
+    (user.cwd / "a.sub").write_text(f'{text}\ntransfer_output_remaps = "x = out/x"\nqueue\n')
+    job(user, "ok", "test -e out/x")
+    (user.cwd / "out").mkdir()
+    script(user, "spoil", "rmdir out; touch out")
+    n = dag(user, "JOB A a.sub; SCRIPT PRE A spoil; JOB B ok.sub; PARENT A CHILD B")
+    assert "node A has outputs that cannot be delivered" in user.qs("wait", n, status=1).err
+    (user.cwd / "out").unlink()
+    (user.cwd / "out").mkdir()
+    user.qs("wait", n)
+
+
+def test_a_provisioner_lets_the_rest_go_and_a_subdags_nodes_have_names(user, gate):
+    job(user, "b", "true", "hold = true")
+    job(user, "p", gate.wait)
+    (user.cwd / "inner.dag").write_text("JOB B b.sub\n")
+    n = dag(user, "PROVISIONER P p.sub; SUBDAG EXTERNAL IN inner.dag")
+    until(lambda: ran(user) == "P")
+    assert "PROVISIONER" in user.qs("why", f"{n}/IN").out
+    user.qs("edit", f"{n}/P", "ProvisionerState=2")
+    assert "node IN is a workflow whose node B is held" in user.qs("wait", n, status=1).err
+    assert user.job(f"{n}/IN/B")["NodeState"] == "held"
+    user.qs("release", n)
+    user.qs("wait", f"{n}/IN")
+    assert f"qs retry {n}/IN " in user.qs("retry", f"{n}/IN/B", status=1).err
+    gate.open()
+    user.qs("wait", n)
+
+
 def test_a_workflow_waits_for_others_and_is_retried_after_them(user):
     job(user, "ok", "true")
     first = user.sh("test -e flag")

@@ -51,7 +51,7 @@ def wait_for(queue: Queue, ids: Sequence[str]) -> int:
         from qyard.cli.workflows import tell_of_troubles
 
         tell_of_troubles(report, tally(report["nodes"]))
-        told = {one["id"] for one in report["troubles"]}
+        told = {one["id"] for one in report["troubles"] if one["kind"] != "mishap"}
         ids = [one for one in ids if "/" not in one and not _is_told(one, told)]
         counts = queue.counts(ids) if ids else {"done": 0}
     if counts["done"] < sum(counts.values()):

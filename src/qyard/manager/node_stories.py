@@ -74,6 +74,7 @@ class NodeStories:
         elif course.problem and (course.halt or course.stage >= Stage.END):
             notes = [reason, f"qs retry {number} reruns what failed"]
             reason = course.problem
+        notes += filter(None, [course.mishap])
         if course.ticket or run.flow.board.tickets:
             notes += filter(None, [self._absence(run)])
         return {"id": str(number), "state": state, "alike": 1, "reason": reason, "notes": notes}

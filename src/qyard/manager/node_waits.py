@@ -69,9 +69,11 @@ class NodeWaits:
         if (course := cluster.course) is None:
             return []
         told = [_stuck(cluster, course.stuck)] if course.stuck else []
+        if course.mishap:
+            told.append({"id": str(cluster.id), "kind": "mishap", "message": course.mishap})
         if course.halt == "abort":
             told.append({"id": str(cluster.id), "kind": "aborted", "message": course.problem})
-        if course.counts.get(Standing.FAILED) and (told or course.stage is Stage.OVER):
+        if course.counts.get(Standing.FAILED) and (course.stuck or course.stage is Stage.OVER):
             run = await self._names.run_of(cluster)
             places = (
                 p for p in range(len(run.flow.graph.nodes)) if p not in run.flow.graph.services

@@ -21,9 +21,11 @@ MIGRATIONS = (
     """
     CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
     CREATE TABLE submissions (
-        cluster INTEGER PRIMARY KEY, owner TEXT NOT NULL, key TEXT, record BLOB NOT NULL);
+        cluster INTEGER PRIMARY KEY, owner TEXT NOT NULL, key TEXT,
+        of_node INTEGER NOT NULL, record BLOB NOT NULL);
     CREATE UNIQUE INDEX submissions_by_key ON submissions (owner, key);
     CREATE INDEX submissions_by_owner ON submissions (owner, cluster);
+    CREATE INDEX own_submissions ON submissions (owner, cluster) WHERE of_node = 0;
     CREATE TABLE states (cluster INTEGER PRIMARY KEY, live INTEGER NOT NULL, record BLOB NOT NULL);
     CREATE INDEX live_states ON states (cluster) WHERE live = 1;
     CREATE TABLE jobs (
@@ -243,7 +245,9 @@ class Store:
         return int(row[0]) if row else None
 
     def last_cluster(self, owner: str | None = None) -> int:
-        condition, values = ("", ()) if owner is None else ("WHERE owner = ?", (owner,))
+        """Of an owner: leaving out what their workflows have submitted."""
+        own = "INDEXED BY own_submissions WHERE owner = ? AND of_node = 0"
+        condition, values = ("", ()) if owner is None else (own, (owner,))
         query = f"SELECT max(cluster) FROM submissions {condition}"
         return int(self._db.execute(query, values).fetchone()[0] or 0)
 
@@ -276,7 +280,8 @@ def _row(record: records.Record) -> tuple[str, object, tuple[object, ...]]:
         case records.StatesRecord(cluster, is_live):
             return "states", cluster, (cluster, int(is_live), encode(record))
         case records.SubmissionRecord(cluster, owner, _, submission):
-            return "submissions", cluster, (cluster, owner, submission.key or None, encode(record))
+            key, of_node = submission.key or None, int(record.node is not None)
+            return "submissions", cluster, (cluster, owner, key, of_node, encode(record))
         case records.EventRecord(cluster, number, bounds):
             blob = encode(record) if bounds else None
             return "events", (cluster, number), (cluster, number, blob)

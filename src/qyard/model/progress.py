@@ -90,6 +90,7 @@ class Course(Struct, frozen=True, array_like=True):
     is_provisioned: bool = False
     exit_code: int = 0
     problem: str = ""
+    mishap: str = ""  # Why its DOT or rescue file could not be written.
     # The rest follows from the nodes, and is here for those who do not have them at hand.
     counts: dict[Standing, int] = {}  # Without SERVICE nodes.
     stuck: str = ""  # What will not go on until its owner acts.

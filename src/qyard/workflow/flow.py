@@ -60,10 +60,9 @@ class Flow:
     def settle(self, ticket: int, code: int, said: str, now_s: float) -> None:
         """Takes the result of a step. A late or repeated one changes nothing."""
         if ticket and ticket == self._course.ticket:
+            mishap = said or self._course.mishap
             stage = Stage.OVER if self._course.stage is Stage.END else Stage.NODES
-            problem = self._course.problem
-            problem += f"; {said}" * bool(problem and said)  # It has left no rescue file.
-            self._course = replace(self._course, stage=stage, ticket=0, problem=problem)
+            self._course = replace(self._course, stage=stage, ticket=0, mishap=mishap)
         if (place := self.board.tickets.get(ticket)) is None:
             return
         row, node = replace(self.board.rows[place], ticket=0), self.graph.nodes[max(place, ~place)]
@@ -148,7 +147,7 @@ class Flow:
                 made = merge(row.changes, changes) if changes and is_changed else row.changes
                 board.put(replace(row, is_afresh=True, changes=made))
                 self._stop(place, Phase.WAITING)
-        self._course = replace(course, stage=min(course.stage, Stage.NODES), halt="")
+        self._course = replace(course, stage=min(course.stage, Stage.NODES), halt="", mishap="")
         board.survey(is_halted=False)
         return len(again) if named is not None or not has_stopped else self._unfinished()
 
