@@ -222,7 +222,6 @@ A, B = Node("A", noop=True), Node("B", noop=True)
 @pytest.mark.parametrize(
     ("nodes", "links", "cause"),
     [
-        ([], [], "number of nodes is 0"),
         ([A, A], [], "two nodes are named A"),
         ([Node("a b", noop=True)], [], "cannot name a node"),
         ([Node("A")], [], "node A: it needs one of"),

@@ -95,7 +95,7 @@ class Steering:
             raise RefusedError(cause, fix=f"qs retry {cluster.id} reruns what failed")
         count = flow.retry(places, changes)
         if has_ended and flow.course.stage is Stage.NEW:
-            count = len(flow.graph.nodes)
+            count = max(1, len(flow.graph.nodes))
         if count and has_ended:
             room.note(cluster.record.owner, 1)
             cluster.parents = awaited

@@ -1,4 +1,4 @@
-"""The rows of a workflow's nodes, and all that follows from them. Only `put` changes a row."""
+"""The rows of a workflow's nodes, and all that follows from them. `put` keeps the two in step."""
 
 import heapq
 from collections import Counter, deque
@@ -32,6 +32,7 @@ class Board:
         self.cluster, self.graph, self.rows = cluster, graph, dict(rows)
         self.changed: dict[int, NodeProgress] = {}  # For the shell to store.
         self._activity: dict[int, Activity] = {}
+        self._unstored: dict[int, NodeProgress | None] = {}  # And the row that the store has.
 
     def survey(self, *, is_halted: bool) -> None:
         """Works all of it out anew. Nothing else undoes what a node's end has led to."""
@@ -75,9 +76,12 @@ class Board:
         if old.phase is Phase.QUEUED and row.phase is not Phase.QUEUED:
             self.observe(place, Activity())
             del self._activity[place]
-        self.rows[place] = row
         if is_stored or place in self.changed:
             self.changed[place] = row
+            self._unstored.pop(place, None)
+        else:
+            self._unstored[place] = self.rows.get(place)
+        self.rows[place] = row
         self._enter(row)
         if place < 0:
             return
@@ -89,6 +93,16 @@ class Board:
                 self._relabel(futile)
         elif self.may_start(place):
             self.startable.append(place)
+
+    def forget_unstored(self) -> None:
+        """As a restart would, which is far cheaper than stopping each. A survey must follow."""
+        for place, stored in self._unstored.items():
+            self.busy.remove(place)
+            if stored:
+                self.rows[place] = stored
+            else:
+                del self.rows[place]
+        self._unstored = {}
 
     def observe(self, place: int, activity: Activity) -> None:
         old, self._activity[place] = self._activity.get(place, Activity()), activity

@@ -140,6 +140,7 @@ class Flow:
         has_stopped = bool(course.halt) or course.stage > Stage.NODES
         if has_stopped:
             again = again.union(graph.services, () if graph.final is None else [graph.final])
+        board.forget_unstored()
         for place in again:
             row = board.row(place)
             is_changed = changes is not None and place in chosen
@@ -149,11 +150,8 @@ class Flow:
                 self._stop(place, Phase.WAITING)
         self._course = replace(course, stage=min(course.stage, Stage.NODES), halt="", mishap="")
         board.survey(is_halted=False)
-        return len(again) if named is not None or not has_stopped else self._unfinished()
-
-    def _unfinished(self) -> int:
-        counts = self.board.counts
-        return counts.total() - counts[Standing.DONE]
+        to_run = sum(count for one, count in board.counts.items() if one not in OVER)
+        return max(1, to_run if has_stopped else len(again))
 
     def _move(self) -> bool:
         board, course, final = self.board, self._course, self.graph.final
@@ -239,6 +237,7 @@ class Flow:
 
     def _halt(self, halt: Literal["abort", "cancel"], code: int, problem: str) -> None:
         self._course = replace(self._course, halt=halt, exit_code=code, problem=problem)
+        self.board.forget_unstored()
         for place in list(self.board.busy):
             if self.board.rows[place].stop is None:
                 self._stop(place, Phase.FAILED if place == self.graph.final else Phase.WAITING)
