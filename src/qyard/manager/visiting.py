@@ -60,6 +60,9 @@ class Visiting:
             )
         proc = procs.bounds[0]
         name, state, job = f"{cluster.id}.{proc}", cluster.state_of(proc), cluster.jobs.get(proc)
+        if cluster.course:
+            fix = f"name one of its nodes, as {cluster.id}/NAME"
+            raise RefusedError(f"{cluster.id} is a workflow", fix=fix)
         placement = job.placement if job else None
         if placement and placement.gang and placement.gang.results[0]:
             raise RefusedError(f"the first member of job {name} has ended")
