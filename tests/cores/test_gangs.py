@@ -269,6 +269,17 @@ def test_a_refusal_by_one_node_costs_the_job_nothing():
     assert (job.state, job.starts, job.losses, job.last_hosts) == (State.DONE, 1, 0, ("a", "c"))
 
 
+def test_a_member_that_never_arrives_costs_the_job_nothing():
+    pool = pool_of()
+    submit(pool, gang(2, 10, rank='TARGET.Name < "c"'), 200)
+    pool.faults.power_off(pool.host("b"), 60_000)
+    submit(pool, gang(2, 10, rank='TARGET.Name < "c"'), 5_000)
+    assert (pool.state(2), hosts_of(pool, 2)) == (State.IDLE, "a")
+    pool.wait(5_000 + GRACE_MS)
+    job = pool.store.jobs[2][0]
+    assert (job.state, job.starts, job.losses, job.last_hosts) == (State.DONE, 1, 0, ("a", "c"))
+
+
 def test_all_members_are_suspended_by_hand_or_by_one_node():
     def frozen():
         pool.wait(1_500)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 
 import pytest
 
@@ -152,3 +153,19 @@ def test_every_members_output_comes_back_and_then_leaves_the_pool(trio):
         assert lines(trio.cwd / f"made.{rank}") == [rank]
     assert [path.name for path in trio.cwd.glob("same*")] == ["same"]
     until(lambda: not list(trio.pool.glob("spool/*/parcels/*")))
+
+
+def test_a_member_that_runs_out_of_memory_fails_the_job_by_name(trio, gate):
+    hog = f"exec {sys.executable} -c 'import signal; held = b\"x\" * (400 << 20); signal.pause()'"
+    (script := trio.cwd / "member.sh").write_text(
+        f'#!/bin/sh\n[ "$1" = 1 ] && {hog}\n{gate.wait}\n'
+    )
+    script.chmod(0o755)
+    (trio.cwd / "job.sub").write_text(
+        "universe = parallel\nmachine_count = 2\nexecutable = member.sh\narguments = $(Node)\n"
+        "request_memory = 100\nqueue\n"
+    )
+    trio.qs("wait", job := trio.submit("job.sub"), status=1)
+    ad = trio.job(job)
+    assert ad["FailureCause"] == "memory"
+    assert ad["FailureMessage"].startswith(f"member 1, on {ad['LastRemoteHosts'][-1]}: ")

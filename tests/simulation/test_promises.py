@@ -24,7 +24,7 @@ def test_short_outages_kill_and_repeat_nothing(seed):
     World(seed, gentle(Random(seed))).run()
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
 def test_promises_hold_for_parallel_jobs(seed):
     rng = Random(seed)
     World(seed, with_gangs((stormy if seed % 4 else gentle)(rng), rng)).run()

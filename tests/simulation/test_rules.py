@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 import pytest
 
 from qyard.model import messages
+from qyard.model.spec import Parallel
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.manager import Manager
+from qyard.scheduling.members import Members
 from qyard.scheduling.offers import Offers
 from qyard.scheduling.roster import Roster
 from qyard.volunteering.ledger import Ledger
@@ -69,6 +71,23 @@ RULES = {
         [(Jobs.control, "procs - RangeSet.of(placements)", "procs")],
         judge.NO_OVERLAP,
         replace(QUIET, nodes=5, commands=("hold_briefly",), command_every_ms=1_000),
+    ),
+    "a failure that follows from the loss of a member is not the job's": Rule(
+        [
+            (
+                Members.finish,
+                "outcome_of(spec, gang, [*filter(None, gang.results)])",
+                "gang.results[0]",
+            )
+        ],
+        judge.ONE_RESULT,
+        replace(
+            QUIET,
+            nodes=5,
+            overrides=PLAIN | {"parallel": Parallel(3)},
+            faults=("power_off",),
+            fault_every_ms=1_500,
+        ),
     ),
     "without a lease nothing starts": Rule(
         [(Ledger._accept, "self._lease_until_ms is None", "False")],

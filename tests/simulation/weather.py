@@ -102,7 +102,9 @@ def stormy(rng):
 
 
 def with_gangs(weather, rng):
-    return replace(weather, nodes=rng.choice((2, 3, 4, 5, 10)), gangs=rng.choice((0.3, 0.6, 1)))
+    nodes, gangs = rng.choice((2, 3, 4, 5, 10)), rng.choice((0.3, 0.6, 1))
+    workloads = rng.choice((weather.workloads, ("long", "medium")))  # Faults seldom hit short ones.
+    return replace(weather, nodes=nodes, gangs=gangs, workloads=workloads)
 
 
 def gentle(rng):

@@ -209,10 +209,8 @@ def _story(first: str, name: str, ad: dict[str, object], job: JobRecord | None) 
         case State.HELD:
             return [str(ad["HoldReason"]), f"qs release {name} lets it run"]
         case State.SUSPENDED if placement and placement.turn % 2:
-            return [
-                f"it was suspended by hand on {placement.node}",
-                f"qs resume {name} continues it",
-            ]
+            node = "all of its nodes" if placement.gang else placement.node
+            return [f"it was suspended by hand on {node}", f"qs resume {name} continues it"]
         case State.SUSPENDED if placement:
             node = "one of its nodes" if placement.gang else placement.node
             return [f"the policy of {node} has suspended it, and may continue it"]
