@@ -157,8 +157,10 @@ def test_outputs_that_cannot_be_delivered_end_the_wait_until_they_can(user):
     n = dag(user, "JOB A a.sub; SCRIPT PRE A spoil; JOB B ok.sub; PARENT A CHILD B")
     assert "node A has outputs that cannot be delivered" in user.qs("wait", n, status=1).err
     (user.cwd / "out").unlink()
-    (user.cwd / "out").mkdir()
-    user.qs("wait", n)
+    (user.cwd / "out").mkdir(exist_ok=True)
+    # A try that began before the mending may still be told of.
+    until(lambda: user.qs("wait", n, status=None).returncode == 0)
+    assert ran(user) == "B"
 
 
 def test_a_provisioner_lets_the_rest_go_and_a_subdags_nodes_have_names(user, gate):
