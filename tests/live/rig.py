@@ -82,6 +82,8 @@ class User:
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("QYARD_")}
         self.env |= {"QYARD_HOME": str(self.home), "PATH": f"{BIN}:{os.environ['PATH']}", **env}
         self.env.setdefault("QYARD_CONFIG_DIR", str(root / "etc"))  # Not the machine's own pool.
+        # Should a real Slurm command be reached, it fails at once and looks for no cluster.
+        self.env["SLURM_CONF"] = os.devnull
         self._started = []
 
     def start(self, *command, prefix=None, env=None, **options):

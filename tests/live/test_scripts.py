@@ -192,6 +192,24 @@ def test_srun_is_found_after_a_script_gets_a_new_path(user, head):
     assert lines(user.cwd / "err")[-1].endswith("line 6: nosuch: command not found")
 
 
+def test_a_clusters_own_srun_never_comes_first(user):
+    (real := user.cwd / "slurm").mkdir()
+    (real / "srun").write_text("#!/bin/sh\necho real\n")
+    (real / "srun").chmod(0o755)
+    forms = (
+        "srun sh -c 'echo $$ >pid' & wait; [ $! = $(cat pid) ]",
+        "(srun echo subshell)",
+        "echo program | xargs srun echo",
+        "inside() { load; srun echo function; }; inside",
+        "true kept; echo $_",
+        "set -x; exec srun echo exec",
+    )
+    head = "#!/bin/bash -eu", "#SBATCH -o out -e err", f"load() {{ PATH={real}:$PATH; }}"
+    user.submit("--wait", write(user, *head, *(f"load; {form}" for form in forms)))
+    assert lines(user.cwd / "out") == ["subshell", "program", "function", "kept", "exec"]
+    assert lines(user.cwd / "err") == ["+ exec srun echo exec"]
+
+
 @pytest.mark.parametrize(
     ("head", "variable"),
     [("#SBATCH -o logs/o -e e", "SLURM_SUBMIT_DIR"), ("#PBS -o logs/o -e e", "PBS_O_WORKDIR")],

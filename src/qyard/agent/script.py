@@ -32,26 +32,28 @@ _STALE = re.compile(
     rb"|SLURM_(LOCALID|GTIDS|RESTART_COUNT|OPEN_MODE)"
 )
 _SUBMIT_DIRECTORIES = {"SLURM_SUBMIT_DIR", "PBS_O_WORKDIR"}
-# A login shell's profile often sets PATH afresh, and under Slurm srun would still be on it.
-_MAY_RESET_PATH = re.compile(
-    r"\A#!.*\s(-\w*l|--login)|/etc/profile(?!\.)|\bPATH=(?!.{0,999}\$\{?PATH)"
-)
+_NAMES_A_COMMAND = re.compile(rf"\b({'|'.join(SLURM_COMMANDS)})\b")
 _BASH_ENV = """{restore}
 [ ! -r "${{BASH_ENV-}}" ] || . "$BASH_ENV"
-[[ $PATH = {commands}:* ]] || PATH={commands}:$PATH
-declare -F command_not_found_handle > /dev/null || command_not_found_handle() {{
-    [ ! -f {commands}/"$1" ] || exec {commands}/"$@"
-    echo "$0: line $BASH_LINENO: $1: command not found" >&2
-    return 127
-}}
+_QYARD_BIN={commands}:
 """
+_PUT_FIRST = '[[ ${PATH-} = "$_QYARD_BIN"* ]] || PATH=$_QYARD_BIN${PATH:+${PATH//"$_QYARD_BIN"}}'
 
 
-def _keep_commands(commands: str, former: bytes) -> str:
-    """Writes a file for bash to read after its profile, and before the script."""
+def _keep_commands(commands: str, former: bytes, script: str) -> str:
+    """Writes a file for bash to read after its profile, and before the script.
+
+    Either may change PATH, and then lose our srun or find a cluster's real one. Shell functions
+    would miss `exec srun` and `xargs srun`, and after `srun &` leave a subshell's pid in `$!`.
+    """
     restore = f"BASH_ENV={shlex.quote(os.fsdecode(former))}" if former else "unset BASH_ENV"
+    lines = [_BASH_ENV.format(restore=restore, commands=shlex.quote(commands)), _PUT_FIRST]
+    if _NAMES_A_COMMAND.search(script):
+        if "RETURN" not in script:  # Functions would inherit such a trap as well.
+            lines.append("set -T")
+        lines.append(f"trap '{{ {_PUT_FIRST}; }} 2>/dev/null' DEBUG")
     with open(path := f"{commands}.bash", "wb") as file:
-        file.write(os.fsencode(_BASH_ENV.format(restore=restore, commands=shlex.quote(commands))))
+        file.write(os.fsencode("\n".join(lines)))
     return path
 
 
@@ -144,10 +146,9 @@ class Stage:
             "SLURM_JOB_GID": os.getgid(),
             "SLURM_JOB_START_TIME": now,
         }
-        if "bash" in " ".join(self._script.interpreter) and _MAY_RESET_PATH.search(
-            self._script.text
-        ):
-            found["BASH_ENV"] = _keep_commands(commands, environment.get(b"BASH_ENV", b""))
+        if "bash" in " ".join(self._script.interpreter):
+            former = environment.get(b"BASH_ENV", b"")
+            found["BASH_ENV"] = _keep_commands(commands, former, self._script.text)
         if attempt.item is not None:
             found |= {"SLURM_ARRAY_JOB_ID": cluster, "SLURM_ARRAY_TASK_ID": attempt.item}
         if job.time_limit_s:
