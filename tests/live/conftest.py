@@ -8,6 +8,7 @@ from tests.live.condor_pool import RELEASE, CondorPool, need_condor
 from tests.live.keyboard import Keyboard
 from tests.live.network import Network, need_namespaces
 from tests.live.rig import Gate, Lab, User
+from tests.live.slapd import SUFFIXES, Slapd, need_slapd
 
 
 @pytest.fixture(scope="session")
@@ -130,3 +131,18 @@ def condor_user(accounts):
         ada.prefix[:0] = network.host().prefix
         with contextlib.closing(CondorPool(ada)):
             yield ada
+
+
+@pytest.fixture(scope="session")
+def _shared_slapd(tmp_path_factory):
+    need_slapd()
+    with contextlib.closing(Slapd(tmp_path_factory.mktemp("ldap"))) as server:
+        yield server.start()
+
+
+@pytest.fixture
+def slapd(_shared_slapd):
+    """A real LDAP server that many tests share, with nothing in it."""
+    yield _shared_slapd
+    for suffix in SUFFIXES:
+        _shared_slapd.clear(suffix)
