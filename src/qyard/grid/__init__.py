@@ -1,0 +1,1 @@
+"""Beyond one pool: batch systems and pilots, and GLUE."""
