@@ -30,7 +30,7 @@ _SUMMARIES = {
     "serve": "Run the manager. It reloads on SIGHUP and stops on SIGTERM.",
     "enable": "Have systemd run the manager, and make its pool the default for this host's users.",
     "address": "Print where the pool is and its certificate's fingerprint, for qs login.",
-    "token": "Print a token for nodes or for a user; or list or revoke tokens.",
+    "token": "Print a token for nodes, a site or a user; or list or revoke tokens.",
     "drain": "Give nodes no more jobs.",
     "undrain": "Give jobs again to nodes that were drained or set aside.",
     "boost": "Put urgent jobs before all others.",
@@ -84,10 +84,11 @@ def _address(parser: Parser, words: list[str]) -> None:
 
 
 def _token(parser: Parser, words: list[str]) -> None:
-    parser.usage = "qm token DIR (--node NAME | --user NAME | list | revoke NAME) [OPTIONS]"
+    parser.usage = "qm token DIR ((--node | --site | --user) NAME | list | revoke NAME) [OPTIONS]"
     parser.add_argument("verb", nargs="*", metavar="list | revoke NAME")
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--node", metavar="NAME", help="any number of nodes can join with it")
+    kind.add_argument("--site", metavar="NAME", help="another pool joins with it, by that name")
     kind.add_argument("--user", metavar="NAME")
     kind.add_argument("--list", action="store_true", help=SUPPRESS)
     kind.add_argument("--revoke", metavar="NAME", help=SUPPRESS)
@@ -96,9 +97,10 @@ def _token(parser: Parser, words: list[str]) -> None:
     parser.add_argument("--admin", action="store_true", help="its user sees and controls all jobs")
     parser.add_argument("--json", action="store_true", help="for list")
     arguments = parser.read(words)
-    if (arguments.admin and not arguments.user) or (arguments.owner and not arguments.node):
-        parser.error("--admin goes with --user, and --owner with --node")
-    if name := arguments.node or arguments.user:
+    joiner = arguments.node or arguments.site
+    if (arguments.admin and not arguments.user) or (arguments.owner and not joiner):
+        parser.error("--admin goes with --user, and --owner with --node or --site")
+    if name := joiner or arguments.user:
         _keep_stdout_private()
     credentials = Credentials(directory := _unlock(arguments.directory))
     if arguments.list or arguments.verb == ["list"]:
@@ -106,12 +108,13 @@ def _token(parser: Parser, words: list[str]) -> None:
     elif arguments.revoke or (len(arguments.verb) == 2 and arguments.verb[0] == "revoke"):
         _revoke(credentials, directory.path, arguments.revoke or arguments.verb[1])
     elif arguments.verb or not name:
-        parser.error("give --node NAME, --user NAME, list, or revoke NAME")
+        parser.error("give --node NAME, --site NAME, --user NAME, list, or revoke NAME")
     elif not re.fullmatch(NAME_PATTERN, name):
         raise InputError(f"{name!r} cannot name a token", fix="use letters, digits and _ . @ : + -")
     else:
         expires_at = arguments.expires and math.ceil(time.time() + parse_seconds(arguments.expires))
-        grant = Grant("node" if arguments.node else "user", name, expires_at, admin=arguments.admin)
+        holder = "node" if arguments.node else "site" if arguments.site else "user"
+        grant = Grant(holder, name, expires_at, admin=arguments.admin)
         print(credentials.issue(replace(grant, only_owner=arguments.owner or "")))
 
 

@@ -20,7 +20,7 @@ EXPIRED = "its token has expired"
 
 
 class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
-    kind: str  # "node" or "user".
+    kind: str  # "node", "site" or "user".
     name: str
     expires_at: int | None = None
     revoked: bool = False
@@ -54,6 +54,8 @@ class Credentials:
         token = Token(grant.kind, self._directory.addresses(), token_id, self.key(token_id), *pins)
         if grant.kind == "node":
             token.signer = self.signer.public_key
+        if grant.kind == "site":
+            token.name = grant.name
         if self.find(token_id) != grant:
             self.record(token_id, grant)
         return token

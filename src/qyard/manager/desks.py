@@ -36,6 +36,7 @@ from qyard.manager.steering import Steering
 from qyard.manager.steps import Steps
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
+from qyard.manager.upstream import Upstream
 from qyard.manager.visiting import Exec, Visiting
 from qyard.manager.waiting import Waiting
 from qyard.manager.workflow_intake import decode_workflow
@@ -57,7 +58,9 @@ class Desks:
         reader: Store,
         gateway: Gateway,
         relay: Relay,
+        upstream: Upstream,
     ) -> None:
+        self.upstream = upstream
         settings, catalog = directory.settings(), Catalog(engine, reader)
         self._spool = spool = Spool(directory.file(layout.SPOOL), settings)
         self._undelivered = undelivered = Undelivered(engine, reader.undelivered())

@@ -47,6 +47,7 @@ class _Link:
 class Gateway:
     def __init__(self, sock: socket.socket, credentials: Credentials, engine: Engine) -> None:
         self.on_output: Callable[[int, messages.OutputChunk | messages.Tail], None]
+        self.on_note: dict[str, Callable[[NodeView, bytes], None]] = {}  # From sites, by topic.
         self._sock, self._credentials, self._engine = sock, credentials, engine
         self._links: dict[int, _Link] = {}
         self._receptions: dict[int, tuple[packets.Reception, Route]] = {}
@@ -161,7 +162,9 @@ class Gateway:
         credentials = self._credentials
         reception = packets.Reception(packet, credentials.manager_private_key, credentials.key)
         grant = credentials.find(reception.token_id)
-        refusal = grant.refusal() if grant and grant.kind == "node" else _NOT_FOR_NODES
+        refusal = grant.refusal() if grant and grant.kind != "user" else _NOT_FOR_NODES
+        if grant and grant.kind == "site" and reception.identity.name != grant.name:
+            refusal = f"its token is for the site {grant.name}"
         # Or a restart of qm would end the jobs of every node whose token has since expired.
         known = self._engine.core.roster.nodes.get(reception.identity.name)
         is_busy = known and known.attempts and known.record.key == reception.identity.key
@@ -171,7 +174,7 @@ class Gateway:
         session, identity = 1 + secrets.randbits(62), reception.identity
         self._receptions[session] = reception, route
         address = None if isinstance(route, Framed) else route
-        terms = (grant.only_owner, grant.personal)
+        terms = (grant.only_owner, grant.personal, grant.kind == "site")
         self._engine.step(Hello(session, identity.name, identity.key, address, *terms))
 
     def _note_route(self, link: _Link, route: Route, would_fit_datagram: bool) -> None:
@@ -193,6 +196,10 @@ class Gateway:
             self.on_output(session, message)
         elif isinstance(message, messages.Heartbeat):
             self._hear_heartbeat(link, message)
+        elif isinstance(message, messages.Note):
+            site = self._engine.core.roster.sessions.get(session)
+            if site and site.is_site and (listener := self.on_note.get(message.topic)):
+                listener(site, message.body)
         elif not isinstance(message, messages.Attach):
             self._engine.step(Heard(session, message))
 

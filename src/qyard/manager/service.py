@@ -31,6 +31,7 @@ from qyard.manager.passwords import PasswordChecker
 from qyard.manager.relay import Relay
 from qyard.manager.settings import ManagerSettings
 from qyard.manager.store import Store
+from qyard.manager.upstream import Upstream
 from qyard.model.errors import QyardError, RefusedError
 from qyard.wire import tls
 from qyard.wire.addresses import format_address
@@ -99,7 +100,9 @@ async def _run(
     gateway.publish(directory.site_file(settings))
     access = Access(credentials, has_left_root=checker is not None)
     logins = Logins(credentials, access, checker)
-    desks = Desks(directory, access, logins, engine, reader, gateway, relay)
+    upstream = Upstream(directory)
+    desks = Desks(directory, access, logins, engine, reader, gateway, relay, upstream)
+    upstream.configure(settings.upstream)
     http = web.Server(
         desks.routes.handle,
         handler_cancellation=True,
@@ -155,7 +158,9 @@ def _reload(
 ) -> ManagerSettings | None:
     try:
         settings = directory.settings()
-        gateway.publish(directory.site_file(settings))
+        site_file = directory.site_file(settings)
+        desks.upstream.configure(settings.upstream)
+        gateway.publish(site_file)
     except QyardError as error:
         log.error("kept the old settings: %s", error)
         return None

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from qyard.host.config_file import seconds, size
+from qyard.manager.upstream_settings import UpstreamSettings
 from qyard.model import concurrency
 from qyard.model.errors import InputError, suggestion
 from qyard.model.job_ad import CHECKSUM_PREFIX, CHECKSUMS
@@ -63,6 +64,10 @@ listen = "{listen}"
 # Counted across the pool, and asked for with --resource NAME=N or concurrency_limits.
 # [resources]
 # matlab = 10
+
+# Take jobs from another pool, with a file from its `qm token DIR --site NAME`.
+# [upstream]
+# token = "upstream.token"
 
 # [spool]
 # quota = "100G"
@@ -194,6 +199,7 @@ class ManagerSettings(Struct, frozen=True):
     resources: dict[str, int] = {}
     spool: SpoolSettings = SpoolSettings()
     access: AccessSettings = AccessSettings()
+    upstream: UpstreamSettings = UpstreamSettings()
 
     def __post_init__(self) -> None:
         _ = self.rules, [parse_address(text) for text in (self.listen, *self.advertise)]

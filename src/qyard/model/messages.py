@@ -198,11 +198,18 @@ class Visit(_Message, frozen=True, tag=30):
     meeting: int  # What it is known by at the relay.
 
 
+class Note(_Message, frozen=True, tag=40):
+    """Between a site and its upstream, either way, for whichever module listens to the topic."""
+
+    topic: str
+    body: bytes
+
+
 ToManager = Heartbeat | Volunteer | Decline | Report | Goodbye | Usage
 ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Suspend | Farewell
 # These concern the daemons' shells alone.
-Upstream = ToManager | OutputChunk | Tail | Attach
-Downstream = ToNode | OutputStored | TailRequest | Dial | Signed | SiteFile | Visit
+Upstream = ToManager | OutputChunk | Tail | Attach | Note
+Downstream = ToNode | OutputStored | TailRequest | Dial | Signed | SiteFile | Visit | Note
 
 MAX_TEMPLATES = 128  # That a node remembers.
 # Sizes at which a message of everyday entries still fits a datagram.

@@ -142,6 +142,7 @@ class NodeRecord(Struct, frozen=True, array_like=True):
     lease_ms: int | None  # The longest that the node may still be counting on.
     address: tuple[str, int] | None = None
     drained: bool = False
+    is_site: bool = False
 
 
 class UsageRecord(Struct, frozen=True, array_like=True):

@@ -15,10 +15,10 @@ import msgspec
 
 from qyard.host.accounts import find_account
 from qyard.model.errors import DamagedError, QyardError
-from qyard.node.left_files import LeftFiles
-from qyard.node.pool_files import AbandonedError, PoolFiles
 from qyard.spool.cache import Cache
 from qyard.spool.packs import Piece
+from qyard.uplink.left_files import LeftFiles
+from qyard.uplink.pool_files import AbandonedError, PoolFiles
 
 DOWNLOADS_AT_ONCE = 3
 CALLS_PER_USER = 64

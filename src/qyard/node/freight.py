@@ -11,12 +11,12 @@ from typing import TypeVar
 
 from qyard.model.attempts import Result
 from qyard.model.errors import RefusedError
-from qyard.node.carrier import Carrier
 from qyard.node.depot import Depot
-from qyard.node.left_files import LeftFiles
-from qyard.node.parcels import Parcels
-from qyard.node.pool_files import PoolFiles
 from qyard.spool.cache import Cache
+from qyard.uplink.carrier import Carrier
+from qyard.uplink.left_files import LeftFiles
+from qyard.uplink.parcels import Parcels
+from qyard.uplink.pool_files import PoolFiles
 from qyard.wire.addresses import Address
 
 PARCELS_AT_ONCE = 3

@@ -22,18 +22,18 @@ from qyard.model.charter import Charter
 from qyard.model.errors import InputError, RefusedError
 from qyard.node import sharing
 from qyard.node.agent_link import AgentLink
-from qyard.node.carrier import Arrival, Carrier, Refused, decode_message
 from qyard.node.command import Command
 from qyard.node.description import Description
 from qyard.node.freight import Freight
 from qyard.node.identity import Identity
-from qyard.node.left_files import LeftFiles
 from qyard.node.options import NodeOptions
-from qyard.node.outputs import Outputs
 from qyard.node.site import Site
 from qyard.node.survey import Survey
 from qyard.node.workload import Workload
 from qyard.spool.cache import Cache
+from qyard.uplink.carrier import Arrival, Carrier, Refused, decode_message
+from qyard.uplink.left_files import LeftFiles
+from qyard.uplink.outputs import Outputs
 from qyard.volunteering import node as core
 from qyard.wire.addresses import format_address
 from qyard.wire.tokens import read_token
@@ -206,7 +206,7 @@ class _Service:
                     self._refresh()
             case messages.Visit():
                 self._agent.send(arrival)
-            case messages.Dial():
+            case messages.Dial() | messages.Note():
                 pass
             case _:
                 if isinstance(arrival, messages.Renewal) and not self._core.link.answered:

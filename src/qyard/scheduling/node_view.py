@@ -138,6 +138,10 @@ class NodeView:
         self.repeat = Backoff(rng, 100, 4_000)
 
     @property
+    def is_site(self) -> bool:
+        return self.record.is_site
+
+    @property
     def serves(self) -> bool:
         is_open = self.session is not None and self.profile.accepting
         return is_open and not (self.record.drained or self.set_aside or self.profile.offline)

@@ -28,6 +28,7 @@ class Hello(Struct, frozen=True):
     address: tuple[str, int] | None = None
     only_owner: str = ""
     leaseless: bool = False
+    is_site: bool = False
 
 
 def margin_ms(lease_ms: int) -> int:
@@ -77,8 +78,8 @@ class Roster:
             node = self.nodes[hello.name] = NodeView(NodeRecord(hello.name, b"", 0), self._rng)
         self.hang_up(node)
         lease_ms = None if hello.leaseless else node.record.lease_ms
-        drained = node.record.drained
-        self._record(node, NodeRecord(hello.name, hello.key, lease_ms, hello.address, drained))
+        standing = (node.record.drained, hello.is_site)
+        self._record(node, NodeRecord(hello.name, hello.key, lease_ms, hello.address, *standing))
         node.session, node.only_owner, node.version = session, hello.only_owner, 0
         node.beat_ms = -1
         self.sessions[session] = node

@@ -27,11 +27,14 @@ class Token:
         self.id, self.key = token_id, key
         self.manager_key, self.fingerprint = manager_key, fingerprint
         self.signer = signer  # The key by which a qe knows the manager's signature.
+        self.name = ""  # Of the site that it is for.
 
     def __str__(self) -> str:
         fields = {"kind": self.kind, "addresses": [*map(format_address, self.addresses)]}
         if self.signer:
             fields["signer"] = self.signer.hex()
+        if self.name:
+            fields["name"] = self.name
         raw = self.id + self.key + self.manager_key + self.fingerprint + json.dumps(fields).encode()
         raw += binascii.crc32(raw).to_bytes(4)  # So that a slip in copying is named as one.
         return _PREFIX + binascii.b2a_base64(raw, newline=False).decode()
@@ -50,7 +53,9 @@ def parse_token(text: str) -> Token:
             raw = raw[size:]
         fields = json.loads(raw)
         keys.append(bytes.fromhex(fields.get("signer", "")))
-        return Token(fields["kind"], [*map(parse_address, fields["addresses"])], *keys)
+        token = Token(fields["kind"], [*map(parse_address, fields["addresses"])], *keys)
+        token.name = str(fields.get("name", ""))
+        return token
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         fix = "copy the whole line that `qm token` printed"
         raise InputError("this is not a qyard token, or part of it is missing", fix=fix) from None

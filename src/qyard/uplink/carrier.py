@@ -9,13 +9,14 @@ import logging
 import socket
 from collections import deque
 from collections.abc import Callable, Coroutine
+from typing import Protocol
 
 import msgspec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from qyard.host.clock import boot_ms
 from qyard.model import messages
 from qyard.model.errors import RefusedError
-from qyard.node.identity import Identity
 from qyard.volunteering.node import Disowned, Welcomed
 from qyard.wire import packets, tls
 from qyard.wire.addresses import Address, format_address
@@ -28,6 +29,11 @@ TUNNEL_IDLE_S = 5
 CONNECT_TIMEOUT_S = 15
 MAX_QUEUED_PACKETS = 64
 RECEIVE_BUFFER_BYTES = 1 << 20
+
+
+class Identity(Protocol):
+    name: str
+    key: Ed25519PrivateKey
 
 
 class Refused(msgspec.Struct, frozen=True):

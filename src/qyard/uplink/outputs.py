@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection
 from qyard.host.files import move_durably, remove_if_present
 from qyard.model import messages
 from qyard.model.attempts import STDERR, STDOUT, Result, output_file_name, parcel_link_name
-from qyard.node.left_files import LeftFiles
-from qyard.node.parcels import remove_parcel
+from qyard.uplink.left_files import LeftFiles
+from qyard.uplink.parcels import remove_parcel
 
 CHUNK_BYTES = 512 << 10
 UPLOADS_AT_ONCE = 4

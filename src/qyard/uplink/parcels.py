@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from qyard.model.attempts import Result, parcel_link_name
 from qyard.model.errors import DamagedError
 from qyard.model.states import Outcome
-from qyard.node.left_files import LeftFiles
-from qyard.node.pool_files import PoolFiles
 from qyard.spool.packs import MAX_PIECES, MIN_PACK_BYTES, Piece, push
 from qyard.spool.sweeping import entries
+from qyard.uplink.left_files import LeftFiles
+from qyard.uplink.pool_files import PoolFiles
 
 
 class Parcels:
