@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from tests.live import slurm_pool
 from tests.live.accounts import Accounts, need_accounts
 from tests.live.campus import Campus
 from tests.live.condor_pool import RELEASE, CondorPool, need_condor
@@ -146,3 +147,10 @@ def slapd(_shared_slapd):
     yield _shared_slapd
     for suffix in SUFFIXES:
         _shared_slapd.clear(suffix)
+
+
+@pytest.fixture(scope="session")
+def slurm_user(accounts):
+    """An ordinary user with a network of her own, and a real Slurm cluster in it."""
+    with slurm_pool.slurm_user(accounts) as ada:
+        yield ada

@@ -83,7 +83,7 @@ FOR_ADMINS = {
     "/v1/review": {},
 }
 FOR_NODES = ("/node/download", "/node/inspect", "/node/upload", "/node/parcel")
-FOR_ANYONE = ("/v1/login",)
+FOR_ANYONE = ("/v1/login", "/pilot/about", "/pilot/bundle")  # The last two want a node's token.
 
 
 class Scene:

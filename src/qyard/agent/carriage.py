@@ -156,4 +156,4 @@ def is_sandboxed(template: Template, terms: Terms) -> bool:
     transfer = template.job.transfer
     if transfer is None or not transfer.may_run_anywhere:
         return False
-    return transfer.sandbox == "always" or template.domain not in (None, terms.domain)
+    return transfer.sandbox == "always" or template.domain not in (None, *terms.domains)

@@ -90,6 +90,7 @@ class Runner:
         self._tether, self._account = tether, account
         self._terms = Terms({})
         self._is_frozen = False  # By an order that came before the job had started.
+        self._is_dismissed = False  # By a pilot's batch system, which signals the job as well.
         self._stage: Stage | None = None  # While the job is a script.
         self._gang: Membership | None = None  # While it is parallel.
         self._tmpdir = ShortTmpdir()
@@ -110,8 +111,10 @@ class Runner:
                     tether.receive()
                 case control.Prepare(template, terms):
                     spawner, self._terms = Spawner(template, terms, self._account), terms
+                    if terms.is_pilot:
+                        signal.signal(signal.SIGTERM, self._note_dismissal)
                 case control.Run() as run if spawner:
-                    self._is_frozen = False
+                    self._is_frozen = self._is_dismissed = False
                     result = self._run_with_gang(spawner, run)
                     self._tmpdir.remove()
                     tether.close_passed()
@@ -190,6 +193,8 @@ class Runner:
             around = (self._stage, self._tether, self._terms, self._gang)
             watch = Watch(job, meter, template.job, streams, *around)
             watch.keep(self._poller, self._woken)
+            if self._is_dismissed:
+                job.verdict = job.verdict or (Outcome.LOST, "its runner was told to end")
             meter.finish(job.exit_code)
             if meter.excess:
                 job.verdict = job.verdict or (Outcome.OUT_OF_MEMORY, meter.excess)
@@ -286,6 +291,9 @@ class Runner:
             if tether.descriptor not in ready:
                 return bool(ready)
             tether.receive()
+
+    def _note_dismissal(self, *signalled: object) -> None:
+        self._is_dismissed = True
 
     def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):

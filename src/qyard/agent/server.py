@@ -102,8 +102,13 @@ class Agent:
                 self._obey(payload)
             if not self._qd.is_open:
                 self._qd = None
+                if self._crew.terms.is_pilot:
+                    self._exit()
         elif descriptor == self._signals:
-            if {signal.SIGTERM, signal.SIGINT} & set(os.read(descriptor, 4096)):
+            is_told = {signal.SIGTERM, signal.SIGINT} & set(os.read(descriptor, 4096))
+            if is_told and self._qd and self._crew.terms.is_pilot:
+                self._qd.send(orders.Dismissed())  # It has goodbyes to say, and we stay for them.
+            elif is_told:
                 self._exit()
             self._tend(boot_ms())
         elif descriptor == self._listener.fileno():

@@ -11,7 +11,8 @@ from qyard.cli.program import Parser, assignment, checked, whole_number
 from qyard.host import layout
 from qyard.host.accounts import Account, service_account
 from qyard.model.errors import InputError
-from qyard.model.units import parse_size
+from qyard.model.pilot_terms import DEFAULT_IDLE_S
+from qyard.model.units import parse_seconds, parse_size
 from qyard.node.options import NodeOptions
 from qyard.node.service import serve
 from qyard.node.settings import PERSONAL_LOCAL_JOBS, NodeSettings, read_settings
@@ -25,8 +26,8 @@ def _run(words: list[str]) -> int:
         example="qd --join lab.token --dir ~/qyard-node --attr 'Rack=\"b2\"'",
     )
     add = parser.add_argument
-    add("--join", metavar="TOKEN_FILE", required=True, help="from qm token DIR --node NAME")
-    add("--dir", metavar="DIR", required=True, help="this node's own; one for each qd")
+    add("--join", metavar="TOKEN_FILE", help="from qm token DIR --node NAME")
+    add("--dir", metavar="DIR", help="this node's own; one for each qd")
     add("--name", help="default: the host's")
     add("--cpus", type=whole_number, metavar="N", help="default: all")
     add("--memory", type=checked(lambda text: parse_size(text, unit=1)), metavar="SIZE")
@@ -47,10 +48,20 @@ def _run(words: list[str]) -> int:
     add("--enable", action="store_true", help="have systemd run it so, now and at every boot")
     add("--version", action="version", version=f"qyard {__version__}")
     add("--personal", metavar="POOL_DIR", help=SUPPRESS)
+    _add_pilot_options(parser)
     arguments = parser.read(words)
+    arguments.config = arguments.config and os.path.abspath(arguments.config)
+    if arguments.pilot is not None:
+        from qyard.cli.qd_pilot import fly
+
+        fly(arguments, lambda: _read_settings(arguments, ""))
+        return 0
+    if missing := [f"--{name}" for name in ("join", "dir") if not getattr(arguments, name)]:
+        parser.error(f"the following arguments are required: {', '.join(missing)}")
+    if arguments.time or arguments.gpus is not None:
+        parser.error("--time and --gpus are for a --pilot")
     directory = os.path.abspath(arguments.dir)
     usual = os.path.join(arguments.personal or directory, layout.NODE_CONFIG)
-    arguments.config = arguments.config and os.path.abspath(arguments.config)
     options = NodeOptions(
         arguments.join if arguments.join == "-" else _absolute_if_file(arguments.join),
         directory,
@@ -70,6 +81,18 @@ def _run(words: list[str]) -> int:
     else:
         serve(options)
     return 0
+
+
+def _add_pilot_options(parser: Parser) -> None:
+    add, time = parser.add_argument_group("inside a batch job").add_argument, checked(parse_seconds)
+    add("--pilot", metavar="ID", help="keep to the job's allocation, in a new directory under DIR")
+    add("--gpus", type=whole_number, metavar="N", help="take no more than these")
+    add("--time", type=time, help="how long the batch job may run")
+    idle = f"{DEFAULT_IDLE_S}s"
+    add("--idle", type=time, default=idle, metavar="TIME", help=f"then it leaves; default: {idle}")
+    add("--patience", type=time, default="3m", metavar="TIME", help="with no answer; default: 3m")
+    for name in ("--submit-host", "--submit-home", "--witness"):
+        add(name, default="", help=SUPPRESS)
 
 
 def _words_to_keep(arguments: Namespace) -> list[str]:

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from qyard.client import preflight, sandboxing
 from qyard.client.connection import LONG_POLL_S, PATIENCE_S, Connection, Json
 from qyard.client.endpoints import find_endpoint
+from qyard.client.personal import home_directory
 from qyard.client.places import placing_errors
 from qyard.client.submission import Warn
+from qyard.host import housemates
 from qyard.model.errors import UnreachableError
 from qyard.model.ranges import RangeSet
 
@@ -64,6 +66,7 @@ class Queue:
 
             submission = settle(submission, self, warn)
         terms = self._pool_terms(submission["host"])
+        housemates.sign_in(home_directory())
         submission = sandboxing.settled(
             submission, by_default=terms["sandbox"], shared=terms["shared"]
         )

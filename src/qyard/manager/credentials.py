@@ -77,13 +77,13 @@ class Credentials:
         ids = (bytes.fromhex(name.removesuffix(".json")) for name in names)
         return {token_id: grant for token_id in ids if (grant := self.find(token_id))}
 
-    def check_bearer(self, bearer: str) -> tuple[bytes, Grant] | None:
+    def check_bearer(self, bearer: str, kind: str = "user") -> tuple[bytes, Grant] | None:
         try:
             token = parse_token(bearer)
         except InputError:
             return None
         grant = self.find(token.id) if hmac.compare_digest(token.key, self.key(token.id)) else None
-        return (token.id, grant) if grant and grant.kind == "user" else None
+        return (token.id, grant) if grant and grant.kind == kind else None
 
     def _path(self, token_id: bytes) -> str:
         return os.path.join(self._folder, f"{token_id.hex()}.json")

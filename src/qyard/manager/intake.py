@@ -21,6 +21,7 @@ from qyard.manager.settings import BY_CONTENT
 from qyard.manager.spool import Spool, Want
 from qyard.model.errors import InputError
 from qyard.model.job_ad import submitted_attributes
+from qyard.model.matching import domains_of
 from qyard.model.records import SubmissionRecord
 from qyard.model.spec import Part, Submission
 from qyard.model.transfer import Entry
@@ -109,7 +110,7 @@ class Intake:
 
     async def terms(self, request: Terms, caller: Caller) -> Json:
         nodes = [node for node in known_nodes(self._core) if node.profile.resources.get("cpus")]
-        all_see = nodes and all(node.ad.get("FileSystemDomain") == request.host for node in nodes)
+        all_see = nodes and all(request.host in domains_of(node.ad) for node in nodes)
         return {
             "sandbox": self.sandbox_by_default,
             "shared": bool(self._core.rules.shared_files or all_see),

@@ -20,6 +20,7 @@ from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
 from qyard.manager.access import Access
+from qyard.manager.bundle import Bundle
 from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.desks import Desks
 from qyard.manager.directory import PoolDirectory
@@ -103,6 +104,8 @@ async def _run(
     upstream = Upstream(directory)
     desks = Desks(directory, access, logins, engine, reader, gateway, relay, upstream)
     upstream.configure(settings.upstream)
+    bundle = Bundle(directory.file("bundle.zip"), credentials, access)
+    desks.routes.for_anyone |= {"/pilot/about": bundle.about, "/pilot/bundle": bundle.content}
     http = web.Server(
         desks.routes.handle,
         handler_cancellation=True,

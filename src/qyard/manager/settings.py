@@ -31,6 +31,8 @@ listen = "{listen}"
 
 # How long a silent node keeps its jobs.
 # lease = "10m"
+# The same for a pilot, if that is shorter: they often end without a word.
+# pilot_lease = "2m"
 
 # True if every node sees every submit directory under the same path.
 # shared_file_system = false
@@ -188,6 +190,7 @@ class ManagerSettings(Struct, frozen=True):
     listen: str = ALL_INTERFACES
     advertise: tuple[str, ...] = ()
     lease: str | float = "10m"
+    pilot_lease: str | float = "2m"
     shared_file_system: bool = False
     sandbox: bool = False
     cgroups: str = ""
@@ -210,6 +213,7 @@ class ManagerSettings(Struct, frozen=True):
         defaults, memberships = self.users.get(EVERYONE), self._memberships()
         return Rules(
             lease_ms=int(seconds(self.lease, at_least=1) * 1000),
+            pilot_lease_ms=int(seconds(self.pilot_lease, at_least=1) * 1000),
             shared_files=self.shared_file_system,
             half_life_ms=int(seconds(self.half_life, at_least=1) * 1000),
             gpu_weight=self.gpu_weight,

@@ -65,6 +65,7 @@ class Result(Struct, frozen=True, array_like=True, gc=False):
     # Output that the pool keeps: the bytes themselves, or the size of the file that holds them.
     kept: tuple[bytes | int, bytes | int] = (b"", b"")
     parcel: Entry | None = None  # The tree of what it left: its outputs, or a checkpoint.
+    cut_off: int = 0  # If its pilot ended under it: how much that weighs.
 
     @property
     def succeeded(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Set
 
 from qyard.classad import Ad, Expr, parse_expr, unparse
+from qyard.model.pilot_terms import OTHER_DOMAINS
 
 # How often a verdict that depends on the clock is asked for again.
 CLOCK_RECHECK_MS = 5_000
@@ -37,6 +38,12 @@ def reachable(ad: Ad, roots: Iterable[str] = ("requirements", "rank")) -> set[st
     if ANY_NAME in found:
         found.update(map(str.lower, ad))
     return found
+
+
+def domains_of(node: Ad) -> list[object]:
+    """The hosts whose files it sees."""
+    others = node.get(OTHER_DOMAINS)
+    return [node.get("FileSystemDomain"), *(others if isinstance(others, list | tuple) else ())]
 
 
 def overlap(read: Set[str], names: Collection[str]) -> bool:

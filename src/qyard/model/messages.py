@@ -26,6 +26,7 @@ class Profile(Struct, frozen=True, array_like=True):
     is_shared: bool = False  # Its jobs run as their owners, so what starts one must be signed.
     # The digest of the pool's cgroup file as the node has it. None: it does not use that file.
     site_file: str | None = None
+    is_pilot: bool = False
 
 
 class Holdings(Struct, frozen=True, array_like=True):

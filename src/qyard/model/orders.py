@@ -21,8 +21,9 @@ class Terms(_Frame, frozen=True, tag=1):
     warning_signal: int = 15
     scratch_prefix: bytes = b""  # How the paths of jobs' scratch directories begin.
     guards_gpus: bool = False  # Every job is told which GPUs it may see, even if that is none.
-    domain: str = ""  # The node's FileSystemDomain.
+    domains: tuple[str, ...] = ()  # The node's FileSystemDomain, and any others that it sees.
     directory: str = ""  # The node's own.
+    is_pilot: bool = False  # SIGTERM may reach all of its processes, and no other qd will come.
 
 
 class Lease(_Frame, frozen=True, tag=2):
@@ -97,6 +98,10 @@ class Uses(_Frame, frozen=True, tag=16):
     uses: tuple[Use, ...]
 
 
+class Dismissed(_Frame, frozen=True, tag=17):
+    """A pilot's qe has been told to end."""
+
+
 class Suspension(Struct, frozen=True, array_like=True):
     """Who wants a running attempt suspended, and for how long it has been."""
 
@@ -133,7 +138,7 @@ Order = Terms | Lease | Start | Recall | Forget | Vacate | Exit | Turns | Restra
 Notice = Inventory | Progress
 # These concern the shells alone.
 ToAgent = Order | Warrant | Fencing | Visit
-FromAgent = Notice | Capacity | Uses
+FromAgent = Notice | Capacity | Uses | Dismissed
 
 FOREVER_MS = 1 << 62
 

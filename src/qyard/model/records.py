@@ -91,6 +91,7 @@ class JobRecord(Struct, frozen=True, array_like=True, gc=False):
     history: History | None = None  # None: the one that its submission has for it.
     matched: dict[str, str] | None = None  # What the node of its last attempt filled in.
     last_hosts: tuple[str, ...] = ()  # Of a parallel job's members in that attempt.
+    cut_offs: int = 0  # The weight of the runs that ended with their pilots.
 
 
 class ResultRecord(Struct, frozen=True, array_like=True, gc=False):
@@ -143,6 +144,7 @@ class NodeRecord(Struct, frozen=True, array_like=True):
     address: tuple[str, int] | None = None
     drained: bool = False
     is_site: bool = False
+    is_pilot: bool = False
 
 
 class UsageRecord(Struct, frozen=True, array_like=True):

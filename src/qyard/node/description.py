@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from qyard.classad import parse_ad
 from qyard.model import orders
+from qyard.model.matching import domains_of
 from qyard.model.messages import Profile
 from qyard.node.identity import Identity
 from qyard.node.options import NodeOptions
@@ -64,7 +65,7 @@ class Description:
     def compose(self, managers: Sequence[Address]) -> tuple[Profile, str]:
         """Tells qe the terms, and returns the profile and the readings for the core."""
         name, settings, capacity = self._identity.name, self._settings, self._capacity
-        is_shared = bool(self._options.account)
+        is_shared, is_pilot = bool(self._options.account), bool(self._options.tenure)
         facts = {"Name": name, "RunsAsOwner": is_shared, **self._site.attributes}
         profile, readings = self._survey.describe(capacity.attributes | facts, capacity.resources)
         terms = orders.Terms(
@@ -76,15 +77,18 @@ class Description:
             warning_signal=settings.warning_signal_number,
             scratch_prefix=os.fsencode(self._scratch_prefix),
             guards_gpus=self._survey.gpus.needs_guard,
-            domain=_domain_in(profile.ad),
+            domains=_domains_in(profile.ad),
+            is_pilot=is_pilot,
         )
         if terms != self._terms:
             self._terms = terms
             self._tell_agent(terms)
         offline, digest = self._site.problem or capacity.offline, self._site.digest
+        if is_pilot:  # Its cgroups are the batch system's, whatever the pool's file says.
+            profile, digest = replace(profile, is_pilot=True), None
         return replace(profile, offline=offline, is_shared=is_shared, site_file=digest), readings
 
 
 @lru_cache(maxsize=1)
-def _domain_in(ad: str) -> str:
-    return str(parse_ad(ad).get("FileSystemDomain"))
+def _domains_in(ad: str) -> tuple[str, ...]:
+    return tuple(map(str, domains_of(parse_ad(ad))))

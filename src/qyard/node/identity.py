@@ -27,11 +27,11 @@ class Identity:
         self.key = Ed25519PrivateKey.from_private_bytes(secret)
         self.fingerprint = self.key.public_key().public_bytes_raw()[:6].hex()
 
-    def recall(self) -> None:
+    def recall(self, *, may_rename: bool = False) -> None:
         """Settles the name. Not for root, since qd can have written the file."""
         chosen_name = self._chosen_name
         self._remembered = (read_if_present(self._name_path) or b"").decode()
-        self._may_rename = not (chosen_name or self._remembered)
+        self._may_rename = may_rename or not (chosen_name or self._remembered)
         host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII).lstrip(".-")
         self.name = chosen_name or self._remembered or host or "node"
 

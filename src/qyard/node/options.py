@@ -3,10 +3,14 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from qyard.host import layout
 from qyard.host.accounts import Account
 from qyard.node.settings import NodeSettings
+
+if TYPE_CHECKING:
+    from qyard.node.pilot.tenure import Tenure
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class NodeOptions:
     cgroups_path: str | None = None
     account: Account | None = None  # Whom qd becomes. Then jobs run as their owners.
     waits_for_qe: bool = False
+    tenure: "Tenure | None" = None  # Of a pilot.
 
     @property
     def writable_directory(self) -> str:

@@ -35,11 +35,13 @@ from qyard.uplink.carrier import Arrival, Carrier, Refused, decode_message
 from qyard.uplink.left_files import LeftFiles
 from qyard.uplink.outputs import Outputs
 from qyard.volunteering import node as core
+from qyard.volunteering.stint import Departure
 from qyard.wire.addresses import format_address
 from qyard.wire.tokens import read_token
 
 # How long a leaving node waits for a silent manager. Its results then wait on disk.
 LEAVE_PATIENCE_MS = 5_000
+_DISMISSED = Departure("it was told to, by a signal")
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +56,7 @@ def serve(options: NodeOptions) -> None:
 
 class _Service:
     def __init__(self, options: NodeOptions) -> None:
-        self._options = options
+        self._options, self._tenure = options, options.tenure
         self._settings = options.read_settings()
         self._token = read_token(options.token_path, "node")
         copy_path = os.path.join(options.writable_directory, layout.SITE_FILE)
@@ -90,10 +92,12 @@ class _Service:
         if options.account:
             os.chmod(self._post.socket_path, 0o666)  # The depot asks the kernel who calls.
             sharing.step_down(options.account)
-        self._identity.recall()
+        self._identity.recall(may_rename=bool(self._tenure))  # Its script may be run twice.
         self._site.recall_pools()
 
         self._left = asyncio.Event()
+        if self._tenure:
+            self._token.addresses = await self._tenure.reachable_first(self._token.addresses)
         self._carrier = Carrier(self._token, self._identity, self._arrive)
         pool = options.pool_directory
         files = LeftFiles(os.path.join(options.directory, layout.OUTPUT), is_shared=is_shared)
@@ -102,6 +106,8 @@ class _Service:
         cache = Cache(self._cache_directory, self._settings.cache_bytes)
         self._freight = Freight(listener, files, cache, self._carrier, self._note_progress)
         self._survey = Survey(self._workload, options.settings_directory, is_shared=is_shared)
+        if self._tenure:
+            self._survey.amend = self._tenure.describe
         parts = (self._identity, self._site, self._survey, self._agent.send)
         self._description = Description(options, *parts)
         self._description.configure(self._settings)
@@ -111,6 +117,8 @@ class _Service:
         profile, readings = self._description.compose(self._token.addresses)
         self._core = core.Node(profile, inventory, Random(), readings)
         self._workload.claims, self._survey.on_change = self._core.claims, self._refresh
+        if self._tenure:
+            self._core.is_in_doubt = self._tenure.is_in_doubt
         self._outputs.keep_only(self._core.phases)
         self._pacer = Pacer(self._tick)
         self._agent.listen(self._hear_agent)
@@ -145,8 +153,20 @@ class _Service:
             number = await signals.get()
             if number == signal.SIGHUP:
                 self._reload()
+            elif self._tenure and number != signal.SIGUSR1:
+                self._end_tenure(_DISMISSED, is_signalled=True)
             else:
                 self._leave(now=number != signal.SIGUSR1)
+
+    def _end_tenure(self, departure: Departure, *, is_signalled: bool = False) -> None:
+        if self._tenure and self._tenure.end(is_signalled=is_signalled):
+            if departure.is_failure:
+                places = ", ".join(map(format_address, self._carrier.token.addresses))
+                fix = f"see that this node can open TCP connections to one of {places}"
+                self._failure = RefusedError(departure.cause, fix=fix)
+                self._left.set()
+            log.info("the pilot ends: %s", departure.cause)
+            self._leave(now=True)
 
     def _leave(self, *, now: bool) -> None:
         log.info("leaving: %s", "ending the running jobs" if now else "waiting for running jobs")
@@ -186,6 +206,8 @@ class _Service:
             case orders.Capacity():
                 self._description.hear(notice)
                 self._refresh()
+            case orders.Dismissed():
+                self._end_tenure(_DISMISSED, is_signalled=True)
             case orders.Uses(uses):
                 for start in range(0, len(uses), size := messages.USES_PER_MESSAGE):
                     self._carrier.send(messages.Usage(uses[start : start + size]))
@@ -212,12 +234,14 @@ class _Service:
                 if isinstance(arrival, messages.Renewal) and not self._core.link.answered:
                     self._identity.remember()
                     self._post.announce_ready()
+                if self._tenure and self._tenure.must_describe_before(arrival):
+                    self._refresh()
                 self._step(arrival)
 
     def _refused(self, reason: str) -> None:
         name = self._identity.name
         if reason != messages.NAME_TAKEN:
-            fix = "ask the pool's admin for a new token"
+            fix = "" if self._tenure else "ask the pool's admin for a new token"
         elif self._identity.rename():
             self._refresh()
             return
@@ -227,13 +251,17 @@ class _Service:
         self._left.set()
 
     def _tick(self) -> int:
-        now_ms = boot_ms()
+        now_ms, stint_ms = boot_ms(), orders.FOREVER_MS
+        if self._tenure and not self._tenure.is_ending:
+            if departure := self._tenure.review(self._core):
+                self._end_tenure(departure)
+            stint_ms = self._tenure.stint.wake_at_ms()
         self._step(core.Ticked(time.time()))
         if self._leaving and not self._core.busy:
             self._give_up_at_ms = min(self._give_up_at_ms, now_ms + LEAVE_PATIENCE_MS)
             if now_ms >= self._give_up_at_ms:
                 self._left.set()
-        return min(self._core.wake_at_ms(), self._give_up_at_ms)
+        return min(self._core.wake_at_ms(), self._give_up_at_ms, stint_ms)
 
     def _step(self, event: core.Event) -> None:
         for effect in self._core.step(event, boot_ms()):
@@ -258,6 +286,8 @@ class _Service:
         self._pacer.soon()
 
     async def _upload(self, result: Result) -> None:
+        if self._tenure:
+            result = await self._tenure.verdict(result)
         try:
             await self._outputs.upload(result)
         except OSError as error:
@@ -267,7 +297,7 @@ class _Service:
     def _register(self, tries: int) -> None:
         # A personal pool's manager may have come back on another port, and said so in the token.
         with contextlib.suppress(InputError):
-            if os.path.isfile(path := self._options.token_path):
+            if not self._tenure and os.path.isfile(path := self._options.token_path):
                 old, self._carrier.token = self._carrier.token, read_token(path, "node")
                 if old.addresses != self._carrier.token.addresses:
                     asyncio.get_running_loop().call_soon(self._refresh)

@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 class Survey:
     def __init__(self, workload: Workload, probe_directory: str, *, is_shared: bool) -> None:
         self.on_change: Callable[[], None] = lambda: None
+        # Given the declared attributes, it returns them as they are to be, and further readings.
+        self.amend: Callable[[Attributes], tuple[Attributes, Attributes]] = lambda own: (own, {})
         self.gpus = gpus.GpuStock()
         self._workload, self._probe_directory = workload, probe_directory
         self._load, self._keyboard = Load(workload), Keyboard()
@@ -89,10 +91,11 @@ class Survey:
         }
         facts = {**known, **self._machine, **self.gpus.attributes(), **self._software}
         facts["CacheSize"] = self._settings.cache_bytes // MIB
-        changing = {**self._activity, "ScratchFree": self._scratch.free_kib}
+        declared, readings = self.amend(self._settings.declared_attributes)
+        changing = {**readings, **self._activity, "ScratchFree": self._scratch.free_kib}
         for attributes in self._probed.values():
             changing |= attributes
-        return compose(resources, facts, changing, self._settings.declared_attributes)
+        return compose(resources, facts, changing, declared)
 
     def _repeat(self, look: Callable[[], Awaitable[None]], period_s: Callable[[], float]) -> None:
         async def keep_looking() -> None:

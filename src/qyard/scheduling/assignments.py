@@ -210,9 +210,11 @@ class Assignments:
             self._jobs.finish(opened.lane.cluster, opened.attempt.proc, result, excused=excused)
         self._roster.changed[node] = None
 
-    def close_all(self, node: NodeView, outcome: Outcome, message: str = "") -> None:
+    def close_all(
+        self, node: NodeView, outcome: Outcome, message: str = "", cut_off: int = 0
+    ) -> None:
         for serial in list(node.attempts):
-            self.close(node, Result(serial, outcome, message=message))
+            self.close(node, Result(serial, outcome, message=message, cut_off=cut_off))
 
     def repeat(self, node: NodeView) -> None:
         now_ms = self._present.now_ms

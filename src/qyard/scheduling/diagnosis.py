@@ -17,6 +17,7 @@ from qyard.model.matching import (
     SUSPEND_TIME,
     overlap,
 )
+from qyard.model.pilot_terms import TIME_LEFT, UNSEEN
 from qyard.model.ranges import RangeSet
 from qyard.model.resources import (
     GPU_PREFIX,
@@ -30,6 +31,7 @@ from qyard.model.resources import (
     times_it_fits,
 )
 from qyard.model.spec import JobSpec
+from qyard.model.units import format_seconds
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.fitting import Fit, extras_of
 from qyard.scheduling.history import with_history
@@ -125,7 +127,8 @@ class Diagnosis:
             for text, clause in conditions.items():
                 trace = self.trace(clause, side, node)
                 if not is_true(trace.value):
-                    found.append(_refusal(side, text, clause, trace, node))
+                    refusal = _refusal(side, text, clause, trace, node)
+                    found.append(self._of_pilot(refusal, trace, node) if side == NODE else refusal)
                 yield
         for name in (name for name in ("Suspend", "Evict") if name in node.ad):
             # A node takes no job that it would stop at once.
@@ -135,6 +138,18 @@ class Diagnosis:
                 found.append(_refusal(NODE, f"!({unparse(my[name])})", clause, trace, node))
             yield
         self.refusals[node] = found
+
+    def _of_pilot(self, refusal: Refusal, trace: Trace, node: NodeView) -> Refusal:
+        """No waiting mends what a pilot lacks, though its time left is a reading."""
+        if TIME_LEFT.lower() in trace.mine and isinstance(left_s := node.ad.get(TIME_LEFT), int):
+            limit_s, left = self.spec.time_limit_s, format_seconds(max(0, left_s))
+            need = f"it declares {format_seconds(limit_s)}" if limit_s else "jobs there take longer"
+            problem = f"the pilot {node.name} has {left} left for a job, and {need}"
+        elif UNSEEN.lower() in trace.mine:
+            problem = f"the pilot {node.name} does not see {self.job['Iwd']}; --sandbox would do"
+        else:
+            return refusal
+        return refusal._replace(is_passing=False, problem=problem)
 
     def _fit(self, node: NodeView) -> Fit:
         def trace(expr: Expr, slot: Ad) -> Trace:

@@ -6,10 +6,12 @@ from qyard.model.attempts import Result
 from qyard.model.changes import Changes
 from qyard.model.history import Cause, HoldCode
 from qyard.model.limits import MAX_EDITS
+from qyard.model.pilot_terms import HEAVY_CUT_OFF, MAX_CUT_OFF_WEIGHT
 from qyard.model.policy import AT_EXIT, Step, triggers
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord, Placement
 from qyard.model.states import NEVER_STARTED, Outcome, State
+from qyard.model.units import format_seconds
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.hearings import Hearings
 
@@ -95,7 +97,22 @@ def judge(
         job.wall_ms + result.wall_ms,
     )
     which = (job.cluster, job.proc, job.state)
-    return JobRecord(*which, None, *counts, *latest, *totals, job.history), outcome
+    has_saved = checkpoint and checkpoint[0] == result.serial
+    cut_offs = 0 if has_saved else job.cut_offs + result.cut_off * started
+    whole = JobRecord(*which, None, *counts, *latest, *totals, job.history, cut_offs=cut_offs)
+    return whole, outcome
+
+
+def hold_for_cut_offs(job: JobRecord, result: Result) -> Cause | None:
+    """A pilot's end is free of charge, so only this keeps a job from starting for ever."""
+    if job.cut_offs < MAX_CUT_OFF_WEIGHT:
+        return None
+    cause = f"it has started {job.starts} times, and its pilots keep ending before it does"
+    if result.cut_off < HEAVY_CUT_OFF:
+        return Cause(f"{cause}; qs pilots logs may say why", HoldCode.POLICY.value)
+    fix = "give the pilots a longer --time, and declare the job's"
+    last = format_seconds(result.wall_ms / 1000)
+    return Cause(f"{cause}, last after {last}; {fix}", HoldCode.POLICY.value)
 
 
 def overrule(

@@ -36,6 +36,7 @@ def outcome_of(job: JobSpec, gang: Gang, results: Sequence[Result]) -> Result:
         outcome=decisive.outcome,
         code=decisive.code,
         message=message,
+        cut_off=decisive.cut_off,
         # Without word of one member's start, the job's own record says whether it began.
         started_at=first.started_at * all(result.started_at for result in results),
         wall_ms=max(result.wall_ms for result in results),

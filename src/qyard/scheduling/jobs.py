@@ -29,7 +29,7 @@ from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.dependencies import Dependencies
 from qyard.scheduling.docket import Docket
 from qyard.scheduling.effects import Befell
-from qyard.scheduling.endings import EXITS, ask_anew, grow, judge, overrule
+from qyard.scheduling.endings import EXITS, ask_anew, grow, hold_for_cut_offs, judge, overrule
 from qyard.scheduling.hearings import Hearings
 from qyard.scheduling.rules import Present
 
@@ -152,6 +152,9 @@ class Jobs:
             outcome, cause = overrule(self.hearings, cluster, job, result, outcome)
             if cause and result.outcome not in EXITS:  # Such a hold uses up no retry.
                 job = replace(job, failures=job.failures - 1)
+        goes_on = result.cut_off and outcome is State.IDLE and job.state in (State.IDLE, *STARTED)
+        if goes_on and (cause := hold_for_cut_offs(job, result)):
+            job, outcome = replace(job, cut_offs=0), State.HELD
         if result.outcome not in NEVER_STARTED and placement.gang:  # Each member's is saved.
             job = replace(job, last_hosts=tuple(one.node for one in placement.gang.members))
         elif result.outcome not in NEVER_STARTED:

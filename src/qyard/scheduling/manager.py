@@ -11,6 +11,7 @@ from qyard.model import messages
 from qyard.model.changes import Changes
 from qyard.model.history import Cause
 from qyard.model.orders import FOREVER_MS
+from qyard.model.pilot_terms import LIGHT_CUT_OFF
 from qyard.model.progress import Course
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord, Recovered
@@ -252,6 +253,7 @@ class Manager:
             case messages.Heartbeat(sent_ms, version, profile):
                 if profile and version > node.version:
                     self.backlog.nodes_read(node.describe(version, profile))
+                    self.roster.note_kind(node, is_pilot=profile.is_pilot)
                     self._charges.reprice(node)
                     self.roster.changed[node] = None
                 if sent_ms > node.beat_ms:
@@ -259,8 +261,9 @@ class Manager:
                     if node.measure(message.readings):
                         self.roster.changed[node] = None
                     self._assignments.hear_pauses(node, message.pauses)
-                lease_ms = self.roster.renew(node, self.rules.lease_ms, now_ms)
-                renewal = messages.Renewal(sent_ms, node.version, lease_ms, self.rules.heartbeat_ms)
+                length_ms, interval_ms = self.rules.terms_of_lease(is_pilot=node.record.is_pilot)
+                lease_ms = self.roster.renew(node, length_ms, now_ms)
+                renewal = messages.Renewal(sent_ms, node.version, lease_ms, interval_ms)
                 self.roster.send(node, renewal)
             case messages.Usage(uses):
                 node.note_uses(uses)
@@ -300,7 +303,10 @@ class Manager:
             self._effects.append(Log(f"node {node.name} is lost, with {len(node.attempts)} jobs"))
         # Or a delayed assignment could start beside its successor, under the next lease.
         self.roster.hang_up(node)
-        self._assignments.close_all(node, Outcome.LOST, "its node stopped answering")
+        if node.record.is_pilot:
+            self._assignments.close_all(node, Outcome.EVICTED, "its pilot vanished", LIGHT_CUT_OFF)
+        else:
+            self._assignments.close_all(node, Outcome.LOST, "its node stopped answering")
 
     def _attend(self, node: NodeView, now_ms: int) -> None:
         if node.repeat.is_due(now_ms):

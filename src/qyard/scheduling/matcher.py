@@ -5,7 +5,7 @@ from itertools import islice
 
 from qyard.classad import Ad, Expr, Memo, Trace, as_rank, is_true, parse_expr
 from qyard.model import concurrency
-from qyard.model.matching import CLOCK_RECHECK_MS, overlap
+from qyard.model.matching import CLOCK_RECHECK_MS, domains_of, overlap
 from qyard.model.orders import FOREVER_MS
 from qyard.model.resources import times_it_fits
 from qyard.scheduling.accounts import Accounts
@@ -216,7 +216,7 @@ def without(amounts: dict[str, int], names: dict[str, int]) -> dict[str, int]:
 
 
 def share_files(job: Ad, node: Ad) -> bool:
-    return bool(job.get("FileSystemDomain") == node.get("FileSystemDomain"))
+    return job.get("FileSystemDomain") in domains_of(node)
 
 
 def is_barred(node: NodeView, lane: Lane) -> bool:

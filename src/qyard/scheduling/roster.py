@@ -78,7 +78,7 @@ class Roster:
             node = self.nodes[hello.name] = NodeView(NodeRecord(hello.name, b"", 0), self._rng)
         self.hang_up(node)
         lease_ms = None if hello.leaseless else node.record.lease_ms
-        standing = (node.record.drained, hello.is_site)
+        standing = (node.record.drained, hello.is_site, node.record.is_pilot)
         self._record(node, NodeRecord(hello.name, hello.key, lease_ms, hello.address, *standing))
         node.session, node.only_owner, node.version = session, hello.only_owner, 0
         node.beat_ms = -1
@@ -102,6 +102,9 @@ class Roster:
     def drain(self, node: NodeView, drained: bool) -> None:
         self._record(node, replace(node.record, drained=drained))
         self.changed[node] = None
+
+    def note_kind(self, node: NodeView, *, is_pilot: bool) -> None:
+        self._record(node, replace(node.record, is_pilot=is_pilot))
 
     def renew(self, node: NodeView, lease_ms: int, now_ms: int) -> int | None:
         """Extends the node's lease, and returns its length."""

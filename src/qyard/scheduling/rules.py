@@ -26,10 +26,16 @@ class Rules(Struct, frozen=True):
     group_of: dict[str, str] = {}
     resources: dict[str, int] = {}  # Those that belong to the pool and to no node.
     other_groups_of: dict[str, tuple[str, ...]] = {}  # Those that a user's jobs must ask for.
+    pilot_lease_ms: int = 120_000
 
     @property
     def heartbeat_ms(self) -> int:
         return min(LONGEST_HEARTBEAT_MS, self.lease_ms // 8)
+
+    def terms_of_lease(self, *, is_pilot: bool) -> tuple[int, int]:
+        """Its length, and the time between heartbeats."""
+        lease_ms = min(self.lease_ms, self.pilot_lease_ms) if is_pilot else self.lease_ms
+        return lease_ms, min(self.heartbeat_ms, lease_ms // 8)
 
     def group_named(self, label: object) -> str | None:
         """The group that an AccountingGroup such as "group_physics.higgs.ada" falls under."""

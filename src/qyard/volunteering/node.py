@@ -3,7 +3,7 @@
 A shell steps it with a batch of events and then with `Ticked`, which sends what has gathered.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from random import Random
 
 from msgspec import Struct
@@ -85,6 +85,8 @@ class Node:
     ) -> None:
         self.link = Link(rng)
         self.claims: dict[int, dict[str, int]] = {}  # Of all that waits or runs.
+        # Such results go by `Upload` even without files, so that the shell can hold them back.
+        self.is_in_doubt: Callable[[Result], bool] = lambda result: False
         self._profile, self._readings = profile, readings
         self._policy = Policy(profile.ad, readings)
         self._supervisor = Supervisor(self._policy, inventory)
@@ -307,7 +309,7 @@ class Node:
         for result in progress.results:
             if claim := self.claims.pop(result.serial, None):
                 resources.give_back(self._free, claim)
-            if result.has_files:
+            if self.is_in_doubt(result) or result.has_files:
                 self._reporter.enter(result.serial, Phase.UPLOADING)
                 self._effects.append(Upload(result))
             else:

@@ -1,0 +1,1 @@
+"""qd inside an allocation of another batch system."""
