@@ -186,6 +186,13 @@ SET_JOB_ATTR Lab = "a = b"\nENV SET A=1;B=two words\nENV GET PATH\nJOBSTATE_LOG 
     ]
 
 
+def test_the_first_status_file_counts(tmp_path):
+    dag = read(tmp_path, f"{TWO}NODE_STATUS_FILE one always_update 5\nNODE_STATUS_FILE two 9")
+    s = dag.workflow.settings
+    assert (s.status_file, s.status_every_s, s.status_always) == ("one", 5, True)
+    assert "only the first" in dag.warnings[0]
+
+
 def test_several_files_are_one_workflow(tmp_path):
     beside = {"d/other.dag": "INCLUDE a.inc\nRETRY ALL_NODES 1", "d/a.inc": "JOB A a.sub"}
     dag = read(tmp_path, "JOB A a.sub", beside, others=["d/other.dag"], use_dag_dir=True)

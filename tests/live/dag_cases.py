@@ -18,6 +18,17 @@ executable = note
 arguments = "$(code:0) job $(JOB) $(words:)"
 queue $(count:1)
 """
+SHELL = """universe = local
+executable = /bin/sh
+arguments = "-c '$(text)'"
+getenv = true
+queue $(count:1)
+"""
+PROVIDE = """#!/bin/sh
+./note 0 provided
+condor_qedit "$1" ProvisionerState 2 || qs edit "$1" ProvisionerState=2
+until grep -q "job A" trace; do sleep 0.1; done
+"""
 
 CASES = {
     "diamond": """
@@ -220,13 +231,124 @@ CASES = {
         PARENT A CHILD B
         PARENT B CHILD C
     """,
+    "abort_on_zero_with_final": """
+        JOB A job.sub
+        ABORT-DAG-ON A 0
+        FINAL Z job.sub
+        VARS Z words="$(DAG_STATUS) $(FAILED_COUNT)"
+    """,
+    "final_fails_after_abort": """
+        JOB A job.sub
+        VARS A code="6"
+        ABORT-DAG-ON A 6 RETURN 9
+        FINAL Z job.sub
+        VARS Z code="2"
+    """,
+    "one_of_several_fails": """
+        JOB A shell.sub
+        VARS A text="test $(Process) = 0 && exit 5; exec sleep 600" count="3"
+        SCRIPT POST A note 1,0 post $JOB $RETURN $RETRY
+        RETRY A 1
+        JOB B job.sub
+        PARENT A CHILD B
+    """,
+    "unreadable": """
+        CONFIG once.conf
+        JOB absent absent.sub
+        SCRIPT PRE absent note 0 pre $JOB $RETRY
+        RETRY absent 2
+        JOB forgiven absent.sub
+        SCRIPT POST forgiven note 0 post $JOB $RETURN $JOBID
+        JOB wrong job.sub
+        VARS wrong request_memory="1 +"
+        SCRIPT POST wrong note 1 post $JOB $RETURN $RETRY
+        RETRY wrong 2
+    """,
+    "absent_scripts": """
+        CONFIG always.conf
+        JOB A job.sub
+        SCRIPT PRE A absent
+        SCRIPT POST A note 1 post $JOB $RETURN $PRE_SCRIPT_RETURN $RETRY
+        RETRY A 1
+        JOB B job.sub
+        SCRIPT POST B absent
+        RETRY B 1
+    """,
+    "macros": """
+        JOB A shell.sub
+        VARS A text="echo $(Cluster) > cluster" count="2"
+        SCRIPT POST A masked $JOBID $jobid $CLUSTERID $NODE $JOB_COUNT $SUCCESS $NODE_COUNT
+        JOB B job.sub NOOP
+        SCRIPT PRE B note 0 pre $DONE_COUNT $QUEUED_COUNT $FUTILE_COUNT $UNKNOWN
+        PARENT A CHILD B
+        JOB C job.sub
+        VARS C code="3"
+        SCRIPT POST C note 0 post $EXIT_CODES $EXIT_CODE_COUNTS $JOB_ABORT_COUNT
+        PARENT B CHILD C
+    """,
+    "hold": """
+        JOB A shell.sub
+        VARS A text="exit 4" on_exit_hold="true"
+        SCRIPT HOLD A remove $JOB $RETRY
+        SCRIPT POST A note 0 post $JOB $RETURN
+    """,
+    "service": """
+        SERVICE S shell.sub
+        VARS S text="./note 0 service; exec sleep 600"
+        JOB A job.sub
+        SCRIPT DEFER 1 1 PRE A seen service
+    """,
+    "service_fails": """
+        SERVICE S job.sub
+        VARS S code="3"
+        JOB A job.sub
+        SCRIPT DEFER 1 1 PRE A seen S
+    """,
+    "provisioner": """
+        PROVISIONER P shell.sub
+        VARS P text="./provide $(Cluster)"
+        JOB A job.sub
+    """,
+    "attributes": r"""
+        JOB A shell.sub
+        VARS A +Size="3" My.Try="$(RETRY) + 10" text="./note $INT(code) $(My.Size) $(My.Try)"
+        VARS A code="1 - $(RETRY)"
+        RETRY A 1
+    """,
+    "spliced_failure": """
+        JOB A job.sub
+        JOB B job.sub NOOP
+        SPLICE S inner.dag DIR sub
+        SPLICE T inner.dag DIR sub
+        JOB C job.sub
+        VARS C code="1"
+        PARENT A B CHILD S T
+        PARENT S T CHILD C
+    """,
+    "all_nodes": """
+        JOB A job.sub
+        SPLICE S inner.dag DIR sub
+        FINAL Z job.sub
+        VARS A words="early"
+        VARS ALL_NODES words="all"
+        SCRIPT POST ALL_NODES note 0 post $JOB
+        JOB B job.sub
+        VARS B words="late"
+    """,
 }
+CUT_SHORT = {"abort_on_zero"}  # DAGMan exits with 0, and its status file says that it has failed.
 IN_ORDER = {"by_priority", "defer", "inline", "splice", "subdag", "subdag_resumes", "rescued"}
 
 BESIDE = {
     "job.sub": JOB,
     "own.sub": "words = its own\n" + JOB,
     "always.conf": "DAGMAN_ALWAYS_RUN_POST = true\n",
+    "once.conf": "DAGMAN_MAX_SUBMIT_ATTEMPTS = 1\n",
+    "shell.sub": SHELL,
+    "masked": '#!/bin/sh\nc=$(cat cluster)\n./note 0 "${1#$c}" "${2#$c}" "${3#$c}" $4 $5 $6 $7\n',
+    "remove": '#!/bin/sh\n./note 0 hold "$@"\ncondor_rm -constraint "JobStatus == 5"\n',
+    "seen": '#!/bin/sh\ngrep -qs "$1" trace || exit 1\n',
+    "provide": PROVIDE,
     "part.inc": "JOB A job.sub\n",
     "mending.dag": 'JOB I job.sub\nJOB J job.sub\nVARS J code="1,0"\nPARENT I CHILD J\n',
     "sub/job.sub": JOB,

@@ -4,10 +4,13 @@ import contextlib
 import os
 import random
 import shutil
+import signal
 import textwrap
 
+import classad2
 import pytest
 
+import qyard
 from tests.data import shared_data
 from tests.live.accounts import UIDS, password
 from tests.live.event_logs import last, real, stories
@@ -36,12 +39,14 @@ def slips(user):
     return [path for path in user.home.glob("scripts/*/*") if path.name != "lock"]
 
 
-def kill_couriers(user):
+def kill_couriers(user, number=signal.SIGKILL):
     """By their locks, since a keeper looks like its courier until the exec."""
     posted = {int(pid) for lock in user.home.glob("couriers/*/courier.lock") for pid in lines(lock)}
-    for pid in posted & {courier.pid for courier in user.couriers()}:
+    for pid in (found := posted & {courier.pid for courier in user.couriers()}):
         with contextlib.suppress(ProcessLookupError):
-            kill_and_wait(pid)
+            os.kill(pid, number)
+    until(lambda: not any(map(is_alive, found)))
+    return found
 
 
 def test_a_node_s_job_gets_its_vars_macros_and_attributes(user):
@@ -185,9 +190,76 @@ def test_names_and_variables_need_not_be_utf8(user):
 
 
 def test_a_rescue_file_that_cannot_be_written_is_mentioned(user):
-    (user.cwd / "main.dag.rescue001.new").mkdir()
-    workflow = run(user, "JOB A absent.sub\n", status=1)
-    assert "cannot write a rescue file" in user.qs("why", workflow).out
+    user.cwd /= "doomed"
+    user.cwd.mkdir()
+    dag = "JOB A say.sub NOOP\nSCRIPT PRE A /bin/rm -r ../doomed\nSCRIPT POST A /bin/true\n"
+    write(user, {"main.dag": dag})
+    workflow = user.submit("--hold", "main.dag")
+    user.cwd = user.cwd.parent
+    user.qs("release", workflow)
+    told = user.qs("wait", workflow, status=1).err
+    assert "cannot write a rescue file" in told and "does not exist" in told and "DIR" not in told
+
+
+def test_warnings_of_nodes_files_are_told_once_and_forgotten_by_a_retry(user):
+    dag = """
+        JOB A typo.sub
+        JOB B typo.sub
+        VARS ALL_NODES word="x"
+        PRIORITY A 3
+        SUBDAG EXTERNAL C inner.dag
+        PARENT A CHILD B
+    """
+    files = {"typo.sub": "outptu = x\n" + NOTING, "note": NOTE, "inner.dag": "JOBSTATE_LOG log\n"}
+    workflow = run(user, dag, files)
+    told = sorted(user.qs("wait", workflow).err.splitlines())
+    assert [line.split()[2] for line in told] == ["VARS", "inner.dag:1:", "typo.sub:1:"]
+    assert "did you mean output?" in user.qs("why", workflow).out
+    write(user, {"typo.sub": NOTING.replace("$(JOB)", "$(word)")})
+    user.qs("retry", f"{workflow}/A")
+    assert not user.qs("wait", workflow).err
+
+
+def test_the_status_file_follows_the_nodes_and_is_always_whole(user, gate):
+    def statuses():
+        if not (path := user.cwd / "status").exists():
+            return None
+        whole, *nodes, end = classad2.parseAds(path.read_text())
+        return whole["DagStatus"], [ad["NodeStatus"] for ad in nodes], bool(end["NextUpdate"])
+
+    dag = 'JOB A say.sub\nJOB "B\\" say.sub NOOP\nJOB C say.sub\nSCRIPT POST B\\ post\n'
+    dag += "PARENT A CHILD B\\ C\nPARENT B\\ CHILD C\nNODE_STATUS_FILE status 0\n"
+    write(user, {"main.dag": dag, "say.sub": SAY, "post": f"#!/bin/sh\n{gate.wait}\nexit 1\n"})
+    workflow = user.submit("main.dag")
+    until(lambda: statuses() == (3, [5, 4, 0], True))
+    gate.open()
+    user.qs("wait", workflow, status=1)
+    assert statuses() == (6, [5, 6, 7], False)
+
+
+def test_a_workflow_goes_on_unattended_when_its_courier_is_killed(user, gate):
+    script = f"#!/bin/sh\necho $$ >> pids\n{gate.wait}\n"
+    write(user, {"pre": script, "say.sub": SAY, "main.dag": "JOB A say.sub\nSCRIPT PRE A pre"})
+    user.submit("main.dag")
+    pid = pid_in(user.cwd / "pids")
+    assert kill_couriers(user)
+    gate.open()
+    until((user.cwd / "A.out").exists)
+    assert lines(user.cwd / "pids") == [str(pid)]
+
+
+def test_commands_from_python_and_pbs_scripts_are_frozen_at_their_turn(user, monkeypatch):
+    pbs = "#PBS -N last\n#PBS -o pbs.out\ncd $PBS_O_WORKDIR\necho $(cat copy) $WORD\n"
+    write(user, {"last.pbs": pbs})
+    monkeypatch.chdir(user.cwd)
+    monkeypatch.setenv("QYARD_HOME", str(user.home))
+    graph = qyard.Workflow()
+    graph.add("make", ["sh", "-c", "echo made > data"], outputs=["data"])
+    graph.add("copy", ["cp", "data", "copy"], inputs=["data"], outputs=["copy"], after="make")
+    graph.add_file("last", "last.pbs", {"WORD": "var"}, after="copy")
+    with qyard.connect(str(user.home)) as pool:
+        assert pool.submit(graph).wait()
+    assert lines(user.cwd / "pbs.out") == ["made var"]
 
 
 def test_a_dag_cannot_run_within_itself(user):
@@ -236,7 +308,7 @@ def test_a_script_that_was_cancelled_while_no_courier_ran_is_killed(user, gate):
     write(user, {"main.dag": "JOB A say.sub\nSCRIPT PRE A hang\n"})
     workflow = user.submit("main.dag")
     script = pid_in(user.cwd / "pid")
-    kill_couriers(user)
+    assert kill_couriers(user, signal.SIGTERM)
     user.qs("cancel", workflow)
     user.qs("wait", workflow, status=1)
     until(lambda: not is_alive(script) and not slips(user))

@@ -180,6 +180,38 @@ def test_a_provisioner_lets_the_rest_go_and_a_subdags_nodes_have_names(user, gat
     user.qs("wait", n)
 
 
+def test_a_splice_s_name_stands_for_its_nodes(user):
+    job(user, "ok", "true")
+    (user.cwd / "inner.dag").write_text("JOB I ok.sub\nJOB J ok.sub\nPARENT I CHILD J\n")
+    n = dag(user, "JOB A ok.sub; SPLICE S inner.dag; PARENT A CHILD S; JOB Z$ absent.sub")
+    assert f"qs why '{n}/Z$'" in user.qs("wait", n, status=1).err
+    assert list(nodes(user, f"{n}/S")) == ["S+I", "S+J"]
+    assert f"such as {n}/S+I" in user.qs("logs", f"{n}/S", status=1).err
+    for name in ("S", "S+J"):
+        user.qs("retry", f"{n}/{name}")
+        user.qs("wait", f"{n}/{name}")
+    assert ran(user) == "A S+I S+J S+I S+J S+J"
+
+
+def test_following_a_node_waits_for_its_job(user, gate):
+    job(user, "ok", "echo from $1")
+    script(user, "pre", gate.wait)
+    (user.cwd / "inner.dag").write_text("JOB I ok.sub\n")
+    text = "JOB a/b ok.sub; SUBDAG EXTERNAL U inner.dag; JOB N absent.sub; SCRIPT PRE ALL_NODES pre"
+    n = dag(user, text)
+    followers = [user.start("qs", "logs", "-f", f"{n}/{name}") for name in ("a/b", "U/I", "N")]
+    assert "has no job" in user.qs("logs", f"{n}/a/b", status=1).err
+    gate.open()
+    said = [one.communicate(timeout=120) for one in followers]
+    assert [out for out, _ in said] == [b"from a/b\n", b"from I\n", b""]
+    assert b"its state is failed" in said[2][1]
+
+
+def test_a_dag_with_no_right_line_is_still_refused_as_a_dag(user):
+    (user.cwd / "flow.dag").write_text("JBO A a.sub\n")
+    assert "flow.dag:1: 'JBO' is not a keyword" in user.qs("submit", "flow.dag", status=2).err
+
+
 def test_a_workflow_waits_for_others_and_is_retried_after_them(user):
     job(user, "ok", "true")
     first = user.sh("test -e flag")

@@ -169,7 +169,7 @@ def _job_row(ad: Json) -> list[str]:
         ad.get("NodeState") or ad["JobState"],
         node,
         *usage,
-        result.splitlines()[0],
+        _shortened(result.splitlines()[0]) if "NodeRole" in ad else result.splitlines()[0],
         command,
     ]
 

@@ -39,9 +39,9 @@ def status(words: list[str]) -> int:
 def wait_for(queue: Queue, ids: Sequence[str]) -> int:
     try:
         if sys.stderr.isatty():
-            last = _draw(queue.watch(ids, interval_s=BAR_INTERVAL_S, until_held=True))
+            last = _draw(_warning(queue.watch(ids, interval_s=BAR_INTERVAL_S, until_held=True)))
         else:
-            *_, last = queue.watch(ids, until_held=True)
+            *_, last = _warning(queue.watch(ids, until_held=True))
     except KeyboardInterrupt:
         named = " ".join(ids)
         say(f"\nqs: the jobs carry on; qs wait {named} resumes, and qs cancel {named} ends them")
@@ -58,6 +58,19 @@ def wait_for(queue: Queue, ids: Sequence[str]) -> int:
         _explain(queue, ids, counts)
     tell_of_outputs(last)
     return int(not has_succeeded(last))
+
+
+def _warning(updates: Iterator[Json]) -> Iterator[Json]:
+    """Of workflows' files as they are read, since a slip in one can keep its job idle for ever."""
+    said: set[str] = set()
+    for update in updates:
+        for warning in update.get("workflows", {}).get("warnings", ()):
+            if warning not in said:
+                from qyard.cli.tables import visible
+
+                said.add(warning)
+                say(f"qs: warning: {visible(warning)}")
+        yield update
 
 
 def _is_told(job: str, told: set[str]) -> bool:

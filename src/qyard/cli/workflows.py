@@ -1,5 +1,7 @@
 """What qs wait says of workflows and their nodes."""
 
+import shlex
+
 from qyard.cli.program import say
 from qyard.cli.tables import visible
 from qyard.client.connection import Json
@@ -14,7 +16,7 @@ def tell_of_troubles(report: Json, tally: str) -> None:
         say(f"  {visible(trouble['id'])}: " + "\n    ".join(lines))
     hints = []
     for trouble in troubles:
-        name, workflow = visible(trouble["id"]), trouble["id"].partition("/")[0]
+        name, workflow = shlex.quote(visible(trouble["id"])), trouble["id"].partition("/")[0]
         if trouble["kind"] == "stuck":
             hints += [f"qs why {workflow}"]
             hints += [f"qs release {workflow}"] * ("is held" in trouble["message"])

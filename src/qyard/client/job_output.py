@@ -1,5 +1,6 @@
 """Reading a job's stdout or stderr, wherever it is: in the pool, on its node or in a file."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 
@@ -13,6 +14,8 @@ FOLLOW_INTERVAL_S = 0.2
 def job_output(queue: Queue, job: str, *, stderr: bool, follow: bool) -> Iterator[bytes]:
     """What the job's latest attempt has written; with `follow`, until the job ends."""
     if "/" in job:
+        if follow:
+            _await_job_of_node(queue, job)
         job = str(next(queue.jobs([job]))["ClusterId"])
     if (count := sum(queue.counts([job]).values())) > 1:
         raise InputError(f"{job} is {count:,} jobs", fix=f"name one of them, such as {job}.0")
@@ -31,6 +34,18 @@ def job_output(queue: Queue, job: str, *, stderr: bool, follow: bool) -> Iterato
         raise RefusedError(f"{job_id(ad)} ran in the foreground, so qs run had its output")
     ranks = range(ad["MaxHosts"] if ad.get("ParallelOnEvery") else 1)
     return (data for rank in ranks for data in kept_output(queue, job_id(ad), stderr, follow, rank))
+
+
+def _await_job_of_node(queue: Queue, node: str) -> None:
+    """Returns also if it never will have one."""
+    from qyard.client.workflows import nodes
+
+    if "/" in (outer := node.rpartition("/")[0]):
+        with contextlib.suppress(RefusedError):  # That slash is part of a name, then.
+            _await_job_of_node(queue, outer)
+    for _ in queue.watch([node], interval_s=FOLLOW_INTERVAL_S):
+        if "ClusterId" in next(nodes(queue.connection, [node])[0]):
+            return
 
 
 def kept_output(

@@ -24,6 +24,7 @@ def submit_workflow(
     environment: Mapping[str, str] | None = None,
     umask: int | None = None,
     step: tuple[int, str] | None = None,
+    warnings: Sequence[str] = (),
 ) -> Json:
     """Answers as `Queue.submit` does, with a `count` of 1. The answer revives the courier.
 
@@ -45,6 +46,7 @@ def submit_workflow(
         "hold": hold,
         "after": [] if after is None else dependencies(after),
         "step": step,
+        "warnings": warnings,
     }
     try:
         return connection.call("submit_workflow", request)
@@ -56,6 +58,11 @@ def submit_workflow(
 def graph(connection: Connection, workflow: int | str, *, states: bool = True) -> str:
     """In the DOT language, with the nodes' states as colours."""
     return str(connection.call("graph", {"id": str(workflow), "states": states})["dot"])
+
+
+def status_text(connection: Connection, workflow: int) -> str:
+    """As in DAGMan's NODE_STATUS_FILE."""
+    return str(connection.call("graph", {"id": str(workflow), "form": "status"})["status"])
 
 
 def nodes(

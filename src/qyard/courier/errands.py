@@ -6,7 +6,7 @@ from functools import partial
 from qyard.client.queue import Queue
 from qyard.courier.hooks import order_for
 from qyard.courier.node_jobs import submit_node
-from qyard.courier.side_files import begin, end
+from qyard.courier.side_files import begin, end, write_status
 from qyard.courier.slips import Slip
 from qyard.host.keeper import CANNOT_START
 from qyard.model.errors import QyardError, UnreachableError
@@ -27,10 +27,8 @@ def perform(queue: Queue, step: Step, context: Context, slip: Slip | None) -> St
         if step.node:
             submit_node(queue, step, step.node, context)
             return None
-        if step.kind == "begin":
-            begin(queue.connection, step, context)
-        else:
-            end(step, context)
+        chore = {"begin": begin, "status": write_status, "end": end}[step.kind]
+        chore(queue.connection, step, context)
         return StepResult(step.workflow, step.ticket)
     except UnreachableError:
         return None

@@ -14,7 +14,8 @@ from qyard.model.workflow import Node
 def directory_of(node: Node, context: Context) -> str:
     directory = os.path.join(context.settings.directory, node.directory)
     if not os.path.isdir(directory):
-        raise InputError(f"the directory {directory} does not exist", fix="check the node's DIR")
+        fix = "check the node's DIR" * bool(node.directory)
+        raise InputError(f"the directory {directory} does not exist", fix=fix)
     return directory if ".." in directory else os.path.normpath(directory)
 
 

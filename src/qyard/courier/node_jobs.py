@@ -24,13 +24,14 @@ def submit_node(queue: Queue, step: Step, node: Node, context: Context) -> None:
     directory = directory_of(node, context)
     if node.role == "subdag":
         return _submit_dag(queue, step, node, context, directory)
+    warnings: list[str] = []
     with standing_in(directory, context.environment, context.umask):
-        body = _body(step, node, context, directory)
+        body = _body(step, node, context, directory, warnings.append)
     body["parts"] = [
         part | {"job": _marked(part["job"], step, node, context)} for part in body["parts"]
     ]
-    naming = {"step": (step.workflow, step.ticket), "key": _key(step)}
-    queue.submit(body | naming, _unheard, check=True, awaits_log=False)
+    naming = {"step": (step.workflow, step.ticket), "key": _key(step), "warnings": warnings}
+    queue.submit(body | naming, warnings.append, check=True, awaits_log=False)
     return None
 
 
@@ -63,6 +64,7 @@ def _submit_dag(queue: Queue, step: Step, node: Node, context: Context, director
         environment=context.environment | read.environment,
         umask=context.umask,
         step=(step.workflow, step.ticket),
+        warnings=read.warnings,
     )
 
 
@@ -75,7 +77,7 @@ def _batch_name(step: Step, context: Context) -> str:
     return context.settings.name or f"{file or 'workflow'}+{step.workflow}"
 
 
-def _body(step: Step, node: Node, context: Context, directory: str) -> Json:
+def _body(step: Step, node: Node, context: Context, directory: str, warn: submission.Warn) -> Json:
     priority = node.priority + context.settings.priority
     if node.submission:
         parts = [submission.in_full(part) for part in node.submission.parts]
@@ -88,22 +90,21 @@ def _body(step: Step, node: Node, context: Context, directory: str) -> Json:
         data = read_bytes(path, cwd=directory)
         if kind := script_kind(data, path):
             env = {one.name: one.value for one in node.variables if one.name.isidentifier()}
-            body = scripts.for_script(path, data, kind, (), {}, _unheard)
+            body = scripts.for_script(path, data, kind, (), {}, warn)
             body["parts"][0]["job"]["env"] |= env
             return _with_priority(body, priority)
-    before = [f"{name} = {value.replace('$', '$(DOLLAR)')}" for name, value in _macros(step, node)]
-    before += [f"priority = {priority}"] * bool(priority)
-    before += [f"{one.name} = {one.value}" for one in node.variables if not one.is_appended]
+    offered = [f"{name} = {value.replace('$', '$(DOLLAR)')}" for name, value in _macros(step, node)]
     read = read_submit_file(
         path,
-        before,
+        [f"{one.name} = {one.value}" for one in node.variables if not one.is_appended],
         cwd=directory,
         environ=context.environment,
         appended=[f"{one.name} = {one.value}" for one in node.variables if one.is_appended],
         data=data,
         node=node.name,
+        offered=offered + [f"priority = {priority}"] * bool(priority),
     )
-    return submission.for_read_file(read, {}, _unheard)
+    return submission.for_read_file(read, {}, warn)
 
 
 def _with_priority(body: Json, priority: int) -> Json:
@@ -137,7 +138,3 @@ def _marked(job: Json, step: Step, node: Node, context: Context) -> Json:
         "name": job.get("name") or _batch_name(step, context),
         "log_notes": f"DAG Node: {node.name}",
     }
-
-
-def _unheard(warning: str) -> None:
-    """Nobody is at a terminal."""

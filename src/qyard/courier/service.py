@@ -11,6 +11,7 @@ from qyard.client.delivery import Delivery
 from qyard.client.endpoints import Endpoint, LocalEndpoint, RemoteEndpoint
 from qyard.courier.scribe import Scribe
 from qyard.courier.steward import Steward
+from qyard.courier.understudy import Understudy
 from qyard.host import daemon
 from qyard.host.state_dir import Post
 from qyard.model.errors import RefusedError, UnreachableError
@@ -34,8 +35,9 @@ class Duty(Protocol):
     def __exit__(self, *exception: object) -> None: ...
 
 
-def serve(directory: str, pool: str, name: str) -> None:
+def serve(directory: str, pool: str, name: str, successions: str = "0") -> None:
     daemon.begin("courier")
+    understudy = Understudy((directory, pool, name), int(successions))
     is_local = os.path.isdir(pool)
     endpoint: Endpoint = (
         LocalEndpoint(pool) if is_local else RemoteEndpoint(read_token(pool, "user"))
@@ -48,7 +50,7 @@ def serve(directory: str, pool: str, name: str) -> None:
         except RefusedError:
             return
         post.announce_ready()
-        duties: list[Duty] = [Scribe(connection), Steward(connection)]
+        duties: list[Duty] = [Scribe(connection), Steward(connection, understudy)]
         with ExitStack() as stack:
             for duty in duties:
                 stack.enter_context(duty)

@@ -1,17 +1,23 @@
-"""The "begin" and "end" steps: the files that DAGMan leaves beside a DAG."""
+"""The "begin", "status" and "end" steps: the files that DAGMan leaves beside a DAG."""
 
+import contextlib
 import os
+import threading
 import time
 
 from qyard.client.connection import Connection
-from qyard.client.workflows import graph
+from qyard.client.workflows import graph, status_text
 from qyard.courier.log_file import append_once
 from qyard.formats.condor.event_log import event_text
 from qyard.formats.dag import rescue
+from qyard.host.files import replace_whole
 from qyard.model.errors import InputError
 from qyard.model.events import JobEvent, Kind
 from qyard.model.steps import Context, Step
 from qyard.model.workflow import Settings
+
+# After a restart of qm two steps can write one file, and the later text must come later.
+_STATUS_LOCKS = [threading.Lock() for _ in range(64)]
 
 
 def begin(connection: Connection, step: Step, context: Context) -> None:
@@ -29,11 +35,23 @@ def begin(connection: Connection, step: Step, context: Context) -> None:
             raise InputError(f"cannot write the DOT file {path}: {error.strerror}") from None
 
 
-def end(step: Step, context: Context) -> None:
-    try:
+def write_status(connection: Connection, step: Step, context: Context) -> None:
+    if name := context.settings.status_file:
+        path = os.path.join(context.settings.directory, name)
+        with _STATUS_LOCKS[step.workflow % len(_STATUS_LOCKS)]:
+            text = os.fsencode(status_text(connection, step.workflow))
+            try:
+                replace_whole(path, text, context.umask)
+            except OSError as error:
+                raise InputError(f"cannot write the status file {path}: {error.strerror}") from None
+
+
+def end(connection: Connection, step: Step, context: Context) -> None:
+    code = int(step.facts["RETURN"])
+    with contextlib.ExitStack() as afterwards:  # One that fails keeps back no other.
+        afterwards.callback(log_own_events, context.settings, step.workflow, context.umask, code)
+        afterwards.callback(write_status, connection, step, context)
         _settle_rescue(step, context)
-    finally:
-        log_own_events(context.settings, step.workflow, context.umask, int(step.facts["RETURN"]))
 
 
 def log_path(settings: Settings) -> str:
@@ -58,7 +76,7 @@ def _settle_rescue(step: Step, context: Context) -> None:
     settings, mark = context.settings, f"workflow {step.workflow},"
     if not settings.file:
         return None
-    if step.facts["SUCCESS"] == "True" and not (step.failed or step.done):
+    if step.facts["SUCCESS"] == "True":
         # The next submission would skip what they call done. A SUBDAG's are of its earlier tries.
         return rescue.retire_own_rescues(settings, "" if settings.within else mark)
     try:

@@ -15,6 +15,7 @@ import msgspec
 from qyard.client.connection import Connection
 from qyard.client.personal import home_directory
 from qyard.courier.lanes import Lanes
+from qyard.courier.understudy import Understudy
 from qyard.host import daemon, layout
 from qyard.model.errors import QyardError
 from qyard.model.steps import Context, Step, StepResult, StepsAsked, StepsGiven
@@ -48,8 +49,8 @@ class _Workflow:
 class Steward:
     """One thread keeps a poll open. The thread that has done a step tells of it by another."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, understudy: Understudy) -> None:
+        self._connection, self._understudy = connection, understudy
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._submitting = threading.Semaphore(MAX_SUBMITS)
         self._reporting = threading.Semaphore(MAX_REPORTS)
@@ -76,6 +77,7 @@ class Steward:
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._stop.set()
+            self._understudy.dismiss()
             if self._office:
                 self._office.close()
 
@@ -88,7 +90,7 @@ class Steward:
                     timeout_s = POLL_S
                 except QyardError:  # The main thread decides whether the pool is worth waiting for.
                     self._stop.wait(REST_S)
-        except Exception:  # Without its post taken, the next qs command starts another courier.
+        except Exception:  # Its understudy takes over, or the next qs command starts another.
             log.exception("cannot do workflows' steps")
             os._exit(1)
 
@@ -117,7 +119,7 @@ class Steward:
         """A user can have two couriers for a pool, by two tokens. Only one of them does steps."""
         name = f"{self._connection.courier.host}-{answer.account}"
         directory = os.path.join(home_directory(), layout.SCRIPTS, name)
-        if not (answer.steps or answer.withdrawn or os.path.isdir(directory)):
+        if not (answer.has_workflows or os.path.isdir(directory)):
             return None
         from qyard.courier.slips import Slip, slips_in
 
@@ -135,6 +137,10 @@ class Steward:
         return None
 
     def _hear(self, answer: StepsGiven, known: dict[int, _Workflow], overtaken: "set[Key]") -> None:
+        if answer.has_workflows:
+            self._understudy.engage()
+        elif not self._held:
+            self._understudy.dismiss()
         for number, context in answer.contexts.items():
             self._workflows.setdefault(number, _Workflow(context))
         for step in answer.steps:

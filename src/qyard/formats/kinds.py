@@ -22,7 +22,12 @@ def script_kind(data: bytes, name: str) -> Literal["slurm", "pbs"] | None:
 
 
 def is_dag(data: bytes, name: str) -> bool:
-    return not is_program(data) and kind_of(decode(data, name)) == "dag"
+    """Only where the content says nothing, as with a mistyped JOB, does the name decide."""
+    if is_program(data):
+        return False
+    if (kind := kind_of(text := decode(data, name))) == "dag" or not name.endswith(".dag"):
+        return kind == "dag"
+    return not re.search(rf"(?im)^[ \t]*(#!|#SBATCH|#PBS|queue\b|{_SUBMIT_LINE})", text)
 
 
 def kind_of(text: str) -> Kind:

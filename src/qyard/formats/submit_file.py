@@ -29,7 +29,7 @@ from qyard.model.errors import InputError
 from qyard.model.spec import Part
 from qyard.model.text import Text
 
-_COMMAND_LINE, _APPENDED = "command line", "-append"
+_COMMAND_LINE, _APPENDED, _OFFERED = "command line", "-append", "the DAG"
 _PATHS = ("executable", "cwd", "stdin", "stdout", "stderr", "log")
 _OTHER_KINDS = {"slurm": "a #SBATCH script", "pbs": "a #PBS script", "script": "a script"}
 
@@ -52,19 +52,22 @@ def read_submit_file(
     queue_line: str = "",
     data: bytes | None = None,
     node: str = "",
+    offered: Sequence[str] = (),
 ) -> SubmitFile:
     """The jobs that condor_submit would queue if it ran in `cwd`. A `path` of "-" is stdin.
 
     `assignments` are NAME=VALUE lines that come before the file's own, and `appended` ones come
     before each queue statement. `queue_line` is for a file that has none. `data` is the file's
     content, if it has been read. For the `node` of a DAG those lines are its VARS, and a missing
-    queue statement is taken as read.
+    queue statement is taken as read. `offered` lines come first of all, and need not be used.
     """
     name, text = display_name(path), _read(path, cwd, data) + f"\n\n{queue_line}" * bool(queue_line)
     warnings: dict[str, str] = {}  # From message to place, so that each is said once.
     macros = Macros(name, os.path.abspath(cwd), environ, warnings)
     context = Context(os.path.abspath(cwd), environ, warnings)
     sources = Sources(context.cwd, environ, warnings)
+    for word in offered:
+        macros.define(_assignment(word, _OFFERED))
     for word in assignments:
         macros.define(_assignment(word, f"VARS {node}" if node else _COMMAND_LINE))
 
@@ -117,7 +120,8 @@ def read_submit_file(
     if len(programs) > 1 and macros.mentioned & {"process", "procid"}:
         message = "a new executable does not start a new cluster, so $(Process) counts on"
         warnings[message] = list(programs.values())[1]
-    commands.report_unused(queued_with.values(), macros.mentioned, warnings)
+    written = [one for one in queued_with.values() if one.where != _OFFERED]
+    commands.report_unused(written, macros.mentioned, warnings)
     return SubmitFile(tuple(parts), listed_warnings(warnings), {} if appended else places)
 
 

@@ -11,6 +11,22 @@ def write_durably(path: str, data: bytes) -> None:
     move_durably(scratch, path)
 
 
+def replace_whole(path: str, data: bytes, umask: int) -> None:
+    """The same for a user's file. What is not a plain one, such as /dev/null, is left alone."""
+    path = os.path.realpath(path)
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        return
+    scratch = f"{path}.{os.urandom(4).hex()}.new"
+    with open(scratch, "xb") as file:
+        try:
+            os.fchmod(file.fileno(), 0o666 & ~umask)
+            file.write(data)
+            file.flush()
+            move_durably(scratch, path)
+        finally:
+            remove_if_present(scratch)
+
+
 def move_durably(source: str, target: str) -> None:
     sync(source)
     os.replace(source, target)

@@ -156,7 +156,7 @@ class Commands:
     ) -> Cluster:
         number = self._last_cluster + 1
         node = self._admit(submission, caller) if submission.step else None  # It may have closed.
-        submission = submission if flow else self._steps.adapted(submission, caller)
+        submission = self._steps.adapted(submission, caller, is_workflow=bool(flow))
         date = int(time.time())
         record = SubmissionRecord(number, caller.name, date, submission, caller.token, node)
         cluster = Cluster(record, flow.course if flow else None)

@@ -66,7 +66,7 @@ class Desks:
         self._undelivered = undelivered = Undelivered(engine, reader.undelivered())
         self._intake = intake = Intake(engine, spool)
         conductor = Conductor(engine, catalog, undelivered, reader)
-        steps = Steps(engine, conductor, undelivered, reader.mark())
+        steps = Steps(engine, conductor, reader.mark())
         names = NodeNames(catalog, conductor)
         steering = Steering(engine, catalog, conductor, names, steps)
         self._commands = Commands(engine, catalog, intake, steps, steering, reader.last_cluster())

@@ -1,7 +1,9 @@
 """The routes that show a workflow's nodes: as ads, a page at a time, and as a graph."""
 
 import asyncio
+import time
 from collections.abc import Iterator
+from functools import partial
 
 from qyard.classad import Ad, to_json
 from qyard.manager.catalog import Caller, Catalog
@@ -14,6 +16,7 @@ from qyard.model.progress import OVER, Standing
 from qyard.model.states import State
 from qyard.model.workflow_ad import STATES
 from qyard.workflow.dot import dot
+from qyard.workflow.status_file import Snapshot, status_text
 from qyard.workflow.verdicts import max_retries
 
 PLACES_PER_PAGE = 20_000
@@ -43,9 +46,14 @@ class NodeListings:
 
     async def graph(self, query: GraphQuery, caller: Caller) -> Json:
         run = await self._names.workflow(query.id, caller)
-        standings = run.standings() if query.states else []
+        flow, board = run.flow, run.flow.board
+        if query.form == "status":
+            seen = (flow.course, run.standings(), board.rows.copy(), board.activity.copy())
+            write = partial(status_text, Snapshot(flow.graph.workflow, *seen), int(time.time()))
+        else:
+            write = partial(dot, flow.graph.workflow, run.standings() if query.states else [])
         await self._engine.journal.durable()
-        return {"dot": await asyncio.to_thread(dot, run.flow.graph.workflow, standings)}
+        return {query.form: await asyncio.to_thread(write)}
 
     async def _ad(self, run: Run, place: int, caller: Caller) -> Ad:
         node, row = run.flow.graph.nodes[place], run.flow.board.row(place)

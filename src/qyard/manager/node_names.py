@@ -1,6 +1,7 @@
 """From `12` and `12/NAME` to workflows and their nodes, live or ended."""
 
 import asyncio
+import shlex
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
@@ -44,9 +45,9 @@ class NodeNames:
         others, named = [], Named()
         for text in ids:
             if "/" in text:
-                run, place = await self._node(text, caller)
+                run, some = await self._nodes(text, caller)
                 if (places := named.setdefault(run, set())) is not None:
-                    places.add(place)
+                    places.update(some)
                 continue
             selection = await self._catalog.select([text] * (wholes and "." not in text), caller)
             if workflow := next((cluster for cluster in selection if cluster.course), None):
@@ -55,20 +56,27 @@ class NodeNames:
                 others.append(text)
         return tuple(others), named
 
-    async def _node(self, text: str, caller: Caller) -> tuple[Run, int]:
+    async def _nodes(self, text: str, caller: Caller) -> tuple[Run, list[int]]:
+        """One, or those of a splice."""
         head, _, name = text.strip().partition("/")
         if "." in head:
             raise InputError(f"{text[:100]!r} is not a job id", fix="for a node, write 12/NAME")
         run = await self.workflow(head, caller)
         while (place := run.flow.graph.places.get(name)) is None:
             outer, _, rest = name.partition("/")
+            if not rest and (spliced := run.flow.graph.of_splice(name)):
+                return run, spliced
             if (place := run.flow.graph.places.get(outer)) is None:
                 raise await _unknown(run, name)
             run, name = await self.workflow(_job(run, place), caller), rest  # Into a SUBDAG.
-        return run, place
+        return run, [place]
 
     async def _job_of(self, text: str, caller: Caller) -> str:
-        return _job(*await self._node(text, caller))
+        run, (place, *others) = await self._nodes(text, caller)
+        if others:
+            fix = f"name one of its nodes, such as {shlex.quote(run.name(place))}"
+            raise RefusedError(f"{text.strip()} is a splice", fix=fix)
+        return _job(run, place)
 
 
 def _job(run: Run, place: int) -> str:
@@ -76,7 +84,7 @@ def _job(run: Run, place: int) -> str:
         return str(job)
     name = run.name(place)
     cause = f"{name} has no job, and its state is {run.standing(place)}"
-    raise RefusedError(cause, fix=f"qs why {name} says more")
+    raise RefusedError(cause, fix=f"qs why {shlex.quote(name)} says more")
 
 
 async def _unknown(run: Run, name: str) -> RefusedError:

@@ -1,5 +1,6 @@
 """`qs why` of a workflow or a node."""
 
+import shlex
 import time
 from collections.abc import Iterable
 from itertools import islice
@@ -75,6 +76,7 @@ class NodeStories:
             notes = [reason, f"qs retry {number} reruns what failed"]
             reason = course.problem
         notes += filter(None, [course.mishap])
+        notes += (f"warning: {warning}" for warning in course.warnings)
         if course.ticket or run.flow.board.tickets:
             notes += filter(None, [self._absence(run)])
         return {"id": str(number), "state": state, "alike": 1, "reason": reason, "notes": notes}
@@ -92,8 +94,9 @@ class NodeStories:
             notes += msgspec.convert(first["notes"], list[str])
             return first | told | {"reason": reason, "notes": notes}
         if standing is Standing.FAILED:
-            notes += [f"qs logs {name} --stderr may say more"] * bool(row.job)
-            notes.append(f"qs retry {name} reruns it, and reads its submit file afresh")
+            word = shlex.quote(name)
+            notes += [f"qs logs {word} --stderr may say more"] * bool(row.job)
+            notes.append(f"qs retry {word} reruns it, and reads its submit file afresh")
         return told | {"reason": row.problem or self._reason(run, place), "notes": notes}
 
     def _reason(self, run: Run, place: int) -> str:

@@ -63,7 +63,9 @@ class NodeWaits:
             told += [_stuck(run.cluster, what)] if (what := self.obstacle(run, place)) else []
             told += _failures(run, [place], tuple(set(OVER) - {Standing.DONE}))
         ordered = {one.value: counts[one] for one in Standing if counts[one]}
-        return {"nodes": ordered, "coming": coming, "troubles": told}
+        courses = (cluster.course for cluster in workflows if in_full and cluster.course)
+        warnings = [*dict.fromkeys(text for course in courses for text in course.warnings)]
+        return {"nodes": ordered, "coming": coming, "troubles": told, "warnings": warnings}
 
     async def _of_workflow(self, cluster: Cluster) -> list[Json]:
         if (course := cluster.course) is None:

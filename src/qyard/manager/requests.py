@@ -1,6 +1,6 @@
 """The bodies that the routes under /v1 take, beside a submission."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -36,6 +36,7 @@ class NodesQuery(Struct, frozen=True):
 class GraphQuery(Struct, frozen=True):
     id: str
     states: bool = True  # As colours.
+    form: Literal["dot", "status"] = "dot"
 
 
 class Wait(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """What `qs retry`, `cancel`, `release` and their like mean for workflows and their nodes."""
 
+import shlex
 from collections.abc import Iterator
 
 from qyard.manager import parents
@@ -118,5 +119,5 @@ def _in_vain(run: Run, places: set[int] | None) -> Iterator[int]:
 def _belongs_to_node(cluster: Cluster) -> RefusedError:
     node = cluster.record.node
     name = f"{node.workflow}/{node.name}" if node else ""
-    fix = f"qs retry {name} reruns that node and all below it"
+    fix = f"qs retry {shlex.quote(name)} reruns that node and all below it"
     return RefusedError(f"{cluster.id} belongs to the node {name}", fix=fix)

@@ -16,7 +16,6 @@ from qyard.manager.conductor import Conductor, Run
 from qyard.manager.engine import Engine
 from qyard.manager.listings import Json
 from qyard.manager.node_jobs import MAX_PROBLEM_CHARS
-from qyard.manager.undelivered import Undelivered
 from qyard.model import limits
 from qyard.model.changes import with_changes
 from qyard.model.errors import InputError, RefusedError
@@ -42,11 +41,8 @@ class _Tray:
 
 
 class Steps:
-    def __init__(
-        self, engine: Engine, conductor: Conductor, undelivered: Undelivered, pool_mark: int
-    ) -> None:
-        self._engine, self._conductor, self._undelivered = engine, conductor, undelivered
-        self._pool_mark = pool_mark
+    def __init__(self, engine: Engine, conductor: Conductor, pool_mark: int) -> None:
+        self._engine, self._conductor, self._pool_mark = engine, conductor, pool_mark
         self._trays: dict[tuple[str, str], _Tray] = {}
         conductor.on_change = self._note
 
@@ -95,10 +91,15 @@ class Steps:
             raise
         return NodeOf(run.cluster.id, row.place, run.flow.graph.nodes[row.place].name, depth)
 
-    def adapted(self, submission: Submission, caller: Caller) -> Submission:
-        """With the requests that `qs retry` has changed."""
-        changes = submission.step and self._open(submission.step, caller)[1].changes
-        if not changes:
+    def adapted(self, submission: Submission, caller: Caller, *, is_workflow: bool) -> Submission:
+        """With the requests that `qs retry` has changed. Its warnings go to its workflow."""
+        changes = None
+        if submission.step:
+            run, row = self._open(submission.step, caller)
+            run.flow.warn(submission.warnings)
+            changes = row.changes
+        submission = replace(submission, warnings=()) if submission.warnings else submission
+        if is_workflow or not changes:
             return submission
         parts = (replace(part, job=with_changes(part.job, changes)) for part in submission.parts)
         return replace(submission, parts=tuple(parts))
@@ -161,11 +162,11 @@ class Steps:
                         contexts[run.cluster.id] = Context(settings, own.environment, own.umask)
         tray.told = set(withdrawn)
         account = hashlib.sha256(f"{self._pool_mark} {caller.name}".encode()).hexdigest()[:16]
-        is_busy = self._undelivered.of_caller(caller) is not None
-        return StepsGiven(tuple(steps), tuple(withdrawn), contexts, is_busy, account)
+        has_any = (caller.name, caller.courier) in map(_courier_of, self._conductor.runs.values())
+        return StepsGiven(tuple(steps), tuple(withdrawn), contexts, has_any, account)
 
     def _note(self, run: Run) -> None:
-        key = (run.cluster.record.owner, run.cluster.record.submission.courier)
+        key = _courier_of(run)
         tray, tickets = self._trays.setdefault(key, _Tray()), briefing.open_tickets(run.flow)
         if tickets.items() - tray.tickets.pop(run, {}).items():
             for stirred in tray.polls:
@@ -177,6 +178,10 @@ class Steps:
     def _tidy(self, key: tuple[str, str]) -> None:
         if not (self._trays[key].tickets or self._trays[key].polls):
             del self._trays[key]
+
+
+def _courier_of(run: Run) -> tuple[str, str]:
+    return run.cluster.record.owner, run.cluster.record.submission.courier
 
 
 def _news(tray: _Tray, held: set[tuple[int, str]]) -> Iterator[bool]:

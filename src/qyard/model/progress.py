@@ -90,18 +90,26 @@ class Course(Struct, frozen=True, array_like=True):
     is_provisioned: bool = False
     exit_code: int = 0
     problem: str = ""
-    mishap: str = ""  # Why its DOT or rescue file could not be written.
+    mishap: str = ""  # Why its DOT, status or rescue file could not be written.
     # The rest follows from the nodes, and is here for those who do not have them at hand.
     counts: dict[Standing, int] = {}  # Without SERVICE nodes.
     stuck: str = ""  # What will not go on until its owner acts.
+    warnings: tuple[str, ...] = ()  # The first few from reading its nodes' files.
+    halt_code: int = 0  # Its exit code after a halt, unless a FINAL node decides.
 
     @property
     def is_under_way(self) -> bool:
         return Stage.NEW < self.stage < Stage.OVER
 
     @property
+    def is_unfinished(self) -> bool:
+        """Of one that has ended: whether a rescue file is due, even if FINAL has forgiven."""
+        cause = self.halt_code if self.halt else self.counts.get(Standing.FAILED)
+        return bool(self.exit_code or cause)
+
+    @property
     def status(self) -> int:
         """DAGMan's $DAG_STATUS."""
         if self.halt:
-            return 4 if self.halt == "cancel" else 3 * bool(self.exit_code)
+            return 4 if self.halt == "cancel" else 3
         return 2 * bool(self.counts.get(Standing.FAILED))

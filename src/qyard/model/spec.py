@@ -140,3 +140,4 @@ class Submission(Struct, frozen=True, omit_defaults=True):
     courier: str = ""  # Which of its owner's couriers delivers them, and writes the logs.
     after: tuple[Dependency, ...] = ()  # All must be met.
     step: tuple[int, str] | None = None  # The workflow and ticket, if this is one of its nodes.
+    warnings: tuple[str, ...] = ()  # From reading that node's files, for the workflow to keep.

@@ -16,7 +16,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     # Unique in the workflow, and the same after any restart. A new try has a new one.
     ticket: str
     # "submit" queues the node's job, or its DAG. "end" writes the rescue file, if it has failed.
-    kind: Literal["pre", "post", "hold", "submit", "begin", "end"]
+    kind: Literal["pre", "post", "hold", "submit", "begin", "status", "end"]
     node: Node | None = None
     description: Description | None = None
     # What the graph knows, by the name of DAGMan's macro without the $: RETRY, RETURN, JOBID, ...
@@ -55,5 +55,5 @@ class StepsGiven(Struct, frozen=True):
     steps: tuple[Step, ...] = ()
     withdrawn: tuple[tuple[int, str], ...] = ()  # Kill each if it runs, and give its result.
     contexts: dict[int, Context] = {}
-    busy: bool = False  # More may come, so the courier stays.
+    has_workflows: bool = False  # More steps may come.
     account: str = ""  # A mark of this pool and this user, fit for the name of a file.

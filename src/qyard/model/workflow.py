@@ -78,6 +78,9 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     always_run_post: bool = False  # Also after a PRE script has failed.
     attrs: dict[str, str] = {}  # SET_JOB_ATTR: of the workflow's own ad.
     dot: str = ""
+    status_file: str = ""
+    status_every_s: int = 60  # At most so often, and only after a change unless `status_always`.
+    status_always: bool = False
     other_files: tuple[str, ...] = ()  # DAGs that were submitted together with `file`.
     log_since: int | None = None  # If it keeps FILE.dagman.log, how long that was beforehand.
     within: tuple[str, ...] = ()  # The DAGs of which it is a SUBDAG, the outermost first.

@@ -30,11 +30,13 @@ _COUNTED = {
 }
 
 
+def node_counts(course: Course) -> dict[str, int]:
+    counts = course.counts
+    return {name: sum(counts.get(one, 0) for one in some) for name, some in _COUNTED.items()}
+
+
 def course_attributes(course: Course, state: State, entered_at: int) -> dict[str, object]:
-    found: dict[str, object] = {
-        f"DAG_Nodes{name}": sum(course.counts.get(one, 0) for one in standings)
-        for name, standings in _COUNTED.items()
-    }
+    found: dict[str, object] = {f"DAG_Nodes{name}": n for name, n in node_counts(course).items()}
     found |= {"DAG_Status": course.status, "NumJobStarts": int(course.stage is not Stage.NEW)}
     if course.stage is Stage.OVER and state in (State.DONE, State.FAILED):
         found |= {"ExitBySignal": False, "ExitCode": course.exit_code, "CompletionDate": entered_at}

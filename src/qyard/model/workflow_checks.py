@@ -24,6 +24,7 @@ class WorkflowSubmission(Struct, frozen=True):
     hold: bool = False
     after: tuple[Dependency, ...] = ()
     step: tuple[int, str] | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def checked(request: WorkflowSubmission) -> Submission:
@@ -52,7 +53,7 @@ def checked(request: WorkflowSubmission) -> Submission:
         name=settings.name,
         universe="scheduler",
     )
-    given = ("host", "courier", "environment", "umask", "key", "after", "step")
+    given = ("host", "courier", "environment", "umask", "key", "after", "step", "warnings")
     submission = Submission((Part(job),), **{name: getattr(request, name) for name in given})
     return check_submission(submission)
 
@@ -61,6 +62,7 @@ def _check_settings(settings: Settings) -> None:
     most = (settings.max_jobs, settings.max_idle, settings.max_pre, settings.max_post)
     for limit in (*most, *settings.categories.values()):
         _within(limit, 0, _INT, "a limit of the workflow")
+    _within(settings.status_every_s, 1, _INT, "the seconds between status files")
     _within(len(settings.categories), 0, limits.MAX_WORKFLOW_NODES, "the number of categories")
 
 

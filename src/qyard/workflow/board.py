@@ -31,16 +31,17 @@ class Board:
     def __init__(self, cluster: int, graph: Graph, rows: Mapping[int, NodeProgress]) -> None:
         self.cluster, self.graph, self.rows = cluster, graph, dict(rows)
         self.changed: dict[int, NodeProgress] = {}  # For the shell to store.
-        self._activity: dict[int, Activity] = {}
+        self.activity: dict[int, Activity] = {}
         self._unstored: dict[int, NodeProgress | None] = {}  # And the row that the store has.
 
     def survey(self, *, is_halted: bool) -> None:
         """Works all of it out anew. Nothing else undoes what a node's end has led to."""
         graph, self._is_halted = self.graph, is_halted
         places = range(len(graph.nodes))
+        self.has_news = True  # Since its status file was last asked for.
         self.frontier = Frontier(graph, lambda place: self.phase(place) is Phase.DONE)
         self.throttles = Throttles(graph)
-        self.throttles.idle_jobs = sum(one.idle + one.held for one in self._activity.values())
+        self.throttles.idle_jobs = sum(one.idle + one.held for one in self.activity.values())
         self.tickets: dict[int, int] = {}  # The places of the open steps.
         self.busy: set[int] = set()
         self.rewinding: set[int] = set()  # Being stopped, so as to begin again.
@@ -75,7 +76,7 @@ class Board:
         self.throttles.count(old, -1)
         if old.phase is Phase.QUEUED and row.phase is not Phase.QUEUED:
             self.observe(place, Activity())
-            del self._activity[place]
+            del self.activity[place]
         if is_stored or place in self.changed:
             self.changed[place] = row
             self._unstored.pop(place, None)
@@ -105,7 +106,7 @@ class Board:
         self._unstored = {}
 
     def observe(self, place: int, activity: Activity) -> None:
-        old, self._activity[place] = self._activity.get(place, Activity()), activity
+        old, self.activity[place] = self.activity.get(place, Activity()), activity
         self.throttles.idle_jobs += activity.idle + activity.held - old.idle - old.held
         self._relabel(place)
 
@@ -126,6 +127,7 @@ class Board:
             self.throttles.join(row)
 
     def _relabel(self, place: int) -> None:
+        self.has_news = True
         old, self.standings[place] = self.standings[place], self._standing(place)
         if place not in self.graph.services:
             self.counts[old] -= 1
@@ -139,7 +141,7 @@ class Board:
             return Standing.CANCELLED if is_cancelled else Standing.WAITING
         if phase is not Phase.QUEUED:
             return _STANDINGS[phase]
-        jobs = self._activity.get(place, Activity(idle=1))
+        jobs = self.activity.get(place, Activity(idle=1))
         if jobs.held:
             return Standing.HELD
         return Standing.IDLE if jobs.idle and not jobs.running else Standing.RUNNING

@@ -6,6 +6,7 @@ from typing import Literal
 
 from qyard.model.progress import Ending, NodeProgress, Phase, Stage, Standing
 from qyard.model.steps import Step
+from qyard.model.workflow import NOT_SUBMITTED
 from qyard.workflow.flow import Flow
 from qyard.workflow.verdicts import max_retries
 
@@ -22,14 +23,16 @@ _KINDS: dict[Phase, Literal["pre", "post", "hold", "submit"]] = {
 
 def open_tickets(flow: Flow) -> dict[int, bool]:
     """And whether each is withdrawn."""
-    rows, own = flow.board.rows, flow.course.ticket
+    rows, own = flow.board.rows, (flow.course.ticket, flow.status_ticket)
     found = {ticket: rows[place].stop is not None for ticket, place in flow.board.tickets.items()}
-    return found | {own: False} if own else found
+    return found | dict.fromkeys(filter(None, own), False)
 
 
 def step(flow: Flow, ticket: int) -> Step:
     board, graph, facts = flow.board, flow.graph, _of_workflow(flow)
     if (place := board.tickets.get(ticket)) is None:
+        if ticket == flow.status_ticket:
+            return Step(board.cluster, str(ticket), "status")
         if flow.course.stage is Stage.BEGIN:
             return Step(board.cluster, str(ticket), "begin", facts=facts)
         return _end(flow, ticket, facts)
@@ -37,6 +40,8 @@ def step(flow: Flow, ticket: int) -> Step:
     node, row = graph.nodes[place], board.row(place)
     facts |= {"NODE": node.name, "JOB": node.name, "RETRY": str(row.retry)}
     facts["MAX_RETRIES"] = str(max_retries(node, row))
+    if row.ending and row.ending.code == NOT_SUBMITTED:  # So a POST script knows of the last try.
+        facts["RETRY"] = facts["MAX_RETRIES"]
     if kind != "submit":
         facts |= {} if kind == "pre" else _of_jobs(row)
         return Step(board.cluster, str(ticket), kind, node, facts=facts)
@@ -96,8 +101,8 @@ def _end(flow: Flow, ticket: int, facts: dict[str, str]) -> Step:
         plain = ((p, node) for p, node in enumerate(nodes) if node.role not in ("service", "final"))
         return tuple(node.name for place, node in plain if board.phase(place) is phase)
 
-    facts |= {"RETURN": str(code), "SUCCESS": str(not code)}
-    if not (code or flow.course.status):
+    facts |= {"RETURN": str(code), "SUCCESS": str(not flow.course.is_unfinished)}
+    if not flow.course.is_unfinished:
         return Step(board.cluster, str(ticket), "end", facts=facts)
     done, failed = named(Phase.DONE), named(Phase.FAILED)
     tried = () if flow.graph.settings.rescue_resets_retries else enumerate(nodes)

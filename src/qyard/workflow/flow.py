@@ -6,7 +6,7 @@ restart the shell looks at each queued node again.
 """
 
 import heapq
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Literal
 
@@ -20,6 +20,7 @@ from qyard.workflow.board import AT_REST, Activity, Board
 from qyard.workflow.graph import Graph
 
 MOVES_PER_TURN = 500
+MAX_WARNINGS, MAX_WARNING_CHARS = 10, 500
 
 _NOOP = Ending(0, 1, 0, ((0, 1),))
 
@@ -31,6 +32,7 @@ class Flow:
         self.graph, self._course = graph, course
         self.board = Board(cluster, graph, rows)
         self.board.survey(is_halted=bool(course.halt))
+        self.status_ticket, self._status_due_s = 0, 0.0  # A restart has it written once more.
 
     @property
     def course(self) -> Course:
@@ -39,7 +41,8 @@ class Flow:
 
     @property
     def wake_at_s(self) -> float | None:
-        return self.board.deferred[0][0] if self.board.deferred else None
+        dates = [due_s for due_s, _ in self.board.deferred[:1]]
+        return min(dates + [self._status_due_s] * self._wants_status(), default=None)
 
     def advance(self, now_s: float, *, may_submit: bool = True) -> bool:
         """Does what can be done. True if it has stopped short, and wants another turn."""
@@ -55,6 +58,9 @@ class Flow:
         for phase in (Phase.POST, Phase.HOLD, Phase.PRE, *[Phase.SUBMIT] * may_submit):
             for place in board.throttles.due(phase, partial(self._wants, phase)):
                 board.put(replace(board.rows[place], ticket=self._new_ticket()))
+        if self._wants_status() and self._status_due_s <= now_s:
+            self.status_ticket, board.has_news = self._new_ticket(), False
+            self._status_due_s = now_s + self.graph.settings.status_every_s
         return False
 
     def settle(self, ticket: int, code: int, said: str, now_s: float) -> None:
@@ -63,6 +69,9 @@ class Flow:
             mishap = said or self._course.mishap
             stage = Stage.OVER if self._course.stage is Stage.END else Stage.NODES
             self._course = replace(self._course, stage=stage, ticket=0, mishap=mishap)
+        if ticket and ticket == self.status_ticket:
+            self.status_ticket = 0
+            self._course = replace(self._course, mishap=said or self._course.mishap)
         if (place := self.board.tickets.get(ticket)) is None:
             return
         row, node = replace(self.board.rows[place], ticket=0), self.graph.nodes[max(place, ~place)]
@@ -114,6 +123,13 @@ class Flow:
         else:
             self._follow(verdicts.after_job(self.graph.nodes[place], row, ending))
 
+    def warn(self, warnings: Sequence[str]) -> None:
+        """What many nodes' files have in common is kept with the first of its places."""
+        kept: dict[str, str] = {}
+        for text in (*self._course.warnings, *warnings[:MAX_WARNINGS]):
+            kept.setdefault(text[:MAX_WARNING_CHARS].split(": ", 1)[-1], text[:MAX_WARNING_CHARS])
+        self._course = replace(self._course, warnings=tuple(kept.values())[:MAX_WARNINGS])
+
     def note_provisioned(self) -> None:
         self._course = replace(self._course, is_provisioned=True)
 
@@ -133,7 +149,7 @@ class Flow:
         board, graph, course = self.board, self.graph, self._course
         failed = (p for p, row in board.rows.items() if Phase.FAILED in (row.phase, row.stop))
         chosen = set(failed) - graph.services if named is None else set(named)
-        is_cut_short = course.halt == "cancel" or (course.halt and course.exit_code)
+        is_cut_short = course.halt and course.halt_code
         if not (chosen or is_cut_short):
             return 0
         again = chosen if named is None else graph.below(chosen)
@@ -148,7 +164,8 @@ class Flow:
                 made = merge(row.changes, changes) if changes and is_changed else row.changes
                 board.put(replace(row, is_afresh=True, changes=made))
                 self._stop(place, Phase.WAITING)
-        self._course = replace(course, stage=min(course.stage, Stage.NODES), halt="", mishap="")
+        stage = min(course.stage, Stage.NODES)
+        self._course = replace(course, stage=stage, halt="", mishap="", warnings=())
         board.survey(is_halted=False)
         to_run = sum(count for one, count in board.counts.items() if one not in OVER)
         return max(1, to_run if has_stopped else len(again))
@@ -200,9 +217,9 @@ class Flow:
         board, course, final = self.board, self._course, self.graph.final
         for place in list(board.busy):
             self._stop(place, Phase.DONE if place >= 0 else Phase.WAITING)
-        if board.busy:
+        if board.busy or self.status_ticket:
             return False
-        code, problem = (course.exit_code, course.problem) if course.halt else (0, "")
+        code, problem = (course.halt_code, course.problem) if course.halt else (0, "")
         if not course.halt and (failed := board.counts[Standing.FAILED]):
             code, problem = 1, f"{failed:,} of its {board.counts.total():,} nodes failed"
         if final is not None and course.halt != "cancel":
@@ -224,6 +241,12 @@ class Flow:
         row = self.board.rows[place]
         return row.phase is phase and not (row.ticket or row.due_s)
 
+    def _wants_status(self) -> bool:
+        settings = self.graph.settings
+        is_wanted = settings.status_file and (self.board.has_news or settings.status_always)
+        is_midway = Stage.BEGIN < self._course.stage < Stage.END
+        return bool(is_wanted) and is_midway and not self.status_ticket
+
     def _follow(self, verdict: verdicts.Verdict) -> None:
         self.board.put(row := verdict.row)
         name = self.graph.nodes[row.place].name
@@ -236,7 +259,7 @@ class Flow:
             self._halt("abort", 1, f"its PROVISIONER node {name} failed")
 
     def _halt(self, halt: Literal["abort", "cancel"], code: int, problem: str) -> None:
-        self._course = replace(self._course, halt=halt, exit_code=code, problem=problem)
+        self._course = replace(self._course, halt=halt, halt_code=code, problem=problem)
         self.board.forget_unstored()
         for place in list(self.board.busy):
             if self.board.rows[place].stop is None:

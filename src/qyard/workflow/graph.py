@@ -25,6 +25,10 @@ class Graph:
         """With repeats, if links overlap."""
         return (one for link in self.entering.get(place, ()) for one in self.links[link].parents)
 
+    def of_splice(self, name: str) -> list[int]:
+        prefix = f"{name}+"
+        return [place for whole, place in self.places.items() if whole.startswith(prefix)]
+
     def below(self, places: Iterable[int]) -> set[int]:
         """These and their descendants."""
         found = set(places)

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 
-from qyard.host.files import move_durably, read_if_present
+from qyard.host.files import read_if_present, replace_whole
 from qyard.model.errors import InputError
 from qyard.model.workflow import Settings
 
@@ -86,15 +86,7 @@ def write_rescue(
     if newest and (read_if_present(path) or b"").endswith(body):
         return path
     path = os.path.join(settings.directory, rescue_name(settings, min(newest + 1, MAX_RESCUES)))
-    scratch = f"{path}.new"
-    try:
-        with open(scratch, "wb") as file:
-            os.fchmod(file.fileno(), 0o666 & ~umask)
-            file.write(os.fsencode(head) + body)
-        move_durably(scratch, path)
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(scratch)
+    replace_whole(path, os.fsencode(head) + body, umask)
     return path
 
 

@@ -13,11 +13,10 @@ from qyard.model.errors import InputError
 from qyard.model.validation import check_attribute_name, checked_expression
 
 _NOT_WRITTEN = {
-    "NODE_STATUS_FILE": "qs jobs ID shows each node's state",
     "JOBSTATE_LOG": "the nodes' own event logs are written",
     "SAVE_POINT_FILE": "qs retry ID/NODE runs a workflow again from any node",
 }
-OF_THE_WHOLE = {"CONFIG", "DOT", "ENV", "SET_JOB_ATTR", *_NOT_WRITTEN}
+OF_THE_WHOLE = {"CONFIG", "DOT", "ENV", "NODE_STATUS_FILE", "SET_JOB_ATTR", *_NOT_WRITTEN}
 
 # DAGMan's knobs, and the fields of `Settings` that they set.
 _NUMBERS = {
@@ -92,6 +91,8 @@ class Whole:
             self.configure(os.path.join(directory, *statement.words(1, 1)), statement)
         elif keyword == "DOT":
             self._dot(statement, directory)
+        elif keyword == "NODE_STATUS_FILE":
+            self._status_file(statement, directory)
         elif keyword == "ENV":
             action = statement.words(2)[0] if '"' not in statement.text else statement.text[:3]
             if action.upper() == "SET":
@@ -108,6 +109,18 @@ class Whole:
         else:
             message = f"{keyword} is ignored, so no such file is written; {_NOT_WRITTEN[keyword]}"
             self._warnings.setdefault(message, statement.where)
+
+    def _status_file(self, statement: Statement, directory: str) -> None:
+        file, *options = statement.words(1, 3)
+        if "status_file" in self.fields:
+            self._warnings.setdefault("only the first NODE_STATUS_FILE counts", statement.where)
+            return
+        self.fields["status_file"] = os.path.join(directory, file)
+        for word in options:
+            if word.upper().replace("_", "-") == "ALWAYS-UPDATE":
+                self.fields["status_always"] = True
+            else:
+                self.fields["status_every_s"] = max(1, statement.number(word, 0))
 
     def _dot(self, statement: Statement, directory: str) -> None:
         words = iter(statement.words(1))
