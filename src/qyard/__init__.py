@@ -6,6 +6,7 @@ Only the names in `__all__`, here and in `qyard.classad`, are public.
 TYPE_CHECKING = False  # The typing module is slow to import, and qe and qs pass through here.
 if TYPE_CHECKING:
     from qyard.client.batch import Batch, Job
+    from qyard.client.brokering.broker import Broker
     from qyard.client.calls.executor import Executor
     from qyard.client.graph import Workflow
     from qyard.client.pool import Pool, connect
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Batch",
+    "Broker",
     "Executor",
     "InputError",
     "Job",
@@ -31,6 +33,7 @@ __all__ = [
 
 _HOMES = {
     "Batch": "batch",
+    "Broker": "brokering.broker",
     "Executor": "calls.executor",
     "Job": "batch",
     "Pool": "pool",

@@ -65,6 +65,7 @@ ABOUT_NO_JOB = {
     "/v1/logout": {},
     "/v1/routes": {},
     "/v1/terms": {},
+    "/v1/appraise": {"samples": {"parts": [{"job": JOB}]}, "key": "adas-key"},
     "/v1/nodes": {},
     "/v1/shares": {},
     "/v1/deliveries": {},
@@ -199,6 +200,7 @@ def test_the_other_routes_show_nothing_of_her_jobs(scene, bob):
     for route, body in ABOUT_NO_JOB.items():
         status, answer = bob(route, body, b"" if route == "/v1/upload" else None)
         assert status == 200 and SECRET not in repr(answer), route
+        assert not answer.get("has_key")
     assert bob.ok("submit", ABOUT_NO_JOB["/v1/submit"])["cluster"] not in scene.jobs
 
 

@@ -1,12 +1,13 @@
 """qs cancel, hold, release, retry, suspend, resume and edit."""
 
 import re
+from collections import Counter
 from functools import partial
 
-from qyard.cli import options
+from qyard.cli import following, options
 from qyard.cli.program import counted, say
 from qyard.cli.waiting import tally
-from qyard.client import submission
+from qyard.client import pool_ids, submission
 from qyard.model.errors import InputError, RefusedError
 
 # By action: what it does, the word for having done it, and the state that needs it no more.
@@ -37,14 +38,15 @@ def _act(action: str, words: list[str]) -> int:
     changes = (
         submission.changes(options.needs(arguments), options.warn) if action == "retry" else None
     )
-    queue = options.open_queue(arguments)
-    count = queue.act(action, arguments.ids, arguments.where, changes)
+    count, counts = 0, Counter[str]()
     # To cancel what has just ended is no fault: workflow tools do so as they clean up.
-    if not count and arguments.where is None and action != "cancel":
-        counts = queue.counts(arguments.ids)
-        if not counts.get(settled or ""):
-            raise RefusedError(f"there is nothing to {action}: {tally(counts)}")
-    are_nodes = bool(arguments.ids) and all("/" in one for one in arguments.ids)
+    must_change = arguments.where is None and action != "cancel"
+    for queue, ids in following.each_pool(arguments, arguments.ids):
+        count += queue.act(action, ids, arguments.where, changes)
+        counts.update(queue.counts(ids) if must_change and not count else {})
+    if must_change and not count and not counts[settled or ""]:
+        raise RefusedError(f"there is nothing to {action}: {tally(counts)}")
+    are_nodes = bool(arguments.ids) and all("/" in pool_ids.split(one)[1] for one in arguments.ids)
     say(f"qs: {done} {counted(count, 'node' if are_nodes else 'job')}")
     return 0
 
@@ -64,21 +66,20 @@ def edit(words: list[str]) -> int:
     pairs = (word.split("=", 1) for word in arguments.words if "=" in word)
     attributes = {name.strip(): text for name, text in pairs}
     _require_jobs(ids, arguments.where)
-    if "" in attributes or any(re.match(r"(?!last\b)[A-Za-z]", word) for word in ids):
+    if "" in attributes or any(re.match(r"(?!last\b)[A-Za-z]", pool_ids.split(w)[1]) for w in ids):
         fix = "write each change as one word, as in qs edit 12 JobPrio=5"
         raise InputError("a word is neither a job's id nor ATTR=EXPR", fix=fix)
     from qyard.formats.condor.editing import as_attributes
 
     attributes = as_attributes(attributes, options.warn)
-    changes, queue = (
-        submission.changes(options.needs(arguments), options.warn),
-        options.open_queue(arguments),
-    )
-    answer = queue.edit(ids, arguments.where, changes, attributes)
-    if not (count := answer["count"]) and arguments.where is None:
-        raise RefusedError(f"there is nothing to edit: {tally(queue.counts(ids))}")
-    later = f"; {answer['started']:,} of them started under the old terms, and keep those"
-    say(f"qs: edited {counted(count, 'job')}{later * bool(answer['started'])}")
+    changes, count, started = submission.changes(options.needs(arguments), options.warn), 0, 0
+    for queue, own in following.each_pool(arguments, ids):
+        answer = queue.edit(own, arguments.where, changes, attributes)
+        count, started = count + answer["count"], started + answer["started"]
+    if not count and arguments.where is None:
+        raise RefusedError(f"there is nothing to edit: {tally(queue.counts(own))}")
+    later = f"; {started:,} of them started under the old terms, and keep those"
+    say(f"qs: edited {counted(count, 'job')}{later * bool(started)}")
     return 0
 
 

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 
-from qyard.cli import options, running
+from qyard.cli import following, options, running
 from qyard.cli.program import say
 from qyard.client.connection import Connection, Json
 from qyard.client.foreground import Terminal
@@ -31,11 +31,12 @@ def exec(words: list[str]) -> int:
         )
     arguments.pool, has_pty = more.pool or arguments.pool, more.pty or arguments.pty
 
-    connection = options.open_queue(arguments).connection
+    queue, job = following.one_pool(arguments, rest[0])
+    connection = queue.connection
     terminal = Terminal(
         connection.endpoint, LentInput(may_repeat=False), has_pty=has_pty, is_keyed=True
     )
-    request = {"id": rest[0], "argv": command, "term": os.environ.get("TERM", "") * has_pty}
+    request = {"id": job, "argv": command, "term": os.environ.get("TERM", "") * has_pty}
     try:
         running.catch_signals(terminal, forward=not has_pty)
         return _attend(connection, terminal, request | {"callback": terminal.listen()})

@@ -2,9 +2,10 @@
 
 import json
 import shlex
+from collections.abc import Iterable
 
-from qyard.cli import options, tables
-from qyard.cli.program import say
+from qyard.cli import following, options, tables
+from qyard.cli.program import full_id, say, with_pool
 from qyard.client.connection import Json
 
 LONGEST_CLAUSE = 200
@@ -16,15 +17,18 @@ def why(words: list[str]) -> int:
     parser.add_argument("ids", nargs="+", metavar="ID", help="12, 12.3, 12/NAME or last")
     parser.add_argument("--json", action="store_true")
     arguments = parser.read(words)
-    explained = options.open_queue(arguments).why(arguments.ids)
+    pools = following.each_pool(arguments, arguments.ids)
+    explained = (
+        told | {"id": full_id(told["id"])} for queue, ids in pools for told in queue.why(ids)
+    )
     if arguments.json:
-        tables.print_json(explained)
+        tables.print_json(list(explained))
         return 0
     print_explanations(explained)
     return 0
 
 
-def print_explanations(explained: list[Json]) -> None:
+def print_explanations(explained: Iterable[Json]) -> None:
     for number, told in enumerate(explained):
         print(end="\n" * bool(number))
         _show(told)
@@ -85,4 +89,4 @@ def _show(told: Json) -> None:
 
 
 def _line(text: str) -> None:
-    print(tables.visible(text))
+    print(with_pool(tables.visible(text)))

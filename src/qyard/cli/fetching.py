@@ -1,7 +1,7 @@
 """qs fetch."""
 
-from qyard.cli import options
-from qyard.cli.program import counted, say
+from qyard.cli import following, options
+from qyard.cli.program import counted, full_id, say
 from qyard.cli.tables import visible
 from qyard.cli.waiting import tally
 
@@ -20,16 +20,16 @@ def fetch(words: list[str]) -> int:
         "--done", action="store_true", help="and do not deliver them to the submit host"
     )
     arguments = parser.read(words)
-    queue = options.open_queue(arguments)
     jobs = files = failures = 0
-    for parcel, problem in queue.fetch(arguments.ids, arguments.to, is_final=arguments.done):
-        if message := problem or parcel["note"]:
-            say(f"qs: {parcel['cluster']}.{parcel['proc']}: {visible(message)}")
-        failures += bool(problem)
-        jobs += not problem
-        files += 0 if problem else sum(bool(file["digest"]) for file in parcel["files"])
+    for queue, ids in following.each_pool(arguments, arguments.ids):
+        for parcel, problem in queue.fetch(ids, arguments.to, is_final=arguments.done):
+            if message := problem or parcel["note"]:
+                say(f"qs: {full_id(parcel['cluster'])}.{parcel['proc']}: {visible(message)}")
+            failures += bool(problem)
+            jobs += not problem
+            files += 0 if problem else sum(bool(file["digest"]) for file in parcel["files"])
     if jobs:
         say(f"qs: fetched {counted(files, 'file')} of {counted(jobs, 'job')}")
     elif not failures:
-        say(f"qs: there are no outputs to fetch: {tally(queue.counts(arguments.ids))}")
+        say(f"qs: there are no outputs to fetch: {tally(queue.counts(ids))}")
     return int(bool(failures))

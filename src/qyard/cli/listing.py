@@ -5,8 +5,8 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
-from qyard.cli import options, tables
-from qyard.cli.program import Parser, say
+from qyard.cli import following, options, tables
+from qyard.cli.program import Parser, full_id, say, spoken_of
 from qyard.client import workflows
 from qyard.client.connection import Json
 from qyard.client.job_output import job_output
@@ -40,33 +40,40 @@ def jobs(words: list[str]) -> int:
     is_per_job = any(getattr(arguments, name) for name in per_job)
     if arguments.graph and (is_per_job or len(arguments.ids) != 1):
         raise InputError("--graph takes one workflow and nothing else", fix="qs jobs last --graph")
-    queue = options.open_queue(arguments)
     if arguments.graph:
-        sys.stdout.write(workflows.graph(queue.connection, arguments.ids[0]))
+        queue, workflow = following.one_pool(arguments, arguments.ids[0])
+        sys.stdout.write(workflows.graph(queue.connection, workflow))
         return 0
     states = ALL_STATES if arguments.all else ("failed",) if arguments.failed else ()
     if is_per_job or arguments.ids:
-        ads, columns = _ads(queue, arguments, states)
+        pools = following.each_pool(arguments, arguments.ids)
+        listings = (_ads(queue, ids, arguments, states) for queue, ids in pools)
+        first, columns = next(listings)
+        ads = map(_with_pool, chain(first, chain.from_iterable(more for more, _ in listings)))
         header = ["ID", "STATE", "NODE", "TIME", "CPU", "MEMORY", "RESULT", "COMMAND"]
         is_live_only = not (states or arguments.ids)
         nothing = "no live jobs match; --all adds ended ones" if is_live_only else "no jobs match"
         return _show(ads, arguments, columns, (header, _job_row), nothing)
     header = ["ID", "OWNER", "JOBS", *map(str.upper, ALL_STATES), "NAME"]
     nothing = "no jobs yet" if arguments.all else "no live jobs; qs jobs --all shows ended ones"
-    summaries = queue.submissions(states, by_workflow=True)
+    summaries = options.open_queue(arguments).submissions(states, by_workflow=True)
     return _show(summaries, arguments, [], (header, _submission_row), nothing)
 
 
 def _ads(
-    queue: Queue, arguments: Namespace, states: Sequence[str]
+    queue: Queue, ids: list[str], arguments: Namespace, states: Sequence[str]
 ) -> tuple[Iterator[Json], list[str]]:
     """A workflow that is named stands for its nodes. With them, the columns of a CSV."""
-    if not (ids := arguments.ids):
+    if not ids:
         return queue.jobs(ids, states, arguments.where), _JOB_COLUMNS
     only = ["failed"] * arguments.failed
     of_nodes, others = workflows.nodes(queue.connection, ids, only, arguments.where)
     of_jobs = queue.jobs(others, states, arguments.where) if others else ()
     return chain(of_nodes, of_jobs), _JOB_COLUMNS if len(others) == len(ids) else _DAG_COLUMNS
+
+
+def _with_pool(ad: Json) -> Json:
+    return ad | {"Pool": pool} if (pool := spoken_of()) else ad
 
 
 def nodes(words: list[str]) -> int:
@@ -88,8 +95,8 @@ def logs(words: list[str]) -> int:
     parser.add_argument("-f", "--follow", action="store_true", help="until the job ends")
     parser.add_argument("--stderr", action="store_true", help="instead of its stdout")
     arguments = parser.read(words)
-    queue = options.open_queue(arguments)
-    for data in job_output(queue, arguments.id, stderr=arguments.stderr, follow=arguments.follow):
+    queue, job = following.one_pool(arguments, arguments.id)
+    for data in job_output(queue, job, stderr=arguments.stderr, follow=arguments.follow):
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
     return 0
@@ -165,7 +172,7 @@ def _job_row(ad: Json) -> list[str]:
     )
     name = f"{ad['DAGManJobId']}/{ad['DAGNodeName']}" if "NodeRole" in ad else job_id(ad)
     return [
-        name,
+        full_id(name),
         ad.get("NodeState") or ad["JobState"],
         node,
         *usage,

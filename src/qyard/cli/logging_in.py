@@ -57,6 +57,12 @@ def logout(words: list[str]) -> int:
     summary = "Forget the last login. If it was by password, the pool revokes its token."
     Parser("qs logout", summary).read(words)
     token, name = endpoints.last_login(), endpoints.forget_login()
+    revoke(token)
+    say(f"qs: forgot {name}" if name else "qs: you were not logged in")
+    return 0
+
+
+def revoke(token: Token | None) -> None:
     try:
         if token:
             Connection(RemoteEndpoint(token)).call("logout", {}, 0)
@@ -64,8 +70,6 @@ def logout(words: list[str]) -> int:
         options.warn(f"{error.cause}, so a copy of the token would still be valid")
     except RefusedError:
         pass  # It is no longer valid there.
-    say(f"qs: forgot {name}" if name else "qs: you were not logged in")
-    return 0
 
 
 def whoami(words: list[str]) -> int:

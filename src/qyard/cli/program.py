@@ -13,6 +13,7 @@ from qyard.model.errors import InputError, QyardError, suggestion
 
 _T = TypeVar("_T")
 INTERRUPTED, BROKEN_PIPE = 130, 141
+_spoken_of: list[str] = []
 
 
 class Parser(argparse.ArgumentParser):
@@ -108,8 +109,34 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def speak_of(pool: str | None) -> None:
+    """From now on, ids and the commands that are suggested name this pool."""
+    _spoken_of[:] = [pool] if pool else []
+
+
+def spoken_of() -> str | None:
+    return _spoken_of[0] if _spoken_of else None
+
+
+def full_id(job: object) -> str:
+    return "@".join([*_spoken_of, str(job)])
+
+
+def with_pool(text: str) -> str:
+    """Copied as it stands, `qs retry 12` would reach job 12 of another pool."""
+    if not _spoken_of:
+        return text
+    import re
+    import shlex
+
+    option = f"--pool {shlex.quote(_spoken_of[0])} "
+    return re.sub(
+        r"\bqs (?!login)[a-z]+ (?='?[0-9]|ID\b|last\b)", lambda found: found[0] + option, text
+    )
+
+
 def say(text: str) -> None:
-    print(text, file=sys.stderr)
+    print(with_pool(text), file=sys.stderr)
 
 
 def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:

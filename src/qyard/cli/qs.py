@@ -27,6 +27,7 @@ _COMMANDS = {
     "eval": ("evaluating", "evaluate a ClassAd expression"),
     "compat-path": ("compat_path", "print the directory of sbatch and other look-alikes"),
     "pool": ("pools", "start, stop or inspect the personal pool"),
+    "pools": ("brokering", "list or name the pools among which --broker chooses"),
     "login": ("logging_in", "use a pool on another host from now on"),
     "logout": ("logging_in", "end the last login"),
     "whoami": ("logging_in", "say which pool is used, and who you are to it"),

@@ -6,8 +6,8 @@ import sys
 from argparse import Namespace
 
 from qyard.cli import options, waiting
-from qyard.cli.program import say, whole_number
-from qyard.client import submission
+from qyard.cli.program import full_id, say, speak_of, spoken_of, whole_number
+from qyard.client import pool_ids, submission
 from qyard.client.connection import Json
 from qyard.client.queue import Queue
 from qyard.model.errors import InputError
@@ -25,6 +25,9 @@ def submit(words: list[str]) -> int:
         "file", nargs="*", help="a submit file, and values for its macros; a DAG; or a script"
     )
     parser.add_argument("--wait", action="store_true", help="then wait, as qs wait does")
+    add = parser.add_argument_group("to the best of your pools, which qs pools lists").add_argument
+    add("--broker", action="store_true", help="the id that is printed names the pool")
+    add("--among", action="append", metavar="A,B", help="only of these")
     options.add_job_options(parser)
     rescue = parser.add_argument_group("for a DAG, which goes on from its newest rescue file")
     add = rescue.add_mutually_exclusive_group().add_argument
@@ -32,6 +35,7 @@ def submit(words: list[str]) -> int:
     add("--rescue-from", dest="rescue", type=whole_number, metavar="N", help="an earlier one")
     split = words.index("--") if "--" in words else len(words)
     arguments = parser.read(words[:split])
+    _settle_pool(arguments)
     command, data = words[split + 1 :], b""
     if arguments.file:
         from qyard.formats.decoding import display_name, read_bytes
@@ -49,14 +53,44 @@ def submit(words: list[str]) -> int:
 
         return show(body, as_json=arguments.json)
 
+    if arguments.broker:
+        return _submit_by_broker(body, arguments)
     queue = options.open_queue(arguments)
     return _report(queue, queue.submit(body, options.warn, check=arguments.check), arguments)
+
+
+def _settle_pool(arguments: Namespace) -> None:
+    """A job goes where those that it waits for are."""
+    arguments.broker |= bool(arguments.among)
+    if arguments.broker and arguments.pool:
+        raise InputError("--broker chooses the pool, so --pool cannot", fix="use --among A,B")
+    if arguments.after:
+        pool, arguments.after = pool_ids.pool_of_parents(arguments.after, arguments.pool)
+        arguments.pool = pool or arguments.pool
+        speak_of(pool)
+
+
+def _submit_by_broker(body: Json, arguments: Namespace) -> int:
+    from qyard.client.brokering.placing import place
+
+    among = arguments.among and ",".join(arguments.among).split(",")
+    chosen, warnings = options.job_options(arguments), list[str]()
+    try:
+        placed = place(body, chosen, warnings.append, among, arguments.pool)
+        speak_of(placed.pool)
+    finally:  # Only now is it known of which pool they speak.
+        for warning in warnings:
+            options.warn(warning)
+    return _report(placed.queue, placed.answer, arguments)
 
 
 def _submit_dag(arguments: Namespace, data: bytes, command: list[str]) -> int:
     from qyard.cli import submitting_dags
     from qyard.client import dags
 
+    if arguments.broker:
+        cause = "--broker does not go with a DAG, whose jobs are not known until they are due"
+        raise InputError(cause, fix="choose with --pool; qs pools shows each one's room")
     dag, chosen = submitting_dags.read(arguments, data, command)
     if arguments.dry_run:
         return submitting_dags.show(dag.workflow, as_json=arguments.json)
@@ -67,10 +101,14 @@ def _submit_dag(arguments: Namespace, data: bytes, command: list[str]) -> int:
 
 
 def _report(queue: Queue, answer: Json, arguments: Namespace) -> int:
+    name = full_id(answer["cluster"])
     if answer["repeated"] and arguments.key:
-        say(f"qs: {answer['cluster']} has this key already, so nothing new was queued")
+        say(f"qs: {name} has this key already, so nothing new was queued")
     summary = {"ClusterId": answer["cluster"], "Jobs": answer["count"]}
-    print(json.dumps(summary) if arguments.json else answer["cluster"])
+    if pool := spoken_of():
+        summary |= {"Pool": pool, "Id": name}
+        pool_ids.note_brokered(name)
+    print(json.dumps(summary) if arguments.json else name)
     sys.stdout.flush()
     return waiting.wait_for(queue, [str(answer["cluster"])]) if arguments.wait else 0
 

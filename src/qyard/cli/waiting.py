@@ -4,8 +4,8 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 
-from qyard.cli import options
-from qyard.cli.program import INTERRUPTED, counted, say
+from qyard.cli import following, options
+from qyard.cli.program import INTERRUPTED, counted, full_id, say
 from qyard.client.connection import Json
 from qyard.client.queue import Queue, has_succeeded, is_live, is_unfinished, job_id
 
@@ -18,7 +18,11 @@ def wait(words: list[str]) -> int:
     parser = options.parser("wait", summary, "ID...", "qs wait last")
     parser.add_argument("ids", nargs="+", metavar="ID")
     arguments = parser.read(words)
-    return wait_for(options.open_queue(arguments), arguments.ids)
+    worst = 0
+    for queue, ids in following.each_pool(arguments, arguments.ids):
+        if (worst := max(worst, wait_for(queue, ids))) == INTERRUPTED:
+            break
+    return worst
 
 
 def status(words: list[str]) -> int:
@@ -27,7 +31,8 @@ def status(words: list[str]) -> int:
     parser.add_argument("id", metavar="ID")
     parser.add_argument("--json", action="store_true", help="with the count in each state")
     arguments = parser.read(words)
-    counts = (progress := options.open_queue(arguments).progress([arguments.id]))["counts"]
+    queue, job = following.one_pool(arguments, arguments.id)
+    counts = (progress := queue.progress([job]))["counts"]
     word = (
         "running" if is_unfinished(progress) else "success" if has_succeeded(progress) else "failed"
     )
@@ -131,13 +136,14 @@ def _explain(queue: Queue, ids: Sequence[str], counts: dict[str, int]) -> None:
     named = " ".join(ids) if len(ids) < 10 else "ID..."
     say(f"qs: {tally(counts)}")
     for ad in islice(queue.jobs(ids, ["held"]), bool(counts["held"])):
-        say(f"  {job_id(ad)} is held: {visible(ad['HoldReason'])}; qs release {named} lets it run")
+        reason = visible(ad["HoldReason"])
+        say(f"  {full_id(job_id(ad))} is held: {reason}; qs release {named} lets it run")
     for ad in islice(queue.jobs(ids, ["cancelled"]), bool(counts["cancelled"])):
-        say(f"  {job_id(ad)}: {visible(ad['RemoveReason'])}")
+        say(f"  {full_id(job_id(ad))}: {visible(ad['RemoveReason'])}")
     failed = list(islice(queue.jobs(ids, ["failed"]), FAILURES_SHOWN)) if counts["failed"] else []
     for ad in failed:
         message = "\n  ".join(map(visible, ad["FailureMessage"].splitlines()))
-        say(f"  {job_id(ad)}: {message}")
+        say(f"  {full_id(job_id(ad))}: {message}")
     if failed:
         hints = [f"qs logs {job_id(failed[0])} --stderr", f"qs jobs {named} --failed"]
         if failed[0]["FailureCause"] == "dependency":

@@ -2,7 +2,7 @@
 
 import shlex
 
-from qyard.cli.program import say
+from qyard.cli.program import full_id, say
 from qyard.cli.tables import visible
 from qyard.client.connection import Json
 
@@ -13,7 +13,7 @@ def tell_of_troubles(report: Json, tally: str) -> None:
     say(f"qs: nodes: {tally}")
     for trouble in troubles:
         lines = map(visible, trouble["message"].splitlines())
-        say(f"  {visible(trouble['id'])}: " + "\n    ".join(lines))
+        say(f"  {visible(full_id(trouble['id']))}: " + "\n    ".join(lines))
     hints = []
     for trouble in troubles:
         name, workflow = shlex.quote(visible(trouble["id"])), trouble["id"].partition("/")[0]

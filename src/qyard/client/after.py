@@ -20,9 +20,12 @@ After = int | str | _HasId | Iterable[int | str | _HasId]
 
 
 def dependencies(after: After) -> list[Json]:
+    return [_dependency(text.strip()) for one in as_texts(after) for text in one.split(",")]
+
+
+def as_texts(after: After, preferred: str = "id") -> list[str]:
     given = after if isinstance(after, Iterable) and not isinstance(after, str) else [after]
-    texts = (text for one in given for text in str(getattr(one, "id", one)).split(","))
-    return [_dependency(text.strip()) for text in texts]
+    return [str(getattr(one, preferred, getattr(one, "id", one))) for one in given]
 
 
 def _dependency(text: str) -> Json:

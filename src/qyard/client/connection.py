@@ -42,9 +42,15 @@ def decode(body: bytes) -> Json:
 class Connection:
     """Safe to use from several threads: each call takes a socket of its own."""
 
-    def __init__(self, endpoint: Endpoint, *, as_courier: str = "") -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        *,
+        as_courier: str = "",
+        first_patience_s: float = FIRST_CONTACT_PATIENCE_S,
+    ) -> None:
         self.endpoint, self.courier = endpoint, CourierPost(endpoint)
-        self._as_courier = as_courier
+        self._as_courier, self._first_patience_s = as_courier, first_patience_s
         self._idle: list[socket.socket] = []
         self._process = os.getpid()
         self._has_reached = False
@@ -74,7 +80,7 @@ class Connection:
                 failing_since = failing_since or time.monotonic()
                 waited_s = time.monotonic() - failing_since
                 trouble = f"the pool at {self.endpoint.name} does not answer"
-                if waited_s >= (patience_s if self._has_reached else FIRST_CONTACT_PATIENCE_S):
+                if waited_s >= (patience_s if self._has_reached else self._first_patience_s):
                     cause = f"{trouble}: {error.strerror or error}"
                     raise UnreachableError(cause, fix="see that its qm is running") from None
                 if waited_s > SAY_SO_AFTER_S and not has_said_so:

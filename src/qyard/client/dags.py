@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from qyard.client import pool_ids
 from qyard.client.connection import Json
 from qyard.client.queue import Queue
 from qyard.client.submission import Options, Warn, refuse_unknown
@@ -79,6 +80,7 @@ def submit(
         )
         if not (answer["repeated"] and options.get("key")):
             undoing.pop_all()
+    pool_ids.forget_brokered()
     for warning in answer["warnings"]:
         warn(warning)
     return answer

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 
+from qyard.client import pool_ids, pool_names
 from qyard.client.personal import PersonalPool, home_directory
 from qyard.host import layout
 from qyard.host.files import read_if_present, remove_if_present, write_durably
@@ -105,7 +106,7 @@ def system_pool() -> str:
 
 def find_endpoint(name: str | None) -> Endpoint:
     home, name = home_directory(), name or default_pool()
-    if name == "personal":
+    if name == "personal" or (name := pool_names.meaning(name)) == "personal":
         return _in_directory(home, PersonalPool(home))
     if os.path.exists(os.path.join(name, layout.MANAGER_CONFIG)):
         return _in_directory(name, None)
@@ -141,13 +142,29 @@ def remember_login(token: Token) -> None:
     write_durably(path, f"{token}\n".encode())
     name = format_address(token.addresses[0])
     write_durably(os.path.join(home_directory(), _DEFAULT_POOL), name.encode())
+    pool_ids.forget_brokered()
 
 
 def forget_login() -> str | None:
     if name := _last_login_name():
-        remove_if_present(os.path.join(home_directory(), _DEFAULT_POOL))
-        remove_if_present(_login_path(parse_address(name)))
+        forget_login_at(name)
     return name or None
+
+
+def forget_login_at(name: str) -> Token | None:
+    token = login_at(address := parse_address(name))
+    if name == _last_login_name():
+        remove_if_present(os.path.join(home_directory(), _DEFAULT_POOL))
+    remove_if_present(_login_path(address))
+    pool_names.take_away(name)
+    pool_ids.forget_brokered()
+    return token
+
+
+def login_names() -> list[str]:
+    directory = os.path.join(home_directory(), "logins")
+    files = os.listdir(directory) if os.path.isdir(directory) else []
+    return [file.removesuffix(".token") for file in files if file.endswith(".token")]
 
 
 def _last_login_name() -> str:

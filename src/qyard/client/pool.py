@@ -61,22 +61,10 @@ class Pool:
         **options: Unpack[Options],
     ) -> Batch:
         """Queues an HTCondor submit file with its `macros`, or a batch script with its `args`."""
-        from qyard.client import scripts
-        from qyard.formats.decoding import display_name, read_bytes
-        from qyard.formats.kinds import script_kind
+        from qyard.client.scripts import name_pool
 
-        data = read_bytes(path := os.fspath(path))
-        kind = script_kind(data, display_name(path))
-        if isinstance(args, str) or (macros if kind else args):
-            raise InputError("a script takes a list of args, and a submit file takes macros")
-        if kind:
-            words = [os.fspath(w) if isinstance(w, os.PathLike) else str(w) for w in args]
-            body = scripts.for_script(path, data, kind, words, options, warn)
-            return self._submit(scripts.name_pool(body, self._name), options)
-        assignments = [f"{name}={value}" for name, value in (macros or {}).items()]
-        return self._submit(
-            submission.for_file(path, assignments, options, warn, data=data), options
-        )
+        body = file_submission(path, macros, args, options)
+        return self._submit(name_pool(body, self._name), options)
 
     def submit_dag(
         self, path: Word, *, rescue: bool = True, **options: Unpack[Options]
@@ -123,3 +111,21 @@ class Pool:
         terms = self._queue.connection.call("terms", {"host": socket.gethostname()})
         dag = DagFile(dags.with_options(graph._built(terms), options))
         return WorkflowRun(self._queue, dags.submit(self._queue, dag, options, warn)["cluster"])
+
+
+def file_submission(
+    path: Word, macros: Mapping[str, object] | None, args: Sequence[Word], options: Options
+) -> Json:
+    from qyard.client import scripts
+    from qyard.formats.decoding import display_name, read_bytes
+    from qyard.formats.kinds import script_kind
+
+    data = read_bytes(path := os.fspath(path))
+    kind = script_kind(data, display_name(path))
+    if isinstance(args, str) or (macros if kind else args):
+        raise InputError("a script takes a list of args, and a submit file takes macros")
+    if kind:
+        words = [os.fspath(w) if isinstance(w, os.PathLike) else str(w) for w in args]
+        return scripts.for_script(path, data, kind, words, options, warn)
+    assignments = [f"{name}={value}" for name, value in (macros or {}).items()]
+    return submission.for_file(path, assignments, options, warn, data=data)

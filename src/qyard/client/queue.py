@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from qyard.client import preflight, sandboxing
+from qyard.client import pool_ids, preflight, sandboxing
 from qyard.client.connection import LONG_POLL_S, PATIENCE_S, Connection, Json
 from qyard.client.endpoints import find_endpoint
 from qyard.client.personal import home_directory
@@ -80,6 +80,8 @@ class Queue:
         except UnreachableError as error:
             fix = f"{error.fix}; then repeat this with --key {submission['key']}, which is safe"
             raise UnreachableError(error.cause, fix=fix) from None
+        if not submission.get("step"):
+            pool_ids.forget_brokered()
         for warning in answer["warnings"]:
             warn(warning)
         if (

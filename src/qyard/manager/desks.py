@@ -9,6 +9,7 @@ from qyard.host import layout
 from qyard.manager import requests
 from qyard.manager.access import Access
 from qyard.manager.administering import Administering
+from qyard.manager.appraising import Appraising
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.collector import Collector
 from qyard.manager.commands import Commands
@@ -40,6 +41,7 @@ from qyard.manager.upstream import Upstream
 from qyard.manager.visiting import Exec, Visiting
 from qyard.manager.waiting import Waiting
 from qyard.manager.workflow_intake import decode_workflow
+from qyard.model.appraisals import Inquiry
 from qyard.model.limits import MAX_BODY_BYTES
 from qyard.model.records import DeliveryRecord, StatesRecord
 from qyard.model.steps import StepsAsked
@@ -90,12 +92,14 @@ class Desks:
         stories = NodeStories(catalog, names, undelivered, explaining)
         visiting = Visiting(engine, catalog, gateway, relay)
         access.on_review.append(partial(visiting.end_revoked, access))
+        appraising = Appraising(engine, catalog, self._commands.allowances, directory.fingerprint())
         routes.for_anyone = {"/v1/login": logins.login}
         routes.for_users = {
             "/v1/whoami": taking_json(requests.Nothing, _whoami),
             "/v1/logout": taking_json(requests.Nothing, logins.logout),
             "/v1/routes": taking_json(requests.Nothing, routes.describe),
             "/v1/terms": taking_json(requests.Terms, intake.terms),
+            "/v1/appraise": taking_json(Inquiry, appraising.appraise),
             "/v1/submit": self._submit,
             "/v1/submit_workflow": self._submit_workflow,
             "/v1/steps": taking_json(StepsAsked, steps.poll),

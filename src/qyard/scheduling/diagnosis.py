@@ -84,7 +84,9 @@ class Diagnosis:
         self.takes: dict[NodeView, dict[str, int]] = {}
         self._extras, self._dropped = extras_of(spec), list[str]()
         self.pool_resources = core.rules.resources
-        self._needs_files = not (core.rules.shared_files or travels(spec) or spec.universe)
+        in_place = not (travels(spec) or spec.universe)
+        self.trusts_shared_files = in_place and core.rules.shared_files
+        self._needs_files = in_place and not core.rules.shared_files
         self._clauses = _conditions(job)
         self._varying = varying_attributes(cluster.locate(proc)[0], spec)
 

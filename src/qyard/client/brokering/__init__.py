@@ -1,0 +1,1 @@
+"""Choosing among the pools of one user, with nothing above them."""
