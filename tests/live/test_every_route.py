@@ -65,7 +65,7 @@ ABOUT_NO_JOB = {
     "/v1/logout": {},
     "/v1/routes": {},
     "/v1/terms": {},
-    "/v1/appraise": {"samples": {"parts": [{"job": JOB}]}, "key": "adas-key"},
+    "/v1/appraise": {"samples": {"parts": [{"job": JOB}]}, "key": "only-adas"},
     "/v1/nodes": {},
     "/v1/shares": {},
     "/v1/deliveries": {},
@@ -99,7 +99,7 @@ class Scene:
         talk = f"echo {SECRET}; echo {SECRET} >&2"
         files = ("--input", "data", "--output", "copy", "--key", "adas-key")
         self.done = ada.sh(f"{talk}; cp data copy", *marks, *files, "--wait")
-        failed = ada.sh(f"{talk}; false", *marks)
+        failed = ada.sh(f"{talk}; false", *marks, "--key", "only-adas")
         ada.qs("wait", failed, status=1)
         running = ada.sh(f"{talk}; exec sleep 600", *marks)
         waiting = [ada.sh(talk, *marks, *more) for more in (["--hold"], ["--require", "false"])]
