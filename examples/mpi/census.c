@@ -27,9 +27,10 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    if (!getenv("QYARD_NODE_RANK") || stat("/proc/self/ns/net", &network) != 0)
+    if (stat("/proc/self/ns/net", &network) != 0)
         MPI_Abort(MPI_COMM_WORLD, 1);
-    int members = distinct(atol(getenv("QYARD_NODE_RANK")), rank, size);
+    const char *member = getenv("QYARD_NODE_RANK");
+    int members = distinct(member ? atol(member) : 0, rank, size);
     int networks = distinct(network.st_ino, rank, size);
     if (rank == 0)
         printf("ranks %d, members %d, network namespaces %d\n", size, members, networks);

@@ -78,6 +78,12 @@ def test_what_the_parallel_universe_refuses(tmp_path, more, said):
     assert caught.value.where.startswith("job.sub:")
 
 
+def test_jobs_of_one_machine_may_be_queued_together(tmp_path):
+    file = read(tmp_path, PARALLEL + "machine_count = 1\nqueue 3")
+    assert [(part.count, part.job.parallel.members) for part in file.parts] == [(3, 1)]
+    assert "starts by itself" in "".join(file.warnings)
+
+
 def test_names_are_distinct_and_counts_survive_slurms_notation():
     rng = Random(1)
     for _ in range(500):

@@ -51,6 +51,30 @@ def test_members_are_spread_packed_or_kept_on_one_fabric(trio):
     assert hosts_of(trio, "--nodes", "4", "--pack", "--same", "Fabric,CpuModel") == [*"bbcc"]
 
 
+@pytest.mark.parametrize(
+    ("asked", "given"),
+    [
+        ("-n 2", (1, 2, 20)),
+        ("-n 3", (2, 2, 20)),
+        ("-n 3 -c 2", (3, 2, 20)),
+        ("-N 2-3 -n 5", (3, 2, 20)),
+        ("-N 1 -n 3", (1, 3, 30)),
+        ("-n 5 -x a", (1, 5, 50)),
+        ("-n 7", (1, 7, 70)),
+    ],
+)
+def test_a_scripts_tasks_get_the_fewest_nodes_that_could_hold_them(trio, asked, given):
+    (trio.cwd / "job.sh").write_text(f"#!/bin/sh\n#SBATCH -H --mem-per-cpu=10M {asked}\n")
+    ad = trio.job(trio.submit("job.sh"))
+    assert (ad.get("MinHosts", 1), ad["RequestCpus"], ad["RequestMemory"]) == given
+
+
+def test_a_listing_counts_its_nodes_and_an_edit_cannot_change_them(trio):
+    trio.qs("wait", job := trio.submit("--nodes", "3", "--rank", 'Name == "b"', "--", "true"))
+    assert " b+2 " in trio.qs("jobs", job).out
+    assert "cannot be edited" in trio.qs("edit", job, "MinHosts=2", status=2).err
+
+
 def test_python_asks_for_the_same(trio):
     with qyard.connect(str(trio.pool)) as pool:
         batch = pool.submit(["true"], nodes=2, same="Fabric", array=range(2), cwd=trio.cwd)

@@ -16,7 +16,7 @@ from tests.live import images
 from tests.live.accounts import UIDS
 from tests.live.campus import Campus
 from tests.live.network import Network, need_namespaces
-from tests.live.rig import Lab, is_alive, kill_and_wait, lines, pid_in, until
+from tests.live.rig import Lab, User, is_alive, kill_and_wait, lines, pid_in, until
 
 FLAVOURS = ("openmpi", "mpich")
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -94,6 +94,26 @@ def test_mpi_runs_in_a_personal_pool(tool_user, census, flavour):
     assert done.out == "ranks 2, members 2, network namespaces 1\n"
 
 
+def test_mpi_runs_on_a_node_whose_directory_has_an_odd_name(network, tmp_path, census):
+    with contextlib.closing(User(tmp_path / "my pool", network.host().prefix, **AS_ROOT)) as user:
+        user.qs("pool", "start", "--cpus", "2")
+        script = "; ".join(f"mpirun.{flavour} {census[flavour]}" for flavour in FLAVOURS)
+        done = run(user, "--nodes 2 --pack --time 100s", script)
+        assert done.out == "ranks 2, members 2, network namespaces 1\n" * 2
+
+
+def test_mpi_on_one_node_needs_no_srun(farm, census):
+    (farm.cwd / "srun").write_text("#!/bin/sh\ntouch called\n")
+    (farm.cwd / "srun").chmod(0o755)
+    starts = [f"mpirun.{flavour} {census[flavour]}" for flavour in FLAVOURS]
+    head = "#!/bin/sh -e", "#SBATCH -n 3 -o out -e err -t 1", "PATH=$PWD:$PATH"
+    nested = "qs run -- env | grep -E '^(OMPI_MCA|HYDRA)' || true"
+    (farm.cwd / "job.sh").write_text("\n".join((*head, *starts, nested)))
+    finished(farm, "job.sh")
+    assert lines(farm.cwd / "out") == ["ranks 3, members 1, network namespaces 1"] * 2
+    assert not (farm.cwd / "called").exists()
+
+
 def test_the_launcher_carries_streams_and_status(farm):
     data = os.urandom(3 << 20)
     script = """last=${QYARD_HOSTS##*,}
@@ -108,12 +128,15 @@ def test_the_launchers_other_forms(farm):
         $L --rank 1 printf '[%s]' 'a b' '' '$HOME'; echo
         $L --rank 1 $L --rank 2 sh -c 'echo $QYARD_NODE_RANK $ADDED ${DROPPED-no} ${PWD##*/}'
         $L -x -o BatchMode=yes -n $QYARD_MASTER_ADDR yes | head -n 1
+        echo unread | $L -qp 22 -- $QYARD_MASTER_ADDR -lme -n -- 'echo $(cat)ssh'; $L -Z a true
         $L nowhere true; echo $?; $L --rank 3 true; echo $?; $L --rank 1 ./missing; echo $?
         cut -d ' ' -f 2 $QYARD_HOSTFILE | uniq -c"""
     done = run(farm, "--nodes 3 --cpus 2", script, env={"DROPPED": "1"})
-    said = ["2 0 1 2", "[a b][][$HOME]", "2 yes no sub", "y", "255", "255", "127", "3 slots=2"]
+    said = ["2 0 1 2", "[a b][][$HOME]", "2 yes no sub", "y", "ssh"]
+    said += ["255", "255", "127", "3 slots=2"]
     assert [line.strip() for line in done.out.splitlines()] == said
     assert "nowhere is not a member" in done.err and "missing" in done.err
+    assert "there is no option -Z" in done.err
 
 
 def test_a_job_that_a_member_submits_is_not_taken_for_one(farm):

@@ -129,7 +129,7 @@ class Runner:
         if isinstance(path := make_scratch(run, self._terms), Result):
             return path
         template = template_for(member, spawner.template)
-        self._gang = gang = Membership(member, template.job, self._terms, path)
+        self._gang = gang = Membership(member, template.job, self._terms, self._tmpdir.plain(path))
         self._poller.register(gang.descriptor, select.POLLIN)
         try:
             return self._run_with_stage(Spawner(template, self._terms, self._account), run)

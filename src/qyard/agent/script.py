@@ -8,6 +8,7 @@ import socket
 import time
 from typing import TYPE_CHECKING
 
+from qyard.agent import mpi
 from qyard.agent.job import Job
 from qyard.agent.launch import CannotStartError, Launch
 from qyard.host import steps
@@ -32,7 +33,6 @@ _STALE = re.compile(
     rb"|SLURM_(LOCALID|GTIDS|RESTART_COUNT|OPEN_MODE)"
 )
 _SUBMIT_DIRECTORIES = {"SLURM_SUBMIT_DIR", "PBS_O_WORKDIR"}
-_NAMES_A_COMMAND = re.compile(rf"\b({'|'.join(SLURM_COMMANDS)})\b")
 _BASH_ENV = """{restore}
 [ ! -r "${{BASH_ENV-}}" ] || . "$BASH_ENV"
 _QYARD_BIN={commands}:
@@ -47,11 +47,10 @@ def _keep_commands(commands: str, former: bytes, script: str) -> str:
     would miss `exec srun` and `xargs srun`, and after `srun &` leave a subshell's pid in `$!`.
     """
     restore = f"BASH_ENV={shlex.quote(os.fsdecode(former))}" if former else "unset BASH_ENV"
-    lines = [_BASH_ENV.format(restore=restore, commands=shlex.quote(commands)), _PUT_FIRST]
-    if _NAMES_A_COMMAND.search(script):
-        if "RETURN" not in script:  # Functions would inherit such a trap as well.
-            lines.append("set -T")
-        lines.append(f"trap '{{ {_PUT_FIRST}; }} 2>/dev/null' DEBUG")
+    lines = [_BASH_ENV.format(restore=restore, commands=shlex.quote(commands))]
+    if "RETURN" not in script:  # Functions would inherit such a trap as well.
+        lines.append("set -T")
+    lines.append(f"trap '{{ {_PUT_FIRST}; }} 2>/dev/null' DEBUG")
     with open(path := f"{commands}.bash", "wb") as file:
         file.write(os.fsencode("\n".join(lines)))
     return path
@@ -88,6 +87,8 @@ class Stage:
         except OSError as error:
             raise CannotStartError("the node cannot write the script down", error) from None
         found[steps.VARIABLE] = self._directory
+        if not gang:
+            found |= mpi.for_this_job_only({}, mpi.ON_ONE_NODE, environment)
         if is_sandboxed:  # Most scripts begin by going there, and look there for their inputs.
             found |= dict.fromkeys(script.variables.keys() & _SUBMIT_DIRECTORIES, launch.cwd)
         own = {native(name): native(value) for name, value in script.variables.items()}

@@ -1,4 +1,4 @@
-"""A short name for a job's TMPDIR.
+"""Short and plain names for a job's TMPDIR and its launcher's directory.
 
 A Unix socket's path has at most 107 bytes, and Python's multiprocessing alone adds 32 to TMPDIR.
 The name is a link in a private directory, so nobody else can take it if the job removes it. The
@@ -8,6 +8,7 @@ runner keeps that directory locked: one that is not was left by a runner that wa
 import contextlib
 import fcntl
 import os
+import re
 from collections.abc import Iterator
 
 from qyard.agent.launch import Launch
@@ -27,6 +28,14 @@ class ShortTmpdir:
         target = launch.environment.get(b"TMPDIR", b"")
         if len(target) <= LONGEST_BYTES or launch.image or not (stem and target.startswith(stem)):
             return launch
+        return launch._replace(environment=launch.environment | {b"TMPDIR": self._link(target)})
+
+    def plain(self, directory: bytes) -> bytes:
+        """MPI splits its launcher's path at blanks and colons, and hands it to shells."""
+        return directory if re.fullmatch(rb"[\w./+-]*", directory) else self._link(directory)
+
+    def _link(self, target: bytes) -> bytes:
+        """The target itself if none can be made."""
         if not self._has_swept:
             self._has_swept = True
             with contextlib.suppress(OSError):
@@ -35,9 +44,8 @@ class ShortTmpdir:
             with contextlib.suppress(OSError):
                 os.mkdir(path := _PLACE + _PREFIX + os.urandom(6).hex().encode(), 0o700)
                 os.symlink(target, _LINK, dir_fd=self._held.enter_context(_claimed(path)))
-                link = path + b"/" + _LINK
-                return launch._replace(environment=launch.environment | {b"TMPDIR": link})
-        return launch
+                return path + b"/" + _LINK
+        return target
 
     def remove(self) -> None:
         self._held.close()

@@ -35,7 +35,7 @@ LEFT_AT_HOME = (
     b"HOSTNAME",
 )
 LEFT_AT_HOME_PREFIXES = (b"SSH_", b"DBUS_")
-OF_A_GANG = b"QYARD_PARALLEL_VARIABLES"  # It names those that a member was given.
+OF_A_GANG = b"QYARD_PARALLEL_VARIABLES"  # It names those that a member or MPI was given.
 
 
 class Place(NamedTuple):

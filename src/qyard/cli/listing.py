@@ -167,6 +167,9 @@ def _job_row(ad: Json) -> list[str]:
         usage = [*map(format_seconds, times), format_size(ad["ResidentSetSize"] * KIB)]
     result = ad.get("FailureMessage") or ad.get("HoldReason") or "-"
     node = ad.get("RemoteHost") or ad.get("LastRemoteHost") or "-"
+    hosts = ad.get("AllRemoteHosts") or ad.get("LastRemoteHosts") or ""
+    if others := len(set(hosts.split(","))) - 1:
+        node += f"+{others}"
     command = _shortened(
         tables.command_line(ad["Argv"]) if "Argv" in ad else ad.get("NodeFile", "-")
     )

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from qyard.client import submission
+from qyard.client import spreading, submission
 from qyard.client.connection import Json
 from qyard.client.submission import Options, Warn
 from qyard.client.surroundings import current_directory, current_environment
@@ -36,7 +36,8 @@ def for_script(
     request.name = options.get("name") or request.name
     if array is not None:
         values.set_array(request, array)
-    request.nodes = options.get("nodes") or request.nodes
+    if nodes := options.get("nodes"):
+        request.nodes = request.most_nodes = nodes
     if cpus := options.get("cpus"):
         request.cpus_per_task = max(1, cpus // request.task_count)
         request.cpus = cpus
@@ -97,6 +98,7 @@ def settle(body: Json, queue: "Queue", warn: Warn) -> Json:
         else:
             wished = f"the {noun} {job['attrs'][attribute]} is ignored"
             warn(f"{wished}, since no node of this pool has the attribute {attribute}")
+    job = spreading.fitted(job, queue, warn)
     after = [
         one | {"job": job_id}
         for one in body["after"]

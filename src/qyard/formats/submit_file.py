@@ -77,7 +77,7 @@ def read_submit_file(
     pending: list[Assignment] = []
     queued_with: dict[str, Assignment] = {}
     places: dict[str, str] = {}
-    has_gang = False  # To HTCondor, all that such a file queues is one job.
+    members = 0  # To HTCondor, all that a file of the parallel universe queues is one job.
     end = f"{name}:" + str(text.rstrip().count("\n") + 1)
     statements = Reader(macros, sources, warnings).statements(text, name)
     for statement in _with_a_queue(statements, end) if node else statements:
@@ -100,14 +100,18 @@ def read_submit_file(
         if queue.count:
             for part in Expansion(queue, count, macros, context).parts():
                 parts.append(part)
+                members = max(members, part.job.parallel.members if part.job.parallel else 0)
                 programs.setdefault(part.job.argv[0], last_queue)
                 _within(len(parts), limits.MAX_PARTS, "runs of unlike jobs", last_queue)
         count += queue.count
-        has_gang = has_gang or any(part.job.parallel for part in parts[-1:])
-        if has_gang and count > 1:
-            cause = "a parallel job of several queued parts is not supported"
-            fix = "write one plain queue statement, and tell the members apart by $(Node)"
-            raise InputError(cause, fix=fix, where=last_queue)
+        if members and count > 1:
+            fix = "queue once with a machine_count, and tell the members apart by $(Node)"
+            if members > 1:
+                cause = "a parallel job of several queued parts is not supported"
+                raise InputError(cause, fix=fix, where=last_queue)
+            warnings[f"each of these jobs starts by itself; to start them together, {fix}"] = (
+                last_queue
+            )
 
     if not last_queue:
         fix = "end the file with a line that says: queue"

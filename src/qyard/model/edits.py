@@ -25,6 +25,7 @@ _SETTINGS: dict[str, tuple[str, type, str]] = {
     "exclusive": ("exclusive", bool, "true or false"),
 }
 _FIXED = RESERVED | {"environment", "getenv", "jobmaterializelimit", "jobmaterializemaxidle"}
+_FIXED |= {"jobuniverse", "minhosts", "maxhosts"}
 
 
 def with_attributes(changes: Changes | None, attributes: Mapping[str, str]) -> Changes:

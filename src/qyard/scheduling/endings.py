@@ -85,9 +85,8 @@ def judge(
     last = result if result.kept == (b"", b"") else replace(result, kept=(b"", b""))
     if placement.preempted and result.outcome is Outcome.STOPPED:
         cause = job.history and job.history.cause
-        last = replace(
-            last, message=cause.reason if cause else f"it was preempted on {placement.node}"
-        )
+        where = "one of its nodes" if placement.gang else placement.node
+        last = replace(last, message=cause.reason if cause else f"it was preempted on {where}")
     checkpoint = None if outcome is State.DONE else job.checkpoint
     counts = (job.starts + started, failures, losses)
     latest = (placement.node, last, checkpoint)

@@ -20,19 +20,15 @@ from qyard.model.errors import InputError
 
 MAX_REQUEST_BYTES = 8 << 20  # More than Linux lets a program have.
 _USAGE = "write LAUNCHER [-n] HOST COMMAND..., or LAUNCHER --rank N|--all PROGRAM ARGUMENT..."
-_SSH_SWITCHES = re.compile(rb"-[nxXqTaAtk46]+")
-_SSH_OPTIONS = re.compile(rb"-[olpi].*", re.DOTALL)
+_SSH_OPTION = re.compile(rb"-(?=.)(?P<switches>[nxXqTaAtkCv46]*)([olpiF](?P<value>.*))?", re.DOTALL)
 
 Send = Callable[[int, int, messages.OfCall], None]  # To which member, and for which call.
 
 
 def read_words(words: list[bytes], around: Surroundings) -> tuple[Sequence[int], list[bytes], bool]:
     """On which members to run what, and whether it reads the launcher's stdin."""
-    ranks, wants_input = range(len(around.names)), True
-    while words and (_SSH_SWITCHES.fullmatch(words[0]) or _SSH_OPTIONS.fullmatch(words[0])):
-        is_switch = bool(_SSH_SWITCHES.fullmatch(words[0]))
-        wants_input &= not (is_switch and b"n" in words[0])
-        words = words[1 + (not is_switch and len(words[0]) == 2) :]
+    ranks = range(len(around.names))
+    words, wants_input = _without_options(words)
     match words:
         case [b"--all", *argv]:
             chosen, wants_input = ranks, False
@@ -40,16 +36,27 @@ def read_words(words: list[bytes], around: Surroundings) -> tuple[Sequence[int],
             if not (number.isdigit() and len(number) < 9 and int(number) in ranks):
                 raise InputError(f"--rank must be from 0 to {ranks[-1]}")
             chosen = range(int(number), int(number) + 1)
-        case [host, *rest] if not host.startswith(b"-"):
+        case [b"--", host, *rest] | [host, *rest] if not host.startswith(b"-"):
             rank = around.rank_of(os.fsdecode(host))
-            if rest[:1] == [b"-n"]:  # As rsh has it.
-                rest, wants_input = rest[1:], False
+            rest, also_wants_input = _without_options(rest)
+            rest, wants_input = rest[rest[:1] == [b"--"] :], wants_input and also_wants_input
             chosen, argv = range(rank, rank + 1), rest and [b"/bin/sh", b"-c", b" ".join(rest)]
+        case [option, _, *_]:
+            raise InputError(f"there is no option {os.fsdecode(option)}", fix=_USAGE)
         case _:
             argv = []
     if not (argv := argv[argv[:1] == [b"--"] :]):
         raise InputError("there is no command", fix=_USAGE)
     return chosen, argv, wants_input
+
+
+def _without_options(words: list[bytes]) -> tuple[list[bytes], bool]:
+    """Of ssh's, which may also follow the host, only -n matters."""
+    wants_input = True
+    while words and (option := _SSH_OPTION.fullmatch(words[0])):
+        wants_input &= b"n" not in option["switches"]
+        words = words[1 + (option["value"] == b"") :]
+    return words, wants_input
 
 
 class Calls:

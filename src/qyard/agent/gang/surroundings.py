@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import psutil
 
+from qyard.agent import mpi
 from qyard.agent.gang import programs
 from qyard.agent.gang.messages import Command, Go
 from qyard.agent.launch import Launch
-from qyard.agent.spawn import OF_A_GANG
 from qyard.host import steps
 from qyard.model.attempts import Member
 from qyard.model.errors import InputError
@@ -23,10 +23,6 @@ _STAY_BEHIND = re.compile(
     rb"QYARD_(NODE|NODE_RANK|CPUS)|CUDA_VISIBLE_DEVICES|(OLD)?PWD|_|SHLVL|(APPTAINER|SINGULARITY).*"
 )
 _OWN_DIRECTORIES = (steps.VARIABLE.encode(), b"TMPDIR", b"QYARD_SCRATCH")
-_OF_OPEN_MPI = {
-    "ras": "^slurm,tm,gridengine,lsf",  # Or it would believe the look-alikes' variables.
-    "hwloc_base_binding_policy": "none",  # Other jobs may have the first cores.
-}
 
 
 class Surroundings:
@@ -35,6 +31,7 @@ class Surroundings:
         self.names = member_names(member.hosts)
         self.name = self.names[member.rank]
         self.cpus = [seat.cpus for seat in go.seats]
+        self._machines = [seat.machine for seat in go.seats]
         self.slots = shares(job.script.tasks, len(self.names)) if job.script else self.cpus
         self.most_commands = SPARE_COMMANDS + COMMANDS_PER_SLOT * sum(self.cpus)
         self._launch = Launch([], b"", {})
@@ -44,15 +41,14 @@ class Surroundings:
         """`sandbox` is the top of all that the member was brought, if it runs there."""
         directory, inherited = self.directory, launch.environment
         own = self._own_variables()
-        defaults = self._for_mpi(own["QYARD_LAUNCHER"], inherited)
+        defaults = self._for_mpi(own, inherited)
         defaults |= {"MASTER_ADDR": own["QYARD_MASTER_ADDR"], "MASTER_PORT": str(self._go.port)}
+        own = mpi.for_this_job_only(own, defaults, inherited)
         if sandbox and not launch.image:
             os.mkdir(f"{directory}/bin")
             for name in programs.MPIRUN_NAMES:
                 self._write(f"bin/{name}", programs.MPIRUN, 0o700)
             own["PATH"] = f"{directory}/bin:{os.fsdecode(inherited[b'PATH'])}"
-        own |= {name: value for name, value in defaults.items() if name.encode() not in inherited}
-        own[OF_A_GANG.decode()] = " ".join(name for name in own if name != "PATH")
         added = {name.encode(): os.fsencode(value) for name, value in own.items()}
         self._places = [os.fsencode(directory), sandbox]
         self._places += (inherited.get(name, b"") for name in _OWN_DIRECTORIES)
@@ -121,47 +117,26 @@ class Surroundings:
             **dict.fromkeys(("QYARD_NODE_RANK", "_CONDOR_PROCNO"), rank),
         }
 
-    def _for_mpi(self, launcher: str, inherited: dict[bytes, bytes]) -> dict[str, str]:
-        hosts, machines = f"{self.directory}/hosts", f"{self.directory}/machines"
+    def _for_mpi(self, own: dict[str, str], inherited: dict[bytes, bytes]) -> dict[str, str]:
         address = self._go.seats[self._member.rank].address
         interfaces = psutil.net_if_addrs().items()
         interface = next(
             (name for name, has in interfaces for a in has if a.address == address), ""
         )
-        four = {"plm": "rsh", "plm_rsh_agent": launcher, "plm_rsh_no_tree_spawn": "1"}
-        four |= {"orte_default_hostfile": hosts, "orte_keep_fqdn_hostnames": "1", "regx": "naive"}
-        five = {"plm": "ssh", "plm_ssh_agent": launcher, "plm_ssh_no_tree_spawn": "1"}
-        five |= {"prte_default_hostfile": hosts, "prte_keep_fqdn_hostnames": "1"}
-        five["hwloc_default_binding_policy"] = "none"
-        if is_loopback(address) and not any(b"_tcp_if_" in name for name in inherited):
-            four |= dict.fromkeys(("btl_tcp_if_include", "oob_tcp_if_include"), "lo")
-        found = {f"OMPI_MCA_{name}": value for name, value in (_OF_OPEN_MPI | four).items()}
-        five["ras"] = "^slurm,pbs,gridengine,lsf"
-        found |= {f"PRTE_MCA_{name}": value for name, value in five.items()}
-        found |= {
-            "HYDRA_RMK": "user",
-            "HYDRA_LAUNCHER": "rsh",
-            "HYDRA_LAUNCHER_EXEC": launcher,
-            "HYDRA_LAUNCHER_AUTOFORK": "0",
-            "HYDRA_HOST_FILE": machines,
-            "HYDRA_ENV": "none",  # Or all ranks would get the first member's GPUs and TMPDIR.
-            "I_MPI_HYDRA_BOOTSTRAP": "rsh",
-            "I_MPI_HYDRA_BOOTSTRAP_EXEC": launcher,
-            "I_MPI_HYDRA_HOST_FILE": machines,
-        }
-        # Hydra's helpers would otherwise call back by a name, which need not resolve.
-        return found | dict.fromkeys(
-            ("HYDRA_IFACE", "I_MPI_HYDRA_IFACE") * bool(interface), interface
+        found = mpi.across_members(
+            own["QYARD_LAUNCHER"], own["QYARD_HOSTFILE"], own["QYARD_MACHINEFILE"], interface
         )
+        if is_loopback(address) and not any(b"_tcp_if_" in name for name in inherited):
+            found |= mpi.ON_LOOPBACK
+        if len(set(self._machines)) < len(self._machines):
+            found |= mpi.WITH_NAMESAKES
+        return found
 
     def _apart(self) -> dict[bytes, bytes]:
-        """Open MPI names its files after the machine. mpirun itself would pass these on to all."""
-        machines = [seat.machine for seat in self._go.seats]
-        if machines.count(machines[self._member.rank]) == 1:
+        """Only for launched commands, since mpirun itself would pass these on to all."""
+        if self._machines.count(self._machines[self._member.rank]) == 1:
             return {}
-        names = (b"OMPI_MCA_orte_tmpdir_base", b"OMPI_MCA_btl_vader_backing_directory")
-        names_in_five = (b"PRTE_MCA_prte_tmpdir_base", b"OMPI_MCA_btl_sm_backing_directory")
-        return dict.fromkeys((*names, *names_in_five), os.fsencode(self.directory))
+        return dict.fromkeys(mpi.DIRECTORY_VARIABLES, os.fsencode(self.directory))
 
     def _write(self, name: str, text: str, mode: int = 0o600) -> str:
         with open(path := f"{self.directory}/{name}", "wb") as file:

@@ -12,6 +12,7 @@ from qyard.formats.scripts.reading import Reading
 from qyard.formats.scripts.request import Request
 
 KIND_ATTRIBUTE = "ScriptKind"
+MOST_NODES_ATTRIBUTE = "MaxNodes"  # Only where the number is left to the pool.
 # Without the submitter's environment, both systems start from a login shell's. This stands for it.
 _OF_A_LOGIN = re.compile(
     r"HOME|USER|LOGNAME|SHELL|PATH|LANG|TZ|BASH_ENV|MODULE\w*|LMOD_\w*|BASH_FUNC_(_?module|ml)\S*"
@@ -65,6 +66,8 @@ def as_part(
             "warns_shell": warns_shell,
         },
     }
+    if request.may_have_nodes > request.node_count:
+        job["attrs"][MOST_NODES_ATTRIBUTE] = str(request.may_have_nodes)
     if request.node_count > 1:
         placement = "pack" if request.may_share_nodes else "spread"
         job["parallel"] = {"members": request.node_count, "placement": placement}

@@ -81,6 +81,14 @@ class Request:
         return min(wanted, self.tasks or wanted) if self.kind == "slurm" else wanted
 
     @property
+    def may_have_nodes(self) -> int:
+        """The most over which Slurm could spread its tasks, if only their CPUs and memory count."""
+        is_fixed = self.tasks_per_node or self.cpus or self.least_cpus or self.gpu_count
+        if is_fixed or self.speaks_pbs or "overcommit" in self.switches:
+            return self.node_count
+        return min(self.total_tasks, self.most_nodes or MAX_MEMBERS, MAX_MEMBERS)
+
+    @property
     def total_tasks(self) -> int:
         return self.tasks or (self.tasks_per_node or 1) * self.node_count
 
