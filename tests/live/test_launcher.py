@@ -98,20 +98,23 @@ def test_mpi_runs_on_a_node_whose_directory_has_an_odd_name(network, tmp_path, c
     with contextlib.closing(User(tmp_path / "my pool", network.host().prefix, **AS_ROOT)) as user:
         user.qs("pool", "start", "--cpus", "2")
         script = "; ".join(f"mpirun.{flavour} {census[flavour]}" for flavour in FLAVOURS)
-        done = run(user, "--nodes 2 --pack --time 100s", script)
+        done = run(user, "--nodes 2 --pack", script)
         assert done.out == "ranks 2, members 2, network namespaces 1\n" * 2
 
 
-def test_mpi_on_one_node_needs_no_srun(farm, census):
+@pytest.mark.parametrize("asked", ["#SBATCH -n 3", "#PBS -V -d . -l nodes=1:ppn=3"])
+def test_mpi_in_a_script_on_one_node_starts_its_tasks_without_srun(farm, census, asked):
     (farm.cwd / "srun").write_text("#!/bin/sh\ntouch called\n")
     (farm.cwd / "srun").chmod(0o755)
     starts = [f"mpirun.{flavour} {census[flavour]}" for flavour in FLAVOURS]
-    head = "#!/bin/sh -e", "#SBATCH -n 3 -o out -e err -t 1", "PATH=$PWD:$PATH"
-    nested = "qs run -- env | grep -E '^(OMPI_MCA|HYDRA)' || true"
-    (farm.cwd / "job.sh").write_text("\n".join((*head, *starts, nested)))
+    head = "#!/bin/sh -e", f"{asked} -o out -e err", "PATH=$PWD:$PATH"
+    (farm.cwd / "job.sh").write_text("\n".join((*head, *starts, "qs run -- env >nested")))
     finished(farm, "job.sh")
     assert lines(farm.cwd / "out") == ["ranks 3, members 1, network namespaces 1"] * 2
     assert not (farm.cwd / "called").exists()
+    assert not [
+        line for line in lines(farm.cwd / "nested") if line.startswith(("OMPI_MCA", "HYDRA"))
+    ]
 
 
 def test_the_launcher_carries_streams_and_status(farm):

@@ -8,11 +8,6 @@ from qyard.agent.spawn import OF_A_GANG
 _UNBOUND = dict.fromkeys(
     ("OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"), "none"
 )
-# In a script each would start its helpers with srun, which may be a real cluster's.
-ON_ONE_NODE = _UNBOUND | {
-    **dict.fromkeys(("OMPI_MCA_plm", "PRTE_MCA_plm"), "^slurm,tm"),
-    "HYDRA_LAUNCHER": "fork",
-}
 ON_LOOPBACK = dict.fromkeys(("OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include"), "lo")
 # Open MPI 5's hierarchical collectives fail or hang where two of its hosts have one name.
 WITH_NAMESAKES = {"OMPI_MCA_coll_han_priority": "-1"}
@@ -21,6 +16,13 @@ DIRECTORY_VARIABLES = (
     *(b"OMPI_MCA_orte_tmpdir_base", b"OMPI_MCA_btl_vader_backing_directory"),
     *(b"PRTE_MCA_prte_tmpdir_base", b"OMPI_MCA_btl_sm_backing_directory"),
 )
+
+
+def on_one_node(node_file: str) -> dict[str, str]:
+    """In a script each would start its helpers with srun, which may be a real cluster's."""
+    found = dict.fromkeys(("OMPI_MCA_plm", "PRTE_MCA_plm"), "^slurm,tm")
+    found |= {"OMPI_MCA_orte_default_hostfile": node_file} if node_file else {}
+    return _UNBOUND | found | {"HYDRA_LAUNCHER": "fork"}
 
 
 def across_members(launcher: str, hosts: str, machines: str, interface: str) -> dict[str, str]:

@@ -88,7 +88,8 @@ class Stage:
             raise CannotStartError("the node cannot write the script down", error) from None
         found[steps.VARIABLE] = self._directory
         if not gang:
-            found |= mpi.for_this_job_only({}, mpi.ON_ONE_NODE, environment)
+            defaults = mpi.on_one_node(str(found["PBS_NODEFILE"]) if script.kind == "pbs" else "")
+            found |= mpi.for_this_job_only({}, defaults, environment)
         if is_sandboxed:  # Most scripts begin by going there, and look there for their inputs.
             found |= dict.fromkeys(script.variables.keys() & _SUBMIT_DIRECTORIES, launch.cwd)
         own = {native(name): native(value) for name, value in script.variables.items()}

@@ -17,7 +17,7 @@ def fitted(job: Json, queue: "Queue", warn: Warn) -> Json:
         return job
     parallel = job.get("parallel") or {"members": 1, "placement": "spread"}
     tasks, requests = job["script"]["tasks"], job["requests"]
-    sizes = [node["Cpus"] for node in queue.nodes(condition.replace("TARGET.", ""))]
+    sizes = [node.get("Cpus", 0) for node in queue.nodes(condition.replace("TARGET.", ""))]
     at_first = -(-tasks // parallel["members"])
     scaled = ["cpus", *["memory"] * ("SLURM_MEM_PER_CPU" in job["script"]["variables"])]
     for members in range(parallel["members"], min(int(most), len(sizes)) + 1):
