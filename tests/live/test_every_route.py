@@ -68,6 +68,7 @@ ABOUT_NO_JOB = {
     "/v1/appraise": {"samples": {"parts": [{"job": JOB}]}, "key": "only-adas"},
     "/v1/nodes": {},
     "/v1/shares": {},
+    "/v1/sites": {},
     "/v1/deliveries": {},
     "/v1/events": {},
     "/v1/submit": {"parts": [{"job": JOB}], "key": "adas-key"},

@@ -35,7 +35,7 @@ def jobs(words: list[str]) -> int:
     which.add_argument("--all", action="store_true", help="ended ones too")
     which.add_argument("--failed", action="store_true", help="only failed ones")
     parser.add_argument("--graph", action="store_true", help="a workflow, in the DOT language")
-    arguments = _read_listing_options(parser, words)
+    arguments = read_listing_options(parser, words)
     per_job = ("failed", "where", "columns", "json", "long", "csv")
     is_per_job = any(getattr(arguments, name) for name in per_job)
     if arguments.graph and (is_per_job or len(arguments.ids) != 1):
@@ -83,7 +83,7 @@ def nodes(words: list[str]) -> int:
         "[--where EXPR] [--columns A,B] [--json | --long | --csv]",
         "qs nodes --where 'Cpus >= 16'",
     )
-    arguments = _read_listing_options(parser, words)
+    arguments = read_listing_options(parser, words)
     ads = options.open_queue(arguments).nodes(arguments.where)
     header = ["NAME", "STATE", "JOBS", "FREE CPUS", "FREE MEMORY", "ARCH", "REASON"]
     return _show(iter(ads), arguments, _NODE_COLUMNS, (header, _node_row), "no nodes match")
@@ -102,7 +102,7 @@ def logs(words: list[str]) -> int:
     return 0
 
 
-def _read_listing_options(parser: Parser, words: list[str]) -> Namespace:
+def read_listing_options(parser: Parser, words: list[str]) -> Namespace:
     parser.add_argument("--where", metavar="EXPR", help="a ClassAd condition")
     parser.add_argument("--columns", metavar="A,B", help="only these attributes")
     form = parser.add_mutually_exclusive_group()

@@ -24,6 +24,7 @@ _COMMANDS = {
     "edit": ("acting", "change jobs' requests and attributes"),
     "shares": ("explaining", "list users' fair shares"),
     "nodes": ("listing", "list the pool's nodes"),
+    "sites": ("sites", "list the sites beneath the pool, and what they publish"),
     "eval": ("evaluating", "evaluate a ClassAd expression"),
     "compat-path": ("compat_path", "print the directory of sbatch and other look-alikes"),
     "pool": ("pools", "start, stop or inspect the personal pool"),

@@ -100,6 +100,17 @@ class Pool:
     def nodes(self, where: str | None = None) -> list[dict[str, Any]]:
         return self._queue.nodes(where)
 
+    def sites(
+        self, where: str | None = None, *, kind: str | None = "site", columns: Sequence[str] = ()
+    ) -> list[dict[str, Any]]:
+        """The directory's entries of that kind, or with None of every kind."""
+        from qyard.client import sites
+
+        if isinstance(columns, str):
+            raise InputError("columns is a list of names")
+        pages = sites.pages(self._queue.connection, warn, [kind] if kind else [], where, columns)
+        return [entry for page in pages for entry in sites.entries_of(page)]
+
     def _submit(self, body: Json, options: Options) -> Batch:
         answer = self._queue.submit(body, warn, check=options.get("check") is not False)
         return Batch(self._queue, answer["cluster"], answer["count"])

@@ -1,5 +1,7 @@
 """The routes by which an admin acts on nodes, and by which anyone sees the pool's shares."""
 
+from collections.abc import Callable
+
 from qyard.manager.catalog import Caller
 from qyard.manager.engine import Engine
 from qyard.manager.listings import Json, is_silent
@@ -12,6 +14,7 @@ from qyard.scheduling.quotas import POOL
 
 class Administering:
     def __init__(self, engine: Engine) -> None:
+        self.on_forget: Callable[[str], None] = lambda name: None
         self._engine, self._core = engine, engine.core
 
     async def forget(self, request: NodeName, caller: Caller) -> Json:
@@ -20,6 +23,7 @@ class Administering:
             fix = "stop it, or wait until its lease has run out"
             raise RefusedError(f"{node.name} may still be running jobs", fix=fix)
         self._engine.step(Forgotten(node.name))
+        self.on_forget(node.name)
         await self._engine.journal.durable()
         return {}
 

@@ -20,6 +20,7 @@ from qyard.manager.engine import Engine
 from qyard.manager.event_logs import EventLogs
 from qyard.manager.explaining import Explaining
 from qyard.manager.gateway import Gateway
+from qyard.manager.gazetteer.service import Gazetteer
 from qyard.manager.intake import Intake
 from qyard.manager.listings import Json, Listings
 from qyard.manager.logins import Logins
@@ -74,6 +75,7 @@ class Desks:
         self._commands = Commands(engine, catalog, intake, steps, steering, reader.last_cluster())
         self._outputs = Outputs(directory.file(layout.OUTPUT), engine, catalog, gateway)
         self.collector = Collector(catalog, spool)
+        self.gazetteer = Gazetteer(directory, engine, gateway, upstream)
         self._access = access
         access.on_review += [
             gateway.expel_revoked,
@@ -93,6 +95,7 @@ class Desks:
         visiting = Visiting(engine, catalog, gateway, relay)
         access.on_review.append(partial(visiting.end_revoked, access))
         appraising = Appraising(engine, catalog, self._commands.allowances, directory.fingerprint())
+        admin.on_forget = self.gazetteer.withdraw
         routes.for_anyone = {"/v1/login": logins.login}
         routes.for_users = {
             "/v1/whoami": taking_json(requests.Nothing, _whoami),
@@ -122,6 +125,7 @@ class Desks:
             "/v1/written": taking_json(requests.PageReceipts, logs.sign),
             "/v1/announced": taking_json(requests.Announcement, waiting.announced),
             "/v1/nodes": taking_json(requests.NodeQuery, listings.nodes),
+            "/v1/sites": self.gazetteer.list,
             "/v1/why": taking_json(requests.JobIds, stories.why),
             "/v1/shares": taking_json(requests.Nothing, admin.shares),
         }
@@ -140,6 +144,7 @@ class Desks:
     def configure(self, settings: ManagerSettings) -> None:
         self._intake.sandbox_by_default = settings.sandbox
         self._spool.configure(settings)
+        self.gazetteer.configure(settings)
         self._access.configure(settings)
         self._commands.allowances.configure(settings.limits_of)
 

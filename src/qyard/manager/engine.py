@@ -46,6 +46,7 @@ class Engine:
         self.on_record: Callable[[DeliveryRecord | StatesRecord], None] = lambda record: None
         self.on_event: Callable[[Befell], None] = lambda effect: None
         self.before_tick: Callable[[], None] = lambda: None
+        self.after_tick: Callable[[], None] = lambda: None
         self.wants_tick: Callable[[], bool] = lambda: False
         # By submission: told of each change at once, and so before its commit.
         self.followers: dict[int, Callable[[], None]] = {}
@@ -109,6 +110,7 @@ class Engine:
         self.before_tick()
         self.step(Ticked(time.time()))
         self.journal.flush()
+        self.after_tick()
         return boot_ms() if self.wants_tick() else self.core.wake_at_ms()
 
     def _committed(self, records: list[Record]) -> None:

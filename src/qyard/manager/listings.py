@@ -127,25 +127,31 @@ class Listings:
                 yield cluster, procs
 
     def _node_ad(self, node: NodeView) -> Ad:
-        running = [one for one in node.occupants() if one.attempt.serial not in node.unstarted]
-        free = dict(node.profile.resources)
-        for opened in running:
-            take(free, opened.claim)
-        amounts = as_attributes({name: max(0, free[name]) for name in node.profile.resources})
-        state = self._state(node, is_busy=bool(running))
-        status: dict[str, object] = {"Name": node.name, "State": state, "RunningJobs": len(running)}
-        status |= {f"Free{name}": amount for name, amount in amounts.items()}
-        if reason := node.profile.offline or node.set_aside:
-            status["StateReason"] = reason
-        return node.ad.overlay(status)
+        return node.ad.overlay(node_status(node, self._engine))
 
-    def _state(self, node: NodeView, *, is_busy: bool) -> str:
-        if is_silent(node, self._engine):
-            return "silent"
-        if not node.profile.accepting:
-            return "leaving"
-        if node.profile.offline:
-            return "offline"
-        if node.record.drained:
-            return "draining" if is_busy else "drained"
-        return "set aside" if node.set_aside else "busy" if is_busy else "idle"
+
+def node_status(node: NodeView, engine: Engine) -> Json:
+    """What a listing adds to the node's own ad."""
+    running = [one for one in node.occupants() if one.attempt.serial not in node.unstarted]
+    free = dict(node.profile.resources)
+    for opened in running:
+        take(free, opened.claim)
+    amounts = as_attributes({name: max(0, free[name]) for name in node.profile.resources})
+    state = _state(node, engine, is_busy=bool(running))
+    status: dict[str, object] = {"Name": node.name, "State": state, "RunningJobs": len(running)}
+    status |= {f"Free{name}": amount for name, amount in amounts.items()}
+    if reason := node.profile.offline or node.set_aside:
+        status["StateReason"] = reason
+    return status
+
+
+def _state(node: NodeView, engine: Engine, *, is_busy: bool) -> str:
+    if is_silent(node, engine):
+        return "silent"
+    if not node.profile.accepting:
+        return "leaving"
+    if node.profile.offline:
+        return "offline"
+    if node.record.drained:
+        return "draining" if is_busy else "drained"
+    return "set aside" if node.set_aside else "busy" if is_busy else "idle"

@@ -141,6 +141,7 @@ async def _run(
             group.create_task(doorway.serve(listener, tls.server_context(directory.tls_path), cap)),
             group.create_task(doorway.serve(local_listener, None, cap)),
             group.create_task(desks.collector.run()),
+            group.create_task(desks.gazetteer.run()),
             group.create_task(reload_when_asked()),
         ]
         doors += [group.create_task(checker.listen())] if checker else []
@@ -154,6 +155,7 @@ async def _run(
             door.cancel()
     loop.remove_reader(datagrams)
     await engine.journal.durable()
+    await desks.gazetteer.close()
 
 
 def _reload(

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from qyard.host.config_file import seconds, size
+from qyard.manager.gazetteer.settings import DirectorySettings
 from qyard.manager.upstream_settings import UpstreamSettings
 from qyard.model import concurrency
 from qyard.model.errors import InputError, suggestion
@@ -70,6 +71,11 @@ listen = "{listen}"
 # Take jobs from another pool, with a file from its `qm token DIR --site NAME`.
 # [upstream]
 # token = "upstream.token"
+
+# What qs sites shows of this pool, here and above: files of ads, and attributes of its own entry.
+# [directory]
+# publish = ["ads/*"]
+# attrs = {{ Country = '"CH"' }}
 
 # [spool]
 # quota = "100G"
@@ -202,6 +208,7 @@ class ManagerSettings(Struct, frozen=True):
     resources: dict[str, int] = {}
     spool: SpoolSettings = SpoolSettings()
     access: AccessSettings = AccessSettings()
+    directory: DirectorySettings = DirectorySettings()
     upstream: UpstreamSettings = UpstreamSettings()
 
     def __post_init__(self) -> None:

@@ -1,0 +1,123 @@
+"""qs sites."""
+
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from itertools import chain
+
+from qyard.cli import listing, options, tables
+from qyard.cli.program import say
+from qyard.client import sites as directory
+from qyard.client.connection import Json
+from qyard.model.units import MIB, format_seconds, format_size
+
+_AGE = ["Age", "Silent"]
+_SITE_COLUMNS = ["Site", "Nodes", "Cpus", "FreeCpus", "RunningJobs", "WaitingJobs", *_AGE]
+_NODE_COLUMNS = ["Site", "Name", "State", "RunningJobs", "Cpus", "FreeCpus", "Memory"]
+_NODE_COLUMNS += ["FreeMemory", *_AGE]
+_ENTRY_COLUMNS = ["Site", "Kind", "Name", *_AGE]
+_UNSAFE = rb"\x7f|\xc2[\x80-\x9f]"  # The control characters that JSON may leave as they are.
+
+
+def sites(words: list[str]) -> int:
+    parser = options.parser(
+        "sites",
+        "List this pool and the sites beneath it, or what they publish.",
+        "[--nodes | --all | --kind KIND] [--where EXPR] [--columns A,B] [--json | --long | --csv]",
+        "qs sites --nodes --where 'GPUs > 0 && !Silent'",
+    )
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--nodes", action="store_true", help="the sites' nodes")
+    which.add_argument("--all", action="store_true", help="entries of every kind")
+    which.add_argument("--kind", action="append", help="such as storage; may be repeated")
+    arguments = listing.read_listing_options(parser, words)
+    kinds = _kinds(arguments)
+    columns, header, row = (
+        (_SITE_COLUMNS, "SITE,NODES,FREE CPUS,RUNNING,WAITING,AGE", _site_row)
+        if kinds == ["site"]
+        else (_NODE_COLUMNS, "SITE,NAME,STATE,JOBS,FREE CPUS,FREE MEMORY,AGE", _node_row)
+        if kinds == ["node"]
+        else (_ENTRY_COLUMNS, "SITE,KIND,NAME,AGE", _entry_row)
+    )
+    is_whole = arguments.json or arguments.long
+    wanted = arguments.columns or ([] if is_whole else columns)
+    connection = options.open_queue(arguments).connection
+    pages = directory.pages(connection, options.warn, kinds, arguments.where, wanted)
+    first = next(pages, None)  # Before anything is printed, in case the pool refuses.
+    pages = chain([first] if first else [], pages)
+    ads = chain.from_iterable(map(directory.entries_of, pages))
+    if arguments.json:
+        _print_json(pages)
+    elif arguments.long:
+        _print_long(pages)
+    elif arguments.csv:
+        tables.print_csv(wanted, map(_harmless, ads))
+    elif first is None:
+        hint = "; --all looks at nodes and other entries too" * (kinds == ["site"])
+        say(f"qs: no {'sites' if kinds == ['site'] else 'entries'} match{hint}")
+    elif arguments.columns:
+        tables.print_table(wanted, ([*map(tables.cell, ad.values())] for ad in ads))
+    else:
+        tables.print_table(header.split(","), map(row, ads))
+    return 0
+
+
+def _kinds(arguments: Namespace) -> list[str]:
+    """Empty for all. A condition on Kind chooses for itself."""
+    if arguments.kind:
+        return [kind.strip().lower() for word in arguments.kind for kind in word.split(",")]
+    if arguments.nodes:
+        return ["node"]
+    unquoted = re.sub(r'"(?:[^"\\]|\\.)*"', "", arguments.where or "")
+    return [] if arguments.all or re.search(r"(?i)\bkind\b", unquoted) else ["site"]
+
+
+def _print_json(pages: Iterable[bytes]) -> None:
+    opening = b"[\n"
+    for page in pages:
+        lines = page[:-1].replace(b"\n", b",\n")
+        if not lines.isascii() or b"\x7f" in lines:
+            lines = re.sub(_UNSAFE, lambda found: b"\\u%04x" % found[0][-1], lines)
+        sys.stdout.buffer.writelines((opening, lines))
+        opening = b",\n"
+    sys.stdout.buffer.write(b"[]\n" if opening == b"[\n" else b"\n]\n")
+
+
+def _print_long(pages: Iterable[bytes]) -> None:
+    from qyard.classad.long_rows import lines_to_long
+
+    for page in pages:
+        sys.stdout.buffer.write(lines_to_long(page))
+
+
+def _harmless(ad: Json) -> Json:
+    texts = {name: v for name, v in ad.items() if isinstance(v, str | list | dict)}
+    return ad | {name: tables.visible(tables.cell(value)) for name, value in texts.items()}
+
+
+def _site_row(ad: Json) -> list[str]:
+    counts = [tables.cell(ad[name]) for name in ("RunningJobs", "WaitingJobs")]
+    return [ad["Site"], tables.cell(ad["Nodes"]), _free_cpus(ad), *counts, _age(ad)]
+
+
+def _node_row(ad: Json) -> list[str]:
+    memory = "/".join(_size(ad[name]) for name in ("FreeMemory", "Memory"))
+    state = [tables.cell(ad[name]) for name in ("Site", "Name", "State", "RunningJobs")]
+    return [*state, _free_cpus(ad), memory, _age(ad)]
+
+
+def _entry_row(ad: Json) -> list[str]:
+    return [ad["Site"], ad["Kind"], ad["Name"], _age(ad)]
+
+
+def _free_cpus(ad: Json) -> str:
+    return "/".join(tables.cell(ad[name]) or "?" for name in ("FreeCpus", "Cpus"))
+
+
+def _size(mib: object) -> str:
+    return format_size(mib * MIB) if type(mib) is int and mib >= 0 else "?"
+
+
+def _age(ad: Json) -> str:
+    return format_seconds(ad["Age"]) + ", silent" * bool(ad["Silent"])

@@ -1,0 +1,87 @@
+"""/v1/sites: entries as lines of JSON, a page at a time."""
+
+import json
+import time
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from qyard.classad import Ad, Memo
+from qyard.classad.rows import Row
+from qyard.gazetteer import browsing
+from qyard.gazetteer.browsing import Sieve, TooCostlyError, Viewpoint
+from qyard.gazetteer.holdings import Holdings
+from qyard.gazetteer.section import Section
+from qyard.host.clock import boot_ms
+from qyard.manager.listings import constraint
+from qyard.manager.pacing import Turns
+from qyard.model.errors import InputError
+
+PAGE_BYTES = 1 << 20
+LONGEST_PAGE_S = 1.0
+KEYS_AT_ONCE = 64
+
+_Name = Annotated[str, msgspec.Meta(max_length=256)]
+_Names = Annotated[tuple[_Name, ...], msgspec.Meta(max_length=256)]
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class SitesQuery(msgspec.Struct, frozen=True):
+    kinds: _Names = ()  # By default all.
+    where: str | None = None
+    columns: _Names = ()
+    start: tuple[str, str] | None = None  # The Qyard-Next of the page before.
+
+
+class Page:
+    def __init__(self, query: SitesQuery, holdings: Holdings, viewpoint: Viewpoint) -> None:
+        condition, wall_s = constraint(query.where), time.time()
+        if condition and Memo().trace(condition, Ad(), None, now=wall_s).hit_limit:
+            raise InputError("--where takes more work to evaluate than the limit allows")
+        self._query, self._holdings, self._viewpoint = query, holdings, viewpoint
+        self._kinds = tuple(map(str.lower, query.kinds))
+        self._sieve = Sieve(condition, query.columns, wall_s)
+        self._pieces, self._size = list[bytes](), 0
+        self._turns, self._deadline_s = Turns(), time.monotonic() + LONGEST_PAGE_S
+
+    async def fill(self) -> web.Response:
+        headers, (first_path, first_key) = {}, self._query.start or ("", "")
+        sections = browsing.in_order(self._holdings, first_path)
+        for place, (path, section) in enumerate(sections):
+            try:
+                key = await self._add(path, section, first_key if path == first_path else "")
+            except TooCostlyError:
+                # One site's ads must not keep a user from those of the others.
+                headers["Qyard-Skipped"] = json.dumps(path or self._viewpoint.name)
+                for following, _ in sections[place + 1 : place + 2]:
+                    headers["Qyard-Next"] = json.dumps((following, ""))
+                break
+            if key is not None:
+                headers["Qyard-Next"] = json.dumps((path, key))
+                break
+        body = b"".join(self._pieces)
+        return web.Response(body=body, headers=headers, content_type="application/x-ndjson")
+
+    async def _add(self, path: str, section: Section, first: str) -> str | None:
+        """Returns the key with which the next page begins, if this one is full."""
+        row_of, is_costly = self._sieve.row, self._query.where is not None
+        while keys := browsing.keys_of(section, self._kinds, first, KEYS_AT_ONCE):
+            if self._size >= PAGE_BYTES:
+                return keys[0]
+            stamps = browsing.stamps_of(path, section, self._viewpoint, boot_ms())
+            rows = list[Row]()
+            try:
+                for key in keys:
+                    if (entry := section.entries.get(key)) and (row := row_of(entry, stamps)):
+                        rows.append(row)
+                    if is_costly:
+                        await self._turns.pause_if_due()
+                        if time.monotonic() > self._deadline_s:
+                            return f"{key}\0"
+            finally:
+                self._pieces.append(_encode_lines(rows))
+                self._size += len(self._pieces[-1])
+            first = f"{keys[-1]}\0"
+            await self._turns.pause_if_due()
+        return None
