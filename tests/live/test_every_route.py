@@ -77,6 +77,11 @@ ABOUT_NO_JOB = {
         "hold": True,
     },
     "/v1/steps": {},
+    "/v1/pilots": {},
+    "/v1/add_pilots": {"id": "abc123", "name": "n", "kind": "none", "system": {}},
+    "/v1/remove_pilots": {"sources": ["abc123"]},
+    "/v1/pilot_sources": {},
+    "/v1/pilot_errand": {"source": "abc123"},
     "/v1/upload": {"key": "adas-key", "pieces": []},
 }
 FOR_ADMINS = {

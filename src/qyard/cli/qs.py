@@ -25,6 +25,7 @@ _COMMANDS = {
     "shares": ("explaining", "list users' fair shares"),
     "nodes": ("listing", "list the pool's nodes"),
     "sites": ("sites", "list the sites beneath the pool, and what they publish"),
+    "pilots": ("pilots", "draw on Slurm, HTCondor, PBS or Kubernetes when jobs wait"),
     "eval": ("evaluating", "evaluate a ClassAd expression"),
     "compat-path": ("compat_path", "print the directory of sbatch and other look-alikes"),
     "pool": ("pools", "start, stop or inspect the personal pool"),

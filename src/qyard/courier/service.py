@@ -9,6 +9,7 @@ from typing import Protocol
 from qyard.client.connection import Connection
 from qyard.client.delivery import Delivery
 from qyard.client.endpoints import Endpoint, LocalEndpoint, RemoteEndpoint
+from qyard.courier.pilot_errands import PilotErrands
 from qyard.courier.scribe import Scribe
 from qyard.courier.steward import Steward
 from qyard.courier.understudy import Understudy
@@ -51,6 +52,7 @@ def serve(directory: str, pool: str, name: str, successions: str = "0") -> None:
             return
         post.announce_ready()
         duties: list[Duty] = [Scribe(connection), Steward(connection, understudy)]
+        duties.append(PilotErrands(connection, understudy))
         with ExitStack() as stack:
             for duty in duties:
                 stack.enter_context(duty)

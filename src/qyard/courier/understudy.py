@@ -1,10 +1,11 @@
-"""A shell that becomes the next courier if this one is killed, since workflows need one."""
+"""A shell that becomes the next courier if this one is killed, for workflows and pilots."""
 
 import os
 import shlex
 import signal
 import subprocess
 import sys
+import threading
 
 from qyard.host import daemon
 
@@ -21,21 +22,29 @@ class Understudy:
         self._may_follow = successions < MAX_SUCCESSIONS
         self._cue, self._prompter = os.pipe()
         self._shell: subprocess.Popen[bytes] | None = None
+        self._lock, self._needed_by = threading.Lock(), set[str]()
         signal.signal(signal.SIGTERM, self._leave_together)
 
-    def engage(self) -> None:
+    def engage(self, duty: str = "workflows") -> None:
+        with self._lock:
+            self._needed_by.add(duty)
+            self._start()
+
+    def dismiss(self, duty: str = "workflows") -> None:
+        with self._lock:
+            self._needed_by.discard(duty)
+            if self._shell and not self._needed_by:
+                self._shell.kill()
+                self._shell.wait()
+                self._shell = None
+
+    def _start(self) -> None:
         if self._may_follow and (self._shell is None or self._shell.poll() is not None):
             try:
                 command = ["/bin/sh", "-c", self._part]
                 self._shell = subprocess.Popen(command, stdin=self._cue, start_new_session=True)
             except OSError:
                 self._shell = None  # The courier works without, and asks again.
-
-    def dismiss(self) -> None:
-        if self._shell:
-            self._shell.kill()
-            self._shell.wait()
-            self._shell = None
 
     def _leave_together(self, number: int, frame: object) -> None:
         os.write(self._prompter, b"\n")

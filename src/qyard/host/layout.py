@@ -8,6 +8,7 @@ OUTPUT = "output"
 SPOOL = "spool"
 COURIERS = "couriers"  # In a user's own directory.
 SCRIPTS = "scripts"  # There too: what is known of the scripts that workflows run.
+PILOTS = "pilots"  # And there: pilots' scripts and logs, by source.
 NODE_NAME = "node.name"  # In a node's directory, which has an OUTPUT too.
 SITE_FILE = "pool-cgroups.json"  # Its copy of the pool's.
 CHARTER = "charter.json"  # There too, if it is a shared node.

@@ -11,7 +11,7 @@ from qyard.manager.access import Access
 from qyard.manager.allowances import Allowances
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
-from qyard.manager.forewarning import warnings
+from qyard.manager.forewarning import AwaitsPilots, warnings
 from qyard.manager.intake import Draft, Intake
 from qyard.manager.listings import JOBS_PER_PAGE, Json, constraint, matching
 from qyard.manager.pacing import Turns
@@ -53,6 +53,7 @@ class Commands:
         self._steps, self._steering = steps, steering
         self._engine, self._catalog, self._last_cluster = engine, catalog, last_cluster
         self._intake, self._spool = intake, intake.spool
+        self.awaits_pilots: AwaitsPilots
         self.allowances = Allowances(catalog)
         self._submitting, self._retrying = asyncio.Lock(), asyncio.Lock()
         self._uncommitted_keys: dict[tuple[str, str], int] = {}
@@ -74,7 +75,9 @@ class Commands:
         cluster, earlier = await asyncio.shield(self._accept(submission, draft, flow, caller))
         await self._engine.journal.durable()
         warned = (
-            [] if earlier or flow or submission.step else await warnings(self._engine.core, cluster)
+            []
+            if earlier or flow or submission.step
+            else await warnings(self._engine.core, cluster, self.awaits_pilots)
         )
         if flow and not (earlier or submission.step):
             warned = self._steps.twins(cluster)

@@ -28,6 +28,7 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     personal: bool = False  # The pool's own: its node needs no lease, and its user is the admin.
     admin: bool = False
     from_login: bool = False
+    only_name: str = ""  # The one node that it admits.
 
     def refusal(self) -> str:
         if self.revoked:
@@ -46,8 +47,8 @@ class Credentials:
     def key(self, token_id: bytes) -> bytes:
         return self._directory.derive(b"token " + token_id)
 
-    def issue(self, grant: Grant) -> Token:
-        token_id = os.urandom(ID_BYTES)
+    def issue(self, grant: Grant, token_id: bytes = b"") -> Token:
+        token_id = token_id or os.urandom(ID_BYTES)
         if grant.personal:  # The same at every start.
             token_id = self._directory.derive(b"personal " + grant.kind.encode())[:ID_BYTES]
         pins = (public_key(self.manager_private_key), self._directory.fingerprint())

@@ -6,7 +6,7 @@ from functools import partial
 from aiohttp import web
 
 from qyard.host import layout
-from qyard.manager import requests
+from qyard.manager import pilot_stories, requests
 from qyard.manager.access import Access
 from qyard.manager.administering import Administering
 from qyard.manager.appraising import Appraising
@@ -14,6 +14,7 @@ from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.collector import Collector
 from qyard.manager.commands import Commands
 from qyard.manager.conductor import Conductor
+from qyard.manager.credentials import Credentials
 from qyard.manager.deliveries import Deliveries
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.engine import Engine
@@ -30,6 +31,8 @@ from qyard.manager.node_names import NodeNames
 from qyard.manager.node_stories import NodeStories
 from qyard.manager.node_waits import NodeWaits
 from qyard.manager.outputs import Outputs
+from qyard.manager.pilot_desk import PilotDesk
+from qyard.manager.pilot_yard import PilotYard
 from qyard.manager.relay import Relay
 from qyard.manager.routes import Routes, decode, read, reply, taking_json
 from qyard.manager.settings import ManagerSettings
@@ -44,6 +47,7 @@ from qyard.manager.waiting import Waiting
 from qyard.manager.workflow_intake import decode_workflow
 from qyard.model.appraisals import Inquiry
 from qyard.model.limits import MAX_BODY_BYTES
+from qyard.model.pilots import ErrandAsked, Removal, Source, SourcesAsked
 from qyard.model.records import DeliveryRecord, StatesRecord
 from qyard.model.steps import StepsAsked
 from qyard.model.validation import decode_submission
@@ -55,6 +59,7 @@ class Desks:
     def __init__(
         self,
         directory: PoolDirectory,
+        credentials: Credentials,
         access: Access,
         logins: Logins,
         engine: Engine,
@@ -65,6 +70,7 @@ class Desks:
     ) -> None:
         self.upstream = upstream
         settings, catalog = directory.settings(), Catalog(engine, reader)
+        self.pilots = yard = PilotYard(engine, credentials, reader.pilots())
         self._spool = spool = Spool(directory.file(layout.SPOOL), settings)
         self._undelivered = undelivered = Undelivered(engine, reader.undelivered())
         self._intake = intake = Intake(engine, spool)
@@ -96,6 +102,9 @@ class Desks:
         access.on_review.append(partial(visiting.end_revoked, access))
         appraising = Appraising(engine, catalog, self._commands.allowances, directory.fingerprint())
         admin.on_forget = self.gazetteer.withdraw
+        pilots = PilotDesk(yard, engine, access, credentials, directory, undelivered)
+        explaining.about_pilots = partial(pilot_stories.notes, yard, engine.core)
+        self._commands.awaits_pilots = partial(pilot_stories.could_run, yard, engine.core)
         routes.for_anyone = {"/v1/login": logins.login}
         routes.for_users = {
             "/v1/whoami": taking_json(requests.Nothing, _whoami),
@@ -127,6 +136,11 @@ class Desks:
             "/v1/nodes": taking_json(requests.NodeQuery, listings.nodes),
             "/v1/sites": self.gazetteer.list,
             "/v1/why": taking_json(requests.JobIds, stories.why),
+            "/v1/pilots": taking_json(requests.Nothing, pilots.listing),
+            "/v1/add_pilots": taking_json(Source, pilots.add),
+            "/v1/remove_pilots": taking_json(Removal, pilots.remove),
+            "/v1/pilot_sources": taking_json(SourcesAsked, pilots.sources),
+            "/v1/pilot_errand": taking_json(ErrandAsked, pilots.errand),
             "/v1/shares": taking_json(requests.Nothing, admin.shares),
         }
         routes.for_admins = {

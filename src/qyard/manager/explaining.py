@@ -1,5 +1,7 @@
 """`qs why`."""
 
+from collections.abc import Awaitable, Callable
+
 from msgspec import Struct, field
 
 from qyard.manager import parents, policy_stories
@@ -72,6 +74,7 @@ class Explaining:
     ) -> None:
         self._spool, self._undelivered = spool, undelivered
         self._core, self._catalog = engine.core, catalog
+        self.about_pilots: Callable[[Cluster, int], Awaitable[list[str]]]
 
     async def why(self, request: JobIds, caller: Caller) -> Json:
         found, turns = list[_Explanation](), Turns(ANSWER_WITHIN_S)
@@ -144,6 +147,8 @@ class Explaining:
             self._tell_place(told, lane, proc)
         else:
             told.reason = "it is about to be lined up"
+        if not (never or reached):
+            told.notes += await self.about_pilots(cluster, proc)
         return told
 
     async def _explain_outputs(self, cluster: Cluster, alike: RangeSet) -> _Explanation:

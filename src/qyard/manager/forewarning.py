@@ -1,5 +1,7 @@
 """The warning, at submit, about jobs that cannot start, or do as they say, in the pool as it is."""
 
+from collections.abc import Awaitable, Callable
+
 from qyard.manager.pacing import Turns
 from qyard.model.ranges import RangeSet
 from qyard.scheduling import gang_prospects, prospects
@@ -14,8 +16,10 @@ WARN_WITHIN_S = 0.5
 MAX_CAUSES = 3
 MAX_QUOTED_CHARS = 200
 
+AwaitsPilots = Callable[[Cluster, int, Turns], Awaitable[bool]]
 
-async def warnings(core: Manager, cluster: Cluster) -> list[str]:
+
+async def warnings(core: Manager, cluster: Cluster, awaits_pilots: AwaitsPilots) -> list[str]:
     found, turns = [], Turns(WARN_WITHIN_S)
     groups = unlike_groups(cluster, RangeSet.span(0, cluster.size))
     for proc in (alike.bounds[0] for alike in groups):
@@ -26,6 +30,8 @@ async def warnings(core: Manager, cluster: Cluster) -> list[str]:
             found.append(f"{subject}: its policy reads what stays undefined for it: {unknown}")
         if never := prospects.limits_in_the_way(core, cluster, proc)[0]:
             found.append(f"{subject} can never start: {'; '.join(never)}")
+        elif await awaits_pilots(cluster, proc, turns):
+            continue
         elif cause := await _why_too_few(core, cluster, proc, turns):
             text = f"the pool as it is could never hold {subject}, so it will wait"
             found.append(f"{text}: {cause}")

@@ -163,11 +163,14 @@ class Gateway:
         reception = packets.Reception(packet, credentials.manager_private_key, credentials.key)
         grant = credentials.find(reception.token_id)
         refusal = grant.refusal() if grant and grant.kind != "user" else _NOT_FOR_NODES
+        refusal = refusal if grant else "its token was revoked"
         if grant and grant.kind == "site" and reception.identity.name != grant.name:
             refusal = f"its token is for the site {grant.name}"
         # Or a restart of qm would end the jobs of every node whose token has since expired.
         known = self._engine.core.roster.nodes.get(reception.identity.name)
         is_busy = known and known.attempts and known.record.key == reception.identity.key
+        if grant and grant.only_name not in ("", reception.identity.name):
+            refusal = f"its token is for the pilot {grant.only_name}, which has started before"
         if grant is None or (refusal and not (refusal == EXPIRED and is_busy)):
             self._transmit(reception.welcome(packets.NO_SESSION, refusal)[0], route)
             return

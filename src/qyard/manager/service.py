@@ -102,7 +102,7 @@ async def _run(
     access = Access(credentials, has_left_root=checker is not None)
     logins = Logins(credentials, access, checker)
     upstream = Upstream(directory)
-    desks = Desks(directory, access, logins, engine, reader, gateway, relay, upstream)
+    desks = Desks(directory, credentials, access, logins, engine, reader, gateway, relay, upstream)
     upstream.configure(settings.upstream)
     bundle = Bundle(directory.file("bundle.zip"), credentials, access)
     desks.routes.for_anyone |= {"/pilot/about": bundle.about, "/pilot/bundle": bundle.content}
@@ -142,6 +142,7 @@ async def _run(
             group.create_task(doorway.serve(local_listener, None, cap)),
             group.create_task(desks.collector.run()),
             group.create_task(desks.gazetteer.run()),
+            group.create_task(desks.pilots.run()),
             group.create_task(reload_when_asked()),
         ]
         doors += [group.create_task(checker.listen())] if checker else []

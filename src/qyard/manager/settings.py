@@ -55,6 +55,8 @@ listen = "{listen}"
 # [access]
 # admins = ["USER", "@GROUP"]
 # banned = []
+# True lets every user bring pilots, which run only that user's jobs.
+# pilots = false
 
 # Weights and limits. "*" gives the defaults for every user.
 # [users."*"]
@@ -138,6 +140,7 @@ class AccessSettings(Struct, frozen=True):
     banned: tuple[str, ...] = ()
     local_users: bool | None = None  # By default, if root started qm and it has dropped root.
     passwords: bool = True
+    pilots: bool = False  # Whether those who are no admins may bring pilots, for their own jobs.
     login_lasts: str | float = "30d"
 
     def __post_init__(self) -> None:

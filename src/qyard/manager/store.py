@@ -11,6 +11,7 @@ from msgspec.msgpack import Decoder, encode
 from qyard.model import records
 from qyard.model.attempts import Result
 from qyard.model.errors import RefusedError
+from qyard.model.pilots import PilotRecord
 from qyard.model.progress import NodeProgress
 from qyard.model.ranges import RangeSet
 from qyard.model.states import LIVE, State
@@ -44,6 +45,7 @@ MIGRATIONS = (
     CREATE TABLE events (
         cluster INTEGER, number INTEGER, record BLOB, PRIMARY KEY (cluster, number)) WITHOUT ROWID;
     CREATE TABLE pages (cluster INTEGER PRIMARY KEY, record BLOB);
+    CREATE TABLE pilots (name TEXT PRIMARY KEY, record BLOB);
     CREATE TABLE graphs (cluster INTEGER PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE progress (
         cluster INTEGER, place INTEGER, record BLOB NOT NULL,
@@ -69,11 +71,12 @@ _UPSERTS = {
     " SET pending = excluded.pending, noted = excluded.noted, record = excluded.record",
     "events": "ON CONFLICT (cluster, number) DO UPDATE SET record = excluded.record",
     "graphs": "",
+    "pilots": "ON CONFLICT (name) DO UPDATE SET record = excluded.record",
     "progress": "ON CONFLICT (cluster, place) DO UPDATE SET record = excluded.record",
     "pages": "ON CONFLICT (cluster) DO UPDATE SET record = excluded.record",
 }
 # In these a row without a record is deleted. The columns of their keys:
-_PASSING = {"events": "cluster = ? AND number = ?", "pages": "cluster = ?"}
+_PASSING = {"events": "cluster = ? AND number = ?", "pages": "cluster = ?", "pilots": "name = ?"}
 
 _submission = Decoder(records.SubmissionRecord).decode
 _states = Decoder(records.StatesRecord).decode
@@ -85,6 +88,7 @@ _event = Decoder(records.EventRecord).decode
 _page = Decoder(records.PageRecord).decode
 _graph = Decoder(Workflow).decode
 _progress = Decoder(NodeProgress).decode
+_pilot = Decoder(PilotRecord).decode
 _result = Decoder(Result).decode
 
 
@@ -223,6 +227,9 @@ class Store:
     def pages(self) -> list[records.PageRecord]:
         return [_page(blob) for (blob,) in self._db.execute("SELECT record FROM pages")]
 
+    def pilots(self) -> list[PilotRecord]:
+        return [_pilot(blob) for (blob,) in self._db.execute("SELECT record FROM pilots")]
+
     def graph(self, cluster: int) -> tuple[Workflow, dict[int, NodeProgress]]:
         query = "SELECT record FROM {} WHERE cluster = ?"
         (blob,) = self._db.execute(query.format("graphs"), (cluster,)).fetchone()
@@ -293,6 +300,8 @@ def _row(record: records.Record) -> tuple[str, object, tuple[object, ...]]:
             return "graphs", cluster, (cluster, encode(workflow))
         case records.NodeRecord(name):
             return "nodes", name, (name, encode(record))
+        case PilotRecord(name, source, state, pilot):
+            return "pilots", name, (name, encode(record) if source or state or pilot else None)
         case records.UsageRecord(owner):
             return "usage", owner, (owner, encode(record))
         case records.DeliveryRecord(cluster, proc, delivered_at=delivered_at):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from qyard.manager.catalog import Caller
 from qyard.manager.engine import Engine
@@ -61,6 +61,7 @@ class Round:
 class Undelivered:
     def __init__(self, engine: Engine, stored: Iterable[tuple[str, str, int, int]]) -> None:
         self.replacements = 0  # How often a job's newer outputs have displaced ones that waited.
+        self.has_pilots: Callable[[Caller], bool] = lambda caller: False
         self._engine = engine
         self._rounds: dict[tuple[str, str], Round] = {}
         for cluster in engine.core.jobs.clusters.values():
@@ -77,6 +78,8 @@ class Undelivered:
 
     def of_caller(self, caller: Caller) -> Round | None:
         """None if the caller's courier has nothing to do."""
+        if self.has_pilots(caller):
+            return self.round(caller.name, caller.courier)
         if (found := self._rounds.get((caller.name, caller.courier))) is None:
             return None
         live = self._engine.core.jobs.clusters

@@ -42,6 +42,7 @@ class BatchSystem(Struct, frozen=True, omit_defaults=True):
     cancel: tuple[str, ...] = ()
     log: tuple[str, ...] = ()  # Prints one pilot's output, if that is not in {log_file}.
     trial: tuple[str, ...] = ()  # Like submit, but only says whether it would be accepted.
+    hosts: tuple[str, ...] = ()  # Prints the addresses of its nodes.
     # The `reaped` states prove nothing unless the output of this command holds that pattern.
     proof: tuple[str, ...] = ()
     proof_shows: str = ""
@@ -67,7 +68,7 @@ class BatchSystem(Struct, frozen=True, omit_defaults=True):
 
     @property
     def commands(self) -> list[tuple[str, ...]]:
-        return [self.submit, self.status, self.cancel, self.log, self.trial, self.proof]
+        return [self.submit, self.status, self.cancel, self.log, self.trial, self.hosts, self.proof]
 
     def reads(self, name: str) -> bool:
         """Whether a submission depends on that placeholder."""

@@ -6,8 +6,10 @@ from msgspec import Meta, Struct
 
 from qyard.model.batch_system import BatchSystem, Standing
 from qyard.model.limits import MAX_REQUEST, MAX_TIME_S
+from qyard.model.pilot_terms import DEFAULT_IDLE_S
 
 MAX_PILOTS = 10_000  # Of one source at once.
+MAX_GPUS = 1_024
 MAX_NAME_CHARS = 200
 MAX_PROBLEM_CHARS = 2_000
 
@@ -29,9 +31,9 @@ class Source(Struct, frozen=True, omit_defaults=True):
     system: BatchSystem
     cpus: _Amount = 1
     memory: _Amount | None = None  # In MiB.
-    gpus: Annotated[int, Meta(ge=0, le=1_024)] = 0
+    gpus: Annotated[int, Meta(ge=0, le=MAX_GPUS)] = 0
     time_s: Annotated[int, Meta(ge=1, le=MAX_TIME_S)] = 3_600
-    idle_s: Annotated[int, Meta(ge=1, le=MAX_TIME_S)] = 60
+    idle_s: Annotated[int, Meta(ge=1, le=MAX_TIME_S)] = DEFAULT_IDLE_S
     most: Annotated[int, Meta(ge=1, le=MAX_PILOTS)] = 10
     ssh: str = ""
     setup: str = ""
@@ -57,11 +59,14 @@ class SourceState(Struct, frozen=True, omit_defaults=True):
     added_at: float
     numbered: int = 0
     is_removed: bool = False
-    failures: int = 0  # In a row.
+    # In a row: submissions that were refused, and rounds of pilots that came to nothing.
+    refusals: int = 0
+    failures: int = 0
     failed_at: float = 0
     problem: str = ""
     # The ads and resources of the last few unlike pilots that have joined.
     learned: tuple[tuple[str, dict[str, int]], ...] = ()
+    learned_at: float = 0
 
 
 class Pilot(Struct, frozen=True, omit_defaults=True):
@@ -121,11 +126,11 @@ class ErrandAsked(Struct, frozen=True, omit_defaults=True):
     source: str
     account: Account | None = None
     timeout_s: _Timeout = 0
-    is_busy: bool = False  # It only says that it is still there.
 
 
 class SourcesAsked(Struct, frozen=True, omit_defaults=True):
-    known: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()  # Those that the courier tends.
+    declined: tuple[str, ...] = ()
     timeout_s: _Timeout = 0
 
 

@@ -6,6 +6,7 @@ from qyard.model.attempts import Result
 from qyard.model.changes import Changes
 from qyard.model.events import JobEvent
 from qyard.model.history import History
+from qyard.model.pilots import PilotRecord
 from qyard.model.progress import Course, NodeProgress
 from qyard.model.spec import Submission
 from qyard.model.states import State
@@ -170,6 +171,7 @@ Record = (
     | SerialRecord
     | GraphRecord
     | NodeProgress
+    | PilotRecord
 )
 
 

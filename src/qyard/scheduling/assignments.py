@@ -98,6 +98,7 @@ class Assignments:
             self._charges.reopen(opened)
             if placement.started_at:
                 self._charges.start(node.unstarted.pop(one.serial))
+                node.has_worked = True
                 self._restored.append((opened, placement.started_at))
             if is_ending(placement):
                 node.stopping.add(one.serial)
@@ -203,6 +204,7 @@ class Assignments:
         result = opened.doubted or result
         if not excused:
             self._learn(node, opened.lane, result)
+        node.has_worked |= bool(result.started_at)
         self._charges.close(opened, result)
         if opened.attempt.member:
             self.stop(self._members.finish(opened, result, int(self._present.wall_s)))
@@ -297,6 +299,7 @@ class Assignments:
 
     def _start(self, node: NodeView, serial: int) -> None:
         if opened := node.unstarted.pop(serial, None):
+            node.has_worked = True
             self._charges.start(opened)
             wall_s = int(self._present.wall_s)
             if opened.attempt.member:

@@ -78,6 +78,12 @@ class Forgotten(Struct, frozen=True):
     name: str
 
 
+class Reaped(Struct, frozen=True):
+    """A batch system vouches that every process of this pilot is gone."""
+
+    name: str
+
+
 class Drained(Struct, frozen=True):
     """An admin stops new jobs going to a node, or lets them go there again."""
 
@@ -100,6 +106,7 @@ Event = (
     | Rules
     | Expelled
     | Forgotten
+    | Reaped
     | Drained
     | Ticked
 )
@@ -185,6 +192,8 @@ class Manager:
                 self._drain(event)
             case Expelled(session) if session in self.roster.sessions:
                 self.roster.hang_up(self.roster.sessions[session])
+            case Reaped(name) if name in self.roster.nodes:
+                self._expire(self.roster.nodes[name])
             case Forgotten(name) if not self.roster.nodes[name].attempts:
                 self.roster.forget(self.roster.nodes[name])
         effects = self._effects.copy()

@@ -124,6 +124,7 @@ class NodeView:
         # Its free room was of no use to the waiting jobs, so none of them has reserved it.
         self.is_overlooked = False
         self.set_aside = ""  # Why it gets no jobs for now.
+        self.has_worked = False  # It has started a job, as far as this manager has heard.
         self.is_suspect = False  # Its last few jobs failed, and those failures stand.
         self.barred: set[object] = set()  # Owners and kinds of job that it gets none of for now.
 
