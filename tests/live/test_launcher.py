@@ -80,11 +80,16 @@ def test_plain_mpirun_spans_the_members(farm, census, flavour, options, counted)
 
 
 @pytest.mark.parametrize("flavour", FLAVOURS)
-def test_mpi_ranks_start_in_their_own_sandbox(farm, flavour):
+def test_mpi_ranks_start_in_their_own_sandbox_and_their_files_come_back(farm, flavour):
     (farm.cwd / "where").write_text('echo "$(pwd -P)" | tee "made.$QYARD_NODE_RANK"\n')
     done = run(farm, "--nodes 2 --sandbox --input where", f"mpirun.{flavour} sh ./where")
     assert len({*done.out.split(), str(farm.cwd)}) == 3
-    assert [path.name for path in farm.cwd.glob("made.*")] == ["made.0"]
+    assert {lines(farm.cwd / f"made.{rank}")[0] for rank in (0, 1)} == {*done.out.split()}
+
+
+def test_a_named_output_may_be_made_by_the_first_member_alone(farm):
+    run(farm, "--nodes 3 --sandbox --output result", "echo 42 >result")
+    assert [lines(path) for path in farm.cwd.iterdir()] == [["42"]]
 
 
 @pytest.mark.parametrize("flavour", FLAVOURS)

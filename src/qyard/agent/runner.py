@@ -215,7 +215,7 @@ class Runner:
         if not delivered:
             job.verdict = job.verdict or CALLER_GONE
         result = meter.correct(job.result())
-        if carriage and (not self._gang or self._gang.runs_command):
+        if carriage:
             self._tether.send(control.Packing())
             result = carriage.take(result, streams.carried, streams.kept, job.exit_code)
         if limit in (kept := streams.collect(limit)) and not job.verdict:
