@@ -4,6 +4,7 @@ import math
 import os
 import re
 import shlex
+import shutil
 import socket
 import time
 from typing import TYPE_CHECKING
@@ -19,7 +20,7 @@ from qyard.model.orders import claim_of
 from qyard.model.resources import gpus_in
 from qyard.model.script import Script
 from qyard.model.task_numbers import task_number
-from qyard.model.text import native
+from qyard.model.text import DEFAULT_PATH, native
 
 if TYPE_CHECKING:
     from qyard.agent.gang.membership import Membership
@@ -33,6 +34,7 @@ _STALE = re.compile(
     rb"|SLURM_(LOCALID|GTIDS|RESTART_COUNT|OPEN_MODE)"
 )
 _SUBMIT_DIRECTORIES = {"SLURM_SUBMIT_DIR", "PBS_O_WORKDIR"}
+_NAMES_SLURM = re.compile(rf"\b({'|'.join(SLURM_COMMANDS)}|slurm)\b")
 _BASH_ENV = """{restore}
 [ ! -r "${{BASH_ENV-}}" ] || . "$BASH_ENV"
 _QYARD_BIN={commands}:
@@ -47,10 +49,12 @@ def _keep_commands(commands: str, former: bytes, script: str) -> str:
     would miss `exec srun` and `xargs srun`, and after `srun &` leave a subshell's pid in `$!`.
     """
     restore = f"BASH_ENV={shlex.quote(os.fsdecode(former))}" if former else "unset BASH_ENV"
-    lines = [_BASH_ENV.format(restore=restore, commands=shlex.quote(commands))]
-    if "RETURN" not in script:  # Functions would inherit such a trap as well.
-        lines.append("set -T")
-    lines.append(f"trap '{{ {_PUT_FIRST}; }} 2>/dev/null' DEBUG")
+    lines = [_BASH_ENV.format(restore=restore, commands=shlex.quote(commands)), _PUT_FIRST]
+    # Only where it may matter, since it slows the shell's own loops.
+    if _NAMES_SLURM.search(script) or shutil.which("srun", path=DEFAULT_PATH):
+        if "RETURN" not in script:  # Functions would inherit such a trap as well.
+            lines.append("set -T")
+        lines.append(f"trap '{{ {_PUT_FIRST}; }} 2>/dev/null' DEBUG")
     with open(path := f"{commands}.bash", "wb") as file:
         file.write(os.fsencode("\n".join(lines)))
     return path
