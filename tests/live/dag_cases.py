@@ -336,7 +336,9 @@ CASES = {
         VARS B words="late"
     """,
 }
-CUT_SHORT = {"abort_on_zero"}  # DAGMan exits with 0, and its status file says that it has failed.
+# DAGMan's status file calls the first failed, though it exits with 0. In the others it also counts
+# the nodes that it has put between groups.
+ODD_STATUS = {"abort_on_zero", "spliced_failure", "resumed"}
 IN_ORDER = {"by_priority", "defer", "inline", "splice", "subdag", "subdag_resumes", "rescued"}
 
 BESIDE = {

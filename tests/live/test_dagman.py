@@ -35,7 +35,7 @@ def seen_in(directory, case, exit_code):
         path.name: sorted(line for line in lines(path) if re.match("DONE (?!_condor_join)", line))
         for path in directory.glob("main.dag.rescue*")
     }
-    statuses = None if case in dag_cases.CUT_SHORT else statuses_in(directory / "status")
+    statuses = None if case in dag_cases.ODD_STATUS else statuses_in(directory / "status")
     return trace if case in dag_cases.IN_ORDER else sorted(trace), exit_code, rescues, statuses
 
 

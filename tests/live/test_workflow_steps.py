@@ -168,6 +168,21 @@ def test_rescue_files_go_out_and_in_at_each_level(user):
     assert lines(user.cwd / "deep/trace") == ["one", "two", "two", "two"]
 
 
+def test_a_subdag_starts_afresh_if_what_it_follows_is_run_again(user):
+    files = {"job.sub": NOTING, "note": NOTE, "two.fails": ""}
+    files["middle.dag"] = "SUBDAG EXTERNAL inner inner.dag"
+    files["inner.dag"] = "JOB one job.sub\nJOB two job.sub\nPARENT one CHILD two\n"
+    dag = "JOB first job.sub\nSUBDAG EXTERNAL middle middle.dag\nPARENT first CHILD middle\n"
+    workflow, whole = run(user, dag, files, status=1), ["first", "one", "two"]
+    for name, expected in (("/middle", ["two"]), ("/first", whole), ("", ["two"])):
+        (user.cwd / "trace").unlink()
+        user.qs("retry", workflow + name)
+        user.qs("wait", workflow, status=1)
+        assert lines(user.cwd / "trace") == expected
+    user.qs("submit", "--wait", "--no-rescue", "main.dag", status=1)
+    assert lines(user.cwd / "trace") == ["two", *whole]
+
+
 def test_condor_wait_waits_for_what_condor_submit_dag_has_started(user, gate):
     write(user, {"main.dag": "JOB A say.sub NOOP\nSCRIPT POST A post\n"})
     write(user, {"post": f"#!/bin/sh\n{gate.wait}\necho ran > trace\nexit 2\n"})

@@ -63,6 +63,30 @@ class Play:
         return " ".join(self.flow.board.standings)
 
 
+def test_a_subdag_begins_afresh_only_once():
+    play = Play(node("U", role="subdag"), is_afresh=True)
+    assert play.submit("U").is_afresh
+    play.flow.cancel()
+    play.finish("U", -1002)
+    play.answer("end")
+    play.flow.retry(None)
+    assert not play.submit("U").is_afresh
+
+
+def test_the_status_file_is_asked_for_after_news_and_no_oftener_than_stated():
+    play = Play(node("A"), status_file="status", status_every_s=5)
+    play.answer("status")
+    assert play.flow.wake_at_s is None
+    play.submit("A")
+    assert not play.steps() and play.flow.wake_at_s == 105
+    play.now_s = 105
+    assert list(play.steps()) == ["status"]
+    play.finish("A")
+    assert list(play.steps()) == ["status"]
+    play.answer("status")
+    assert list(play.steps()) == ["end"]
+
+
 BOTH = {"pre": SCRIPT, "post": SCRIPT}
 
 

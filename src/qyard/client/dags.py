@@ -72,7 +72,7 @@ def submit(
             retire_rescues(dag.workflow.settings, retire_after, undoing)
         answer = submit_workflow(
             queue.connection,
-            dag.workflow,
+            with_settings(dag.workflow, {"is_afresh": retire_after == 0}),
             key=options.get("key"),
             hold=bool(options.get("hold")),
             after=options.get("after"),

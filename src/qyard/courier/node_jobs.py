@@ -42,17 +42,21 @@ def _key(step: Step) -> str:
 
 def _submit_dag(queue: Queue, step: Step, node: Node, context: Context, directory: str) -> None:
     from qyard.formats.dag.reading import read_dag
+    from qyard.formats.dag.rescue import retire_rescues
 
     outer = context.settings
     within = (*outer.within, os.path.realpath(os.path.join(outer.directory, outer.file)))
     if os.path.realpath(os.path.join(directory, node.file)) in within:
         fix = "to repeat a DAG, give its node a POST script and RETRY"
         raise InputError(f"{node.file} would run within itself", fix=fix)
-    read = read_dag(_not_stdin(node.file), directory)
+    read = read_dag(_not_stdin(node.file), directory, rescue=0 if step.is_afresh else None)
     inner = read.workflow.settings
+    if step.is_afresh:
+        retire_rescues(inner, 0)
     settings = replace(
         inner,
         within=within,
+        is_afresh=step.is_afresh,
         name=inner.name or _batch_name(step, context),
         priority=inner.priority + node.priority + outer.priority,
         always_run_post=inner.always_run_post or outer.always_run_post,

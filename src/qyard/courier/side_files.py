@@ -22,28 +22,21 @@ _STATUS_LOCKS = [threading.Lock() for _ in range(64)]
 
 def begin(connection: Connection, step: Step, context: Context) -> None:
     if name := context.settings.dot:
-        text = graph(connection, step.workflow, states=False)
-        path = os.path.join(context.settings.directory, name)
-        try:
-            flags, mode = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY, 0o666 & ~context.umask
-            is_new = not os.path.exists(path)
-            with open(os.open(path, flags | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-                if is_new:
-                    os.fchmod(file.fileno(), mode)  # The process's own umask is another job's.
-                file.write(os.fsencode(text))
-        except OSError as error:
-            raise InputError(f"cannot write the DOT file {path}: {error.strerror}") from None
+        _write("DOT", name, graph(connection, step.workflow, states=False), context)
 
 
 def write_status(connection: Connection, step: Step, context: Context) -> None:
     if name := context.settings.status_file:
-        path = os.path.join(context.settings.directory, name)
         with _STATUS_LOCKS[step.workflow % len(_STATUS_LOCKS)]:
-            text = os.fsencode(status_text(connection, step.workflow))
-            try:
-                replace_whole(path, text, context.umask)
-            except OSError as error:
-                raise InputError(f"cannot write the status file {path}: {error.strerror}") from None
+            _write("status", name, status_text(connection, step.workflow), context)
+
+
+def _write(kind: str, name: str, text: str, context: Context) -> None:
+    path = os.path.join(context.settings.directory, name)
+    try:
+        replace_whole(path, os.fsencode(text), context.umask)
+    except OSError as error:
+        raise InputError(f"cannot write the {kind} file {path}: {error.strerror}") from None
 
 
 def end(connection: Connection, step: Step, context: Context) -> None:

@@ -78,6 +78,8 @@ class NodeProgress(Struct, frozen=True, array_like=True, gc=False):
     is_afresh: bool = False  # It was retried by hand, so a rescue file's count no longer holds.
     changes: Changes | None = None  # By that retry.
     held: int = 0  # For a HOLD script: how many of the jobs were last seen held.
+    # Whether a SUBDAG's rescue files no longer hold, as below a retried node. None: as the whole.
+    is_outdated: bool | None = None
 
 
 class Course(Struct, frozen=True, array_like=True):

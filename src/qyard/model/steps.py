@@ -22,6 +22,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     # What the graph knows, by the name of DAGMan's macro without the $: RETRY, RETURN, JOBID, ...
     facts: dict[str, str] = {}
     parents: tuple[str, ...] = ()  # For "submit", if they are few enough to name.
+    is_afresh: bool = False  # For "submit" of a SUBDAG: without its rescue files.
     done: tuple[str, ...] = ()  # For "end", as are the next two.
     failed: tuple[str, ...] = ()
     retries_left: dict[str, int] = {}

@@ -85,6 +85,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     log_since: int | None = None  # If it keeps FILE.dagman.log, how long that was beforehand.
     within: tuple[str, ...] = ()  # The DAGs of which it is a SUBDAG, the outermost first.
     rescue_resets_retries: bool = True  # Otherwise a rescue file says how many each node has left.
+    is_afresh: bool = False  # So do its SUBDAGs begin, whatever rescue files they have.
 
 
 class Workflow(Struct, frozen=True, omit_defaults=True):

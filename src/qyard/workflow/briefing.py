@@ -4,6 +4,8 @@ from collections import Counter
 from itertools import islice
 from typing import Literal
 
+from msgspec.structs import replace
+
 from qyard.model.progress import Ending, NodeProgress, Phase, Stage, Standing
 from qyard.model.steps import Step
 from qyard.model.workflow import NOT_SUBMITTED
@@ -46,7 +48,9 @@ def step(flow: Flow, ticket: int) -> Step:
         facts |= {} if kind == "pre" else _of_jobs(row)
         return Step(board.cluster, str(ticket), kind, node, facts=facts)
     text = None if node.description is None else graph.workflow.descriptions[node.description]
-    return Step(board.cluster, str(ticket), kind, node, text, facts, _parents(flow, place))
+    is_afresh = graph.settings.is_afresh if row.is_outdated is None else row.is_outdated
+    parents = _parents(flow, place)
+    return Step(board.cluster, str(ticket), kind, node, text, facts, parents, is_afresh)
 
 
 def _of_workflow(flow: Flow) -> dict[str, str]:
@@ -108,4 +112,5 @@ def _end(flow: Flow, ticket: int, facts: dict[str, str]) -> Step:
     tried = () if flow.graph.settings.rescue_resets_retries else enumerate(nodes)
     rows = ((node, board.row(place)) for place, node in tried if node.retries)
     left = {node.name: max_retries(node, row) - row.retry for node, row in rows}
-    return Step(board.cluster, str(ticket), "end", None, None, facts, (), done, failed, left)
+    ending = Step(board.cluster, str(ticket), "end", facts=facts)
+    return replace(ending, done=done, failed=failed, retries_left=left)

@@ -98,7 +98,7 @@ class Flow:
         return row if row and row.phase is Phase.SUBMIT else None
 
     def attach(self, row: NodeProgress, job: int, count: int) -> None:
-        self.board.put(replace(row, phase=Phase.QUEUED, ticket=0, job=job))
+        self.board.put(replace(row, phase=Phase.QUEUED, ticket=0, job=job, is_outdated=False))
         self.board.observe(row.place, Activity(idle=count))
 
     def take_back(self, row: NodeProgress) -> None:
@@ -152,7 +152,8 @@ class Flow:
         is_cut_short = course.halt and course.halt_code
         if not (chosen or is_cut_short):
             return 0
-        again = chosen if named is None else graph.below(chosen)
+        below = set() if named is None else graph.descendants(chosen)
+        again = chosen | below
         has_stopped = bool(course.halt) or course.stage > Stage.NODES
         if has_stopped:
             again = again.union(graph.services, () if graph.final is None else [graph.final])
@@ -160,12 +161,14 @@ class Flow:
         for place in again:
             row = board.row(place)
             is_changed = changes is not None and place in chosen
-            if row.phase is not Phase.WAITING or is_changed:
+            is_outdated = (place in below and graph.nodes[place].role == "subdag") or row.is_outdated
+            if row.phase is not Phase.WAITING or is_changed or is_outdated:
                 made = merge(row.changes, changes) if changes and is_changed else row.changes
-                board.put(replace(row, is_afresh=True, changes=made))
+                board.put(replace(row, is_afresh=True, changes=made, is_outdated=is_outdated))
                 self._stop(place, Phase.WAITING)
         stage = min(course.stage, Stage.NODES)
         self._course = replace(course, stage=stage, halt="", mishap="", warnings=())
+        self._status_due_s = 0
         board.survey(is_halted=False)
         to_run = sum(count for one, count in board.counts.items() if one not in OVER)
         return max(1, to_run if has_stopped else len(again))

@@ -31,8 +31,10 @@ class Graph:
 
     def below(self, places: Iterable[int]) -> set[int]:
         """These and their descendants."""
-        found = set(places)
-        return found.union(self.descend(list(found), set(), lambda child: True))
+        return (found := set(places)) | self.descendants(found)
+
+    def descendants(self, places: Iterable[int]) -> set[int]:
+        return set(self.descend(list(places), set(), lambda child: True))
 
     def above(self, place: int) -> Iterator[int]:
         """Its ancestors, some more than once."""

@@ -21,9 +21,8 @@ def max_retries(node: Node, row: NodeProgress) -> int:
 
 def blank(row: NodeProgress, phase: Phase = Phase.WAITING, retry: int = 0) -> NodeProgress:
     """With nothing left of its last try."""
-    return NodeProgress(
-        row.cluster, row.place, phase, retry, is_afresh=row.is_afresh, changes=row.changes
-    )
+    new = NodeProgress(row.cluster, row.place, phase, retry)
+    return replace(new, is_afresh=row.is_afresh, changes=row.changes, is_outdated=row.is_outdated)
 
 
 def new_try(node: Node, row: NodeProgress, retry: int = 0) -> NodeProgress:
