@@ -161,7 +161,9 @@ class Flow:
         for place in again:
             row = board.row(place)
             is_changed = changes is not None and place in chosen
-            is_outdated = (place in below and graph.nodes[place].role == "subdag") or row.is_outdated
+            is_outdated = (
+                place in below and graph.nodes[place].role == "subdag"
+            ) or row.is_outdated
             if row.phase is not Phase.WAITING or is_changed or is_outdated:
                 made = merge(row.changes, changes) if changes and is_changed else row.changes
                 board.put(replace(row, is_afresh=True, changes=made, is_outdated=is_outdated))
