@@ -10,7 +10,7 @@ import pytest
 from qyard.formats.dag.reading import read_dag
 from qyard.formats.dag.statements import FORMS
 from qyard.formats.kinds import is_dag
-from qyard.manager.workflow_intake import decode_workflow
+from qyard.manager.workflows.intake import decode_workflow
 from qyard.model.errors import InputError
 from tests.data import need, shared_data
 from tests.formats.dags import edges, lay_out, nodes, read, refusal, variables

@@ -16,9 +16,9 @@ from qyard.manager.intake import Draft, Intake
 from qyard.manager.listings import JOBS_PER_PAGE, Json, constraint, matching
 from qyard.manager.pacing import Turns
 from qyard.manager.requests import Command
-from qyard.manager.steering import Steering
-from qyard.manager.steps import Steps
 from qyard.manager.waiting import until
+from qyard.manager.workflows.steering import Steering
+from qyard.manager.workflows.steps import Steps
 from qyard.model.changes import Changes
 from qyard.model.edits import with_attributes
 from qyard.model.errors import InputError, RefusedError

@@ -13,7 +13,6 @@ from qyard.manager.appraising import Appraising
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.collector import Collector
 from qyard.manager.commands import Commands
-from qyard.manager.conductor import Conductor
 from qyard.manager.credentials import Credentials
 from qyard.manager.deliveries import Deliveries
 from qyard.manager.directory import PoolDirectory
@@ -26,10 +25,6 @@ from qyard.manager.intake import Intake
 from qyard.manager.listings import Json, Listings
 from qyard.manager.logins import Logins
 from qyard.manager.node_files import NodeFiles
-from qyard.manager.node_listings import NodeListings
-from qyard.manager.node_names import NodeNames
-from qyard.manager.node_stories import NodeStories
-from qyard.manager.node_waits import NodeWaits
 from qyard.manager.outputs import Outputs
 from qyard.manager.pilot_desk import PilotDesk
 from qyard.manager.pilot_yard import PilotYard
@@ -37,14 +32,19 @@ from qyard.manager.relay import Relay
 from qyard.manager.routes import Routes, decode, read, reply, taking_json
 from qyard.manager.settings import ManagerSettings
 from qyard.manager.spool import Spool
-from qyard.manager.steering import Steering
-from qyard.manager.steps import Steps
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
 from qyard.manager.upstream import Upstream
 from qyard.manager.visiting import Exec, Visiting
 from qyard.manager.waiting import Waiting
-from qyard.manager.workflow_intake import decode_workflow
+from qyard.manager.workflows.conductor import Conductor
+from qyard.manager.workflows.intake import decode_workflow
+from qyard.manager.workflows.node_listings import NodeListings
+from qyard.manager.workflows.node_names import NodeNames
+from qyard.manager.workflows.node_stories import NodeStories
+from qyard.manager.workflows.node_waits import NodeWaits
+from qyard.manager.workflows.steering import Steering
+from qyard.manager.workflows.steps import Steps
 from qyard.model.appraisals import Inquiry
 from qyard.model.limits import MAX_BODY_BYTES
 from qyard.model.pilots import ErrandAsked, Removal, Source, SourcesAsked

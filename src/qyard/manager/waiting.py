@@ -9,11 +9,11 @@ from qyard.classad import to_json
 from qyard.manager.catalog import Caller, Catalog, Selection
 from qyard.manager.engine import Engine
 from qyard.manager.listings import JOBS_PER_PAGE, Json, count_states, matching
-from qyard.manager.node_waits import NodeWaits, states_of
 from qyard.manager.relay import Relay
 from qyard.manager.requests import Announcement, Harvest, Wait
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
+from qyard.manager.workflows.node_waits import NodeWaits, states_of
 from qyard.model.progress import OVER
 from qyard.model.ranges import RangeSet
 from qyard.model.states import ENDED, LIVE, State

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from qyard.manager.allowances import Allowances
 from qyard.manager.catalog import Caller
-from qyard.manager.conductor import Conductor, Run
 from qyard.manager.engine import Engine
 from qyard.manager.listings import Json
-from qyard.manager.node_jobs import MAX_PROBLEM_CHARS
+from qyard.manager.workflows.conductor import Conductor, Run
+from qyard.manager.workflows.node_jobs import MAX_PROBLEM_CHARS
 from qyard.model import limits
 from qyard.model.changes import with_changes
 from qyard.model.errors import InputError, RefusedError

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from qyard.manager.catalog import Caller, Catalog
-from qyard.manager.conductor import Conductor, Run, load
+from qyard.manager.workflows.conductor import Conductor, Run, load
 from qyard.model.errors import InputError, RefusedError, suggestion
 from qyard.scheduling.cluster import Cluster
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from qyard.manager.catalog import Caller
-from qyard.manager.conductor import Conductor, Run
 from qyard.manager.listings import Json
-from qyard.manager.node_names import NodeNames
 from qyard.manager.undelivered import Undelivered
+from qyard.manager.workflows.conductor import Conductor, Run
+from qyard.manager.workflows.node_names import NodeNames
 from qyard.model.progress import OVER, Phase, Stage, Standing
 from qyard.model.ranges import RangeSet
 from qyard.model.states import State

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from qyard.manager import parents
 from qyard.manager.allowances import Allowances
 from qyard.manager.catalog import Caller, Catalog
-from qyard.manager.conductor import Conductor, Run
 from qyard.manager.engine import Engine
-from qyard.manager.node_names import Named, NodeNames
 from qyard.manager.requests import Command
-from qyard.manager.steps import Steps
+from qyard.manager.workflows.conductor import Conductor, Run
+from qyard.manager.workflows.node_names import Named, NodeNames
+from qyard.manager.workflows.steps import Steps
 from qyard.model.changes import Changes
 from qyard.model.errors import RefusedError
 from qyard.model.progress import Stage, Standing

@@ -9,12 +9,12 @@ import msgspec
 
 from qyard.manager import parents
 from qyard.manager.catalog import Caller, Catalog
-from qyard.manager.conductor import Run
 from qyard.manager.explaining import Explaining
 from qyard.manager.listings import Json
-from qyard.manager.node_names import NodeNames
 from qyard.manager.requests import JobIds
 from qyard.manager.undelivered import Undelivered
+from qyard.manager.workflows.conductor import Run
+from qyard.manager.workflows.node_names import NodeNames
 from qyard.model.progress import Phase, Stage, Standing
 from qyard.model.states import State
 from qyard.model.units import format_seconds
