@@ -22,6 +22,7 @@ from benchmarks import (
     large_dag,
     policies,
     shared_pool,
+    sites,
 )
 from benchmarks.rig import Pool
 
@@ -44,6 +45,7 @@ WITHOUT_POOL = {
     "dedup": files.one_program,
     "resubmit": files.unchanged_input,
     "large": files.large_files,
+    "sites": sites.three_sites,
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from qyard.cli import following, options, tables
-from qyard.cli.program import Parser, full_id, say, spoken_of
+from qyard.cli.program import Parser, counted, full_id, say, spoken_of
 from qyard.client import workflows
 from qyard.client.connection import Json
 from qyard.client.job_output import job_output
@@ -188,6 +188,9 @@ def _node_row(ad: Json) -> list[str]:
     cpus = f"{ad.get('FreeCpus', '?')}/{ad.get('Cpus', '?')}"
     memory = "/".join(format_size(ad.get(name, 0) * MIB) for name in ("FreeMemory", "Memory"))
     rest = (str(ad.get("Arch", "?")), tables.cell(ad.get("StateReason")))
+    if ad.get("IsSite"):
+        memory, size = "-", f"a site of {counted(ad['Nodes'], 'node')}"
+        rest = ("-", ad.get("StateReason") or size)
     return [ad["Name"], ad["State"], str(ad["RunningJobs"]), cpus, memory, *rest]
 
 

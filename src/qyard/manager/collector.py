@@ -127,6 +127,8 @@ class Collector:
         await self._spool.run(discard)
 
     def _is_open(self, number: int, proc: int, serial: int) -> bool:
+        if self._spool.is_guest(number):
+            return True
         cluster = self._catalog.live.get(number)
         job = cluster.jobs.get(proc) if cluster else None
         if job is None or (placement := job.placement) is None:

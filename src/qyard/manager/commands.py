@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from functools import partial
 
 from qyard.classad import Expr
@@ -97,6 +98,11 @@ class Commands:
                 break
             if self._steering.is_apart(cluster, command):
                 continue
+            if cluster.record.origin and action in (Action.EDIT, Action.RETRY):
+                if not command.ids:
+                    continue
+                fix = f"{action} it there"
+                raise RefusedError(f"{cluster.id} is a guest from the upstream pool", fix=fix)
             if procs := await self._narrow(cluster, cluster.among(sources, named), condition):
                 chosen[cluster] = procs
                 await _check(cluster, procs, changes)  # Of all, before any is changed.
@@ -117,6 +123,13 @@ class Commands:
         await until(self._engine, awaited, AWAIT_NODES_S, lambda _: self._have_obeyed(awaited))
         await self._engine.journal.durable()
         return {"count": count, "started": started}
+
+    async def number_guest(self, draft: Draft | None, admit: Callable[[int], None]) -> None:
+        async with self._submitting:
+            if draft:
+                await self._spool.run(partial(draft.commit, self._last_cluster + 1))
+            self._last_cluster += 1
+            admit(self._last_cluster)
 
     async def end_revoked_streams(self, access: Access) -> None:
         """A foreground job's streams need not pass through qm, so only its end ends them."""

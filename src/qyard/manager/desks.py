@@ -23,6 +23,7 @@ from qyard.manager.gateway import Gateway
 from qyard.manager.gazetteer.service import Gazetteer
 from qyard.manager.intake import Intake
 from qyard.manager.listings import Json, Listings
+from qyard.manager.lobby import Lobby
 from qyard.manager.logins import Logins
 from qyard.manager.node_files import NodeFiles
 from qyard.manager.outputs import Outputs
@@ -31,6 +32,7 @@ from qyard.manager.pilot_yard import PilotYard
 from qyard.manager.relay import Relay
 from qyard.manager.routes import Routes, decode, read, reply, taking_json
 from qyard.manager.settings import ManagerSettings
+from qyard.manager.site_questions import SiteQuestions
 from qyard.manager.spool import Spool
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
@@ -95,7 +97,10 @@ class Desks:
         listings, node_listings = Listings(engine, catalog), NodeListings(engine, catalog, names)
         node_waits = NodeWaits(conductor, names, undelivered)
         waiting = Waiting(engine, catalog, relay, undelivered, node_waits)
-        explaining, admin = Explaining(engine, catalog, spool, undelivered), Administering(engine)
+        questions = SiteQuestions(gateway)
+        explaining = Explaining(engine, catalog, spool, undelivered, questions)
+        admin = Administering(engine)
+        upstream.lobby = Lobby(upstream, catalog, spool, self._commands, self._outputs, explaining)
         deliveries, files = Deliveries(engine, catalog, spool, undelivered), NodeFiles(spool)
         stories = NodeStories(catalog, names, undelivered, explaining)
         visiting = Visiting(engine, catalog, gateway, relay)

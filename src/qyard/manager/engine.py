@@ -14,7 +14,7 @@ from qyard.manager.journal import Journal
 from qyard.manager.store import Store
 from qyard.model.progress import NodeProgress
 from qyard.model.records import DeliveryRecord, JobRecord, Record, StatesRecord
-from qyard.scheduling.effects import Admit, Befell, Close, Log, Send
+from qyard.scheduling.effects import Admit, Befell, Close, Effect, Log, Send
 from qyard.scheduling.manager import Event, Manager, Ticked
 from qyard.scheduling.rules import Rules
 
@@ -45,6 +45,7 @@ class Engine:
         self.to_nodes: Callable[[Send | Admit | Close], None] = lambda effect: None
         self.on_record: Callable[[DeliveryRecord | StatesRecord], None] = lambda record: None
         self.on_event: Callable[[Befell], None] = lambda effect: None
+        self.on_step: Callable[[Event, list[Effect]], None] | None = None
         self.before_tick: Callable[[], None] = lambda: None
         self.after_tick: Callable[[], None] = lambda: None
         self.wants_tick: Callable[[], bool] = lambda: False
@@ -72,6 +73,8 @@ class Engine:
                     self.on_record(effect)
                 if self.followers and isinstance(effect, _WATCHED):
                     self.tell_follower(effect.cluster)
+        if self.on_step:
+            self.on_step(event, effects)
         self._pacer.soon()
 
     def save(self, record: Record) -> None:

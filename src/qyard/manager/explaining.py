@@ -10,6 +10,7 @@ from qyard.manager.engine import Engine
 from qyard.manager.listings import Json
 from qyard.manager.pacing import Turns
 from qyard.manager.requests import JobIds
+from qyard.manager.site_questions import SiteQuestions
 from qyard.manager.spool import Spool
 from qyard.manager.undelivered import Undelivered
 from qyard.model.ranges import RangeSet
@@ -18,17 +19,19 @@ from qyard.model.states import State
 from qyard.model.units import format_seconds
 from qyard.scheduling import gang_prospects, prospects
 from qyard.scheduling.cluster import Cluster
-from qyard.scheduling.diagnosis import JOB, NODE, POOL, Diagnosis, known_nodes, unlike_groups
+from qyard.scheduling.diagnosis import JOB, NODE, POOL, SITE, Diagnosis, known_nodes, unlike_groups
 from qyard.scheduling.lineup import Lane
 from qyard.scheduling.remedies import Remedy
 
 ANSWER_WITHIN_S = 10
 MAX_USERS_NAMED = 5
+MAX_SITES_NAMED = 20
 
 _SIDES = {
     JOB: "the job's own requests and Requirements",
     NODE: "the nodes' policies",
     POOL: "the lack of a shared file system",
+    SITE: "sites",
 }
 _AFTER_FAILURE = {
     "time": "qs retry {id} --time TIME gives it longer",
@@ -70,8 +73,14 @@ class _Explanation(Struct):
 
 class Explaining:
     def __init__(
-        self, engine: Engine, catalog: Catalog, spool: Spool, undelivered: Undelivered
+        self,
+        engine: Engine,
+        catalog: Catalog,
+        spool: Spool,
+        undelivered: Undelivered,
+        questions: SiteQuestions,
     ) -> None:
+        self._questions = questions
         self._spool, self._undelivered = spool, undelivered
         self._core, self._catalog = engine.core, catalog
         self.about_pilots: Callable[[Cluster, int], Awaitable[list[str]]]
@@ -121,6 +130,16 @@ class Explaining:
             told.reason, *told.notes = _story(told.id, name, ad, job)
             if trouble := job and job.placement and self._spool.troubles.get(job.placement.serial):
                 told.reason = f"it has ended, and its outputs wait on its node: {trouble}"
+            if (
+                job
+                and job.placement
+                and (site := self._core.roster.nodes[job.placement.node]).is_site
+            ):
+                told.reason += f". {await self._questions.ask(site, job.placement.serial)}"
+            if origin := cluster.record.origin:
+                told.notes = [
+                    f"it is job {origin.cluster}.{origin.proc} of {origin.owner} upstream"
+                ]
             return told
         if job and job.last and job.last.message:
             told.notes.append(f"its last run ended because {job.last.message}")
@@ -174,6 +193,12 @@ class Explaining:
         told.nodes, told.matching = len(diagnosis.refusals), len(diagnosis.matching())
         told.clauses = [_Clause(*row) for row in diagnosis.table()]
         told.refused_by = {side: diagnosis.count_refused_by(side) for side in _SIDES}
+        if not any(node.is_site for node in nodes):
+            del told.refused_by[SITE]
+        of_sites = (
+            one for node in nodes if node.is_site for one in diagnosis.refusals.get(node, ())
+        )
+        told.notes += [f"not at {refusal.text}" for refusal in of_sites][:MAX_SITES_NAMED]
         return diagnosis
 
     def _tell_place(self, told: _Explanation, lane: Lane, proc: int) -> None:

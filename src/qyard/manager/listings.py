@@ -134,6 +134,8 @@ def node_status(node: NodeView, engine: Engine) -> Json:
     """What a listing adds to the node's own ad."""
     running = [one for one in node.occupants() if one.attempt.serial not in node.unstarted]
     free = dict(node.profile.resources)
+    if node.own_cpus:
+        take(free, {"cpus": node.own_cpus})
     for opened in running:
         take(free, opened.claim)
     amounts = as_attributes({name: max(0, free[name]) for name in node.profile.resources})

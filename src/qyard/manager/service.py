@@ -101,9 +101,9 @@ async def _run(
     gateway.publish(directory.site_file(settings))
     access = Access(credentials, has_left_root=checker is not None)
     logins = Logins(credentials, access, checker)
-    upstream = Upstream(directory)
+    upstream = Upstream(directory, engine, reader)
     desks = Desks(directory, credentials, access, logins, engine, reader, gateway, relay, upstream)
-    upstream.configure(settings.upstream)
+    upstream.configure(settings)
     bundle = Bundle(directory.file("bundle.zip"), credentials, access)
     desks.routes.for_anyone |= {"/pilot/about": bundle.about, "/pilot/bundle": bundle.content}
     http = web.Server(
@@ -165,7 +165,7 @@ def _reload(
     try:
         settings = directory.settings()
         site_file = directory.site_file(settings)
-        desks.upstream.configure(settings.upstream)
+        desks.upstream.configure(settings)
         gateway.publish(site_file)
     except QyardError as error:
         log.error("kept the old settings: %s", error)

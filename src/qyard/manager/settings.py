@@ -35,6 +35,10 @@ listen = "{listen}"
 # The same for a pilot, if that is shorter: they often end without a word.
 # pilot_lease = "2m"
 
+# How long a silent site keeps its jobs, and how long a job may at first wait there.
+# site_lease = "1d"
+# site_patience = "30s"
+
 # True if every node sees every submit directory under the same path.
 # shared_file_system = false
 
@@ -73,6 +77,9 @@ listen = "{listen}"
 # Take jobs from another pool, with a file from its `qm token DIR --site NAME`.
 # [upstream]
 # token = "upstream.token"
+# policy = "RequestCpus <= 8"
+# max_cpus = 100
+# users = {{ "USER" = "ACCOUNT", "cms-*" = "ACCOUNT" }}
 
 # What qs sites shows of this pool, here and above: files of ads, and attributes of its own entry.
 # [directory]
@@ -200,6 +207,8 @@ class ManagerSettings(Struct, frozen=True):
     advertise: tuple[str, ...] = ()
     lease: str | float = "10m"
     pilot_lease: str | float = "2m"
+    site_lease: str | float = "1d"
+    site_patience: str | float = "30s"
     shared_file_system: bool = False
     sandbox: bool = False
     cgroups: str = ""
@@ -233,6 +242,10 @@ class ManagerSettings(Struct, frozen=True):
             group_of={user: groups[0] for user, groups in memberships.items()},
             other_groups_of={user: tuple(own[1:]) for user, own in memberships.items() if own[1:]},
             resources=self._resources(),
+            site_lease_ms=int(seconds(self.site_lease, at_least=1) * 1000),
+            site_patience_ms=int(seconds(self.site_patience, at_least=1) * 1000),
+            guests=self.upstream.limits,
+            each_guest=self.upstream.limits_per_user,
         )
 
     def limits_of(self, user: str) -> Limits:

@@ -39,6 +39,7 @@ class Spool:
         self.configure(settings)
         self.troubles: dict[int, str] = {}  # By serial: why its outputs are still on its node.
         self.on_use: Callable[[], None] = lambda: None
+        self.is_guest: Callable[[int], bool] = lambda cluster: False  # Its parcel has yet to go up.
         self.make_room: Callable[[Shelf | None], Awaitable[None]]
         self._threads = ThreadPoolExecutor(4, "spool")
         os.makedirs(directory, 0o700, exist_ok=True)

@@ -46,6 +46,8 @@ MIGRATIONS = (
         cluster INTEGER, number INTEGER, record BLOB, PRIMARY KEY (cluster, number)) WITHOUT ROWID;
     CREATE TABLE pages (cluster INTEGER PRIMARY KEY, record BLOB);
     CREATE TABLE pilots (name TEXT PRIMARY KEY, record BLOB);
+    CREATE TABLE guests (serial INTEGER PRIMARY KEY, record BLOB);
+    CREATE TABLE tenure (one INTEGER PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE graphs (cluster INTEGER PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE progress (
         cluster INTEGER, place INTEGER, record BLOB NOT NULL,
@@ -72,11 +74,14 @@ _UPSERTS = {
     "events": "ON CONFLICT (cluster, number) DO UPDATE SET record = excluded.record",
     "graphs": "",
     "pilots": "ON CONFLICT (name) DO UPDATE SET record = excluded.record",
+    "guests": "ON CONFLICT (serial) DO UPDATE SET record = excluded.record",
+    "tenure": "ON CONFLICT (one) DO UPDATE SET record = excluded.record",
     "progress": "ON CONFLICT (cluster, place) DO UPDATE SET record = excluded.record",
     "pages": "ON CONFLICT (cluster) DO UPDATE SET record = excluded.record",
 }
 # In these a row without a record is deleted. The columns of their keys:
 _PASSING = {"events": "cluster = ? AND number = ?", "pages": "cluster = ?", "pilots": "name = ?"}
+_PASSING["guests"] = "serial = ?"
 
 _submission = Decoder(records.SubmissionRecord).decode
 _states = Decoder(records.StatesRecord).decode
@@ -86,6 +91,8 @@ _usage = Decoder(records.UsageRecord).decode
 _delivery = Decoder(records.DeliveryRecord).decode
 _event = Decoder(records.EventRecord).decode
 _page = Decoder(records.PageRecord).decode
+_guest = Decoder(records.GuestRecord).decode
+_tenure = Decoder(records.TenureRecord).decode
 _graph = Decoder(Workflow).decode
 _progress = Decoder(NodeProgress).decode
 _pilot = Decoder(PilotRecord).decode
@@ -230,6 +237,13 @@ class Store:
     def pilots(self) -> list[PilotRecord]:
         return [_pilot(blob) for (blob,) in self._db.execute("SELECT record FROM pilots")]
 
+    def guests(self) -> list[records.GuestRecord]:
+        return [_guest(blob) for (blob,) in self._db.execute("SELECT record FROM guests")]
+
+    def tenure(self) -> records.TenureRecord | None:
+        row = self._db.execute("SELECT record FROM tenure").fetchone()
+        return _tenure(row[0]) if row else None
+
     def graph(self, cluster: int) -> tuple[Workflow, dict[int, NodeProgress]]:
         query = "SELECT record FROM {} WHERE cluster = ?"
         (blob,) = self._db.execute(query.format("graphs"), (cluster,)).fetchone()
@@ -298,6 +312,10 @@ def _row(record: records.Record) -> tuple[str, object, tuple[object, ...]]:
             return "progress", (cluster, place), (cluster, place, encode(record))
         case records.GraphRecord(cluster, workflow):
             return "graphs", cluster, (cluster, encode(workflow))
+        case records.GuestRecord(serial, cluster):
+            return "guests", serial, (serial, encode(record) if cluster else None)
+        case records.TenureRecord():
+            return "tenure", 1, (1, encode(record))
         case records.NodeRecord(name):
             return "nodes", name, (name, encode(record))
         case PilotRecord(name, source, state, pilot):

@@ -1,21 +1,37 @@
-"""A site's session with its upstream pool."""
+"""A site's session with its upstream pool: the shell around the site's core."""
 
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from random import Random
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec.structs import replace
 
+from qyard.host import layout
 from qyard.host.clock import boot_ms
-from qyard.host.pacer import Pacer
+from qyard.host.keeper import boot
+from qyard.host.pacer import Pacer, crash
+from qyard.hosting import guests, site
+from qyard.hosting.terms import Hospitality
 from qyard.manager.directory import PoolDirectory
-from qyard.manager.upstream_settings import UpstreamSettings
-from qyard.model import messages, orders
+from qyard.manager.engine import Engine
+from qyard.manager.lobby import Lobby
+from qyard.manager.settings import ManagerSettings
+from qyard.manager.store import Store
+from qyard.model import messages
 from qyard.model.errors import InputError
+from qyard.model.orders import FOREVER_MS
+from qyard.model.records import GuestRecord, TenureRecord
+from qyard.scheduling import manager
+from qyard.scheduling.effects import Send
 from qyard.uplink.carrier import Arrival, Carrier, Refused
-from qyard.volunteering import node as core
+from qyard.volunteering import node
+from qyard.wire.addresses import format_address
 from qyard.wire.tokens import read_token
+
+MARK_BYTES = 8
 
 log = logging.getLogger(__name__)
 
@@ -23,56 +39,140 @@ log = logging.getLogger(__name__)
 class Upstream:
     """Notes are messages like any other: each may be lost, repeated or late."""
 
-    def __init__(self, directory: PoolDirectory) -> None:
+    def __init__(self, directory: PoolDirectory, engine: Engine, store: Store) -> None:
         self.name = ""  # The site's, as its token has it. Empty without an upstream.
         self.key = Ed25519PrivateKey.from_private_bytes(directory.derive(b"site"))
         self.on_note: dict[str, Callable[[bytes], None]] = {}  # By topic.
         self.on_session: list[Callable[[], None]] = []  # Told of each new one, once it counts.
-        self._directory = directory
+        self.lobby: Lobby
+        self._directory, self._engine, self._boot = directory, engine, boot().decode()
         self._carrier: Carrier | None = None
-        profile = messages.Profile("[]", {}, offline="it takes no jobs")
-        self._core = core.Node(profile, orders.Inventory("", {}, {}, ()), Random())
+        self._terms = Hospitality(mark=directory.fingerprint()[:MARK_BYTES].hex())
+        self._greetings, self._refusal = 0, ""
+        tenure = store.tenure() or TenureRecord("", 0, 0, ())
+        until_ms = tenure.until_ms
+        if tenure.boot != self._boot:
+            until_ms = max(0, boot_ms() + int(1000 * (tenure.until_s - time.time())))
+        self._stored: tuple[int | None, tuple[str, ...]] = (until_ms, tenure.sites)
+        past = (store.guests(), until_ms, tenure.sites)
+        self.core = site.Site(engine.core, self._terms, *past, Random())
         self._pacer = Pacer(self._tick)
 
     @property
     def is_joined(self) -> bool:
-        return self._core.link.answered
+        return self.core.link.answered
 
     def send_note(self, topic: str, body: bytes) -> None:
-        if self._carrier and self.is_joined:
-            self._carrier.send(messages.Note(topic, body))
+        if self.is_joined:
+            self.send(messages.Note(topic, body))
 
-    def configure(self, settings: UpstreamSettings) -> None:
-        if not settings.token:
-            return
-        token = read_token(path := self._directory.file(settings.token), "site")
-        if token.fingerprint == self._directory.fingerprint():
-            raise InputError("a pool cannot be its own upstream", where=path)
-        self.name = token.name
-        self._carrier = self._carrier or Carrier(token, self, self._arrive)
-        self._carrier.token = token
+    def send(self, message: messages.Upstream) -> None:
+        if self._carrier:
+            self._carrier.send(message)
+
+    def configure(self, settings: ManagerSettings) -> None:
+        """Without a token, the guests that it has are still seen to their end."""
+        wishes, access = settings.upstream, settings.access
+        terms = replace(self._terms, closed="it takes no more guests")
+        if wishes.token:
+            token = read_token(path := self._directory.file(wishes.token), "site")
+            if (mark := token.fingerprint[:MARK_BYTES].hex()) == terms.mark:
+                raise InputError("a pool cannot be its own upstream", where=path)
+            if not wishes.users:
+                log.warning("no guest can run, since [upstream] maps no users")
+            self.name, barred = token.name, frozenset((*access.admins, *access.banned))
+            terms = Hospitality(
+                self.name, terms.mark, mark, str(wishes.policy), wishes.users, barred
+            )
+            if self._carrier is None:
+                self._carrier = Carrier(token, self, self._arrive)
+                self.lobby.open(self._carrier, self._directory.file(layout.OUTPUT))
+            was_other, self._carrier.token = self._carrier.token.id != token.id, token
+            if was_other:
+                self.step(node.Disowned(names_session=True))
+        if self._carrier or self.core.guests.by_serial:
+            self._engine.on_step = lambda event, effects: self.step(site.Observed(event, effects))
+            self._terms = terms
+            self.step(terms)
+
+    def step(self, event: site.Event) -> None:
+        try:
+            deeds = self.core.advance(event, boot_ms())
+        except Exception as error:
+            crash(error)
+        self._store_tenure()
+        for deed in deeds:
+            self._perform(deed)
         self._pacer.soon()
 
     def _arrive(self, arrival: Arrival) -> None:
-        if isinstance(arrival, messages.Note):
-            if listener := self.on_note.get(arrival.topic):
-                listener(arrival.body)
-        elif isinstance(arrival, Refused):
-            log.error("the upstream refuses %s: %s", self.name, arrival.reason)
-        elif isinstance(arrival, core.Event):
-            was_joined = self.is_joined
-            self._step(arrival)
-            for greet in self.on_session if self.is_joined and not was_joined else ():
-                greet()
+        match arrival:
+            case messages.Note(topic, body) if topic in self.on_note:
+                self.on_note[topic](body)
+            case messages.TailRequest():
+                self.lobby.tail(arrival)
+            case messages.OutputStored():
+                self.lobby.files.outputs.answer(arrival)
+            case Refused(reason) if reason != self._refusal:
+                log.error("the upstream refuses %s: %s", self.name, reason)
+                self._refusal = reason
+                self.step(site.Expelled(f"its site was refused, since {reason}"))
+            case _ if isinstance(arrival, node.Event):
+                was_joined = self.is_joined
+                self.step(arrival)
+                if self.is_joined and not was_joined:
+                    self._refusal = ""
+                    for greet in self.on_session:
+                        greet()
 
     def _tick(self) -> int:
-        self._step(core.Ticked(time.time()))
-        return self._core.wake_at_ms()
+        now_ms = boot_ms()
+        for _ in range(2):  # The pool's core may have answered what the first round asked of it.
+            self.step(node.Ticked(time.time()))
+        if self._carrier is None and not self.core.busy:
+            return FOREVER_MS
+        return max(now_ms, self.core.wake_at_ms())
 
-    def _step(self, event: core.Event) -> None:
-        for effect in self._core.step(event, boot_ms()):
-            if self._carrier and isinstance(effect, core.Register):
-                self._carrier.register(effect.tries)
-            elif self._carrier and isinstance(effect, messages.ToManager):
-                self._carrier.send(effect)
-        self._pacer.soon()
+    def _perform(self, deed: site.Effect) -> None:
+        engine = self._engine
+        match deed:
+            case GuestRecord():
+                engine.save(deed)
+            case guests.Fetch(serial, record):
+                self.lobby.fetch(serial, record)
+            case guests.Discard(result) if result.has_files:
+                self._when_durable(partial(self.lobby.files.discard, result))
+            case node.Upload(result):
+                self.lobby.upload(result)
+            case node.Register(tries) if self._carrier:
+                self._register(self._carrier, tries)
+            case Send():
+                engine.to_nodes(deed)
+            case manager.Submitted(cluster):
+                engine.step(manager.Submitted(self.lobby.catalog.note(cluster)))
+            case _ if isinstance(deed, manager.Event):
+                engine.step(deed)
+            case _ if isinstance(deed, messages.ToManager):
+                self._when_durable(partial(self._send_within, self._greetings, deed))
+
+    def _when_durable(self, action: Callable[[], None]) -> None:
+        self._engine.journal.then(action)
+        self._engine.tick_soon()
+
+    def _send_within(self, greetings: int, message: messages.ToManager) -> None:
+        if greetings == self._greetings:  # Otherwise it was meant for an earlier session.
+            self.send(message)
+
+    def _register(self, carrier: Carrier, tries: int) -> None:
+        if tries > 4 and tries.bit_count() == 1 and not self._refusal:
+            log.warning("no answer from %s; still trying", format_address(carrier.address))
+        self._greetings += 1
+        carrier.register(tries)
+
+    def _store_tenure(self) -> None:
+        """Only while there are guests. Any new one is committed together with it."""
+        until_ms, sites = now = self.core.guests.lease_until_ms, self.core.sites
+        if now != self._stored and self.core.guests.by_cluster:
+            self._stored, until_ms = now, until_ms or 0
+            until_s = time.time() + (until_ms - boot_ms()) / 1000
+            self._engine.save(TenureRecord(self._boot, until_ms, until_s, sites))

@@ -74,6 +74,11 @@ class Visiting:
             )
 
         node, serial = self._engine.core.roster.nodes[placement.node], placement.serial
+        if node.is_site:
+            fix = f"submit it with --require 'Site =?= undefined', or use qs exec at {node.name}"
+            raise RefusedError(
+                f"job {name} is at a site, and qs exec does not reach there", fix=fix
+            )
         seed = f"{serial} {request.callback.secret}".encode()
         meeting = FIRST_VISIT + int.from_bytes(hashlib.sha256(seed).digest()[:7])
         self._relay.expect(meeting, request.callback.secret, caller.name)

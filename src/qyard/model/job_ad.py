@@ -11,7 +11,8 @@ from qyard.model.attempts import Result, Use
 from qyard.model.changes import Changes, with_changes
 from qyard.model.history import History
 from qyard.model.history_ad import history_attributes
-from qyard.model.records import DeliveryRecord, JobRecord, SubmissionRecord
+from qyard.model.matching import UPSTREAM_JOB, UPSTREAM_OWNER, UPSTREAM_POOLS
+from qyard.model.records import DeliveryRecord, JobRecord, Origin, SubmissionRecord
 from qyard.model.resources import as_attributes, gpus_in, request_attribute
 from qyard.model.spec import Dependency, JobSpec, Parallel, Part
 from qyard.model.states import FAILURE_CAUSES, STARTED, Outcome, State
@@ -54,6 +55,7 @@ RESERVED = frozenset(
     | {"numjobcompletions", "jobstartdate", "numshadowstarts", "jobruncount"}
     | {"containerimage", "retryrequestmemory", "currentmemoryusage", "after", "begintime"}
     | {"allremotehosts", "lastremotehosts", "currenthosts", "parallelplacement", "parallelsame"}
+    | {"upstreamjob", "upstreamowner", "upstreampools"}
     | {"parallelonevery"}
 )
 # Those, and the rest of what a job can gain in the queue.
@@ -75,6 +77,8 @@ def submitted_attributes(
     job = with_changes(part.job, changes)
     step, item, cells = part.row(index)
     values = variables(record.cluster, proc, step, item, cells)
+    if origin := record.origin:
+        values = variables(origin.cluster, origin.proc, origin.step, item, cells)
     values |= matched or {}
     argv = [fill(word, values) for word in job.argv]
     optional = {
@@ -122,8 +126,17 @@ def submitted_attributes(
         "FileSystemDomain": record.submission.host,
         **(_transfer(job.transfer, part.inputs_of(index), values) if job.transfer else {}),
         **{name: _expression(text, values) for name, text in job.attrs.items()},
+        **(origin_attributes(origin) if origin else {}),
         **(_parallel(job.parallel) if job.parallel else {}),
         **(_match_attributes(job, values, matched) if matched else {}),
+    }
+
+
+def origin_attributes(origin: Origin) -> dict[str, object]:
+    return {
+        UPSTREAM_JOB: f"{origin.cluster}.{origin.proc}",
+        UPSTREAM_OWNER: origin.owner,
+        UPSTREAM_POOLS: origin.pools,
     }
 
 

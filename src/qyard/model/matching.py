@@ -16,6 +16,11 @@ RUN_TIME, SUSPEND_TIME = "TotalJobRunTime", "TotalJobSuspendTime"  # Which those
 # A job's condition on each GPU that it is given, and a node's list of its GPUs' ads.
 REQUIRE_GPUS, AVAILABLE_GPUS = "RequireGPUs", "AvailableGPUs"
 ACCOUNTING_GROUP, NICE_GROUP = "AccountingGroup", "nice-user"
+# In the ads of a site's nodes: its name, and a list of that and the names of the sites above it.
+SITE, SITES = "Site", "Sites"
+OWN_CPUS = "OwnCpus"  # Among a site's readings: how many of its CPUs its own users have.
+# Of a guest, which is a job that a site has from its upstream.
+UPSTREAM_JOB, UPSTREAM_OWNER, UPSTREAM_POOLS = "UpstreamJob", "UpstreamOwner", "UpstreamPools"
 ANY_NAME = "*"  # Stands for every attribute, where a name is computed as in TARGET[key].
 
 

@@ -7,13 +7,24 @@ ignores tags and trailing fields that it does not know, so add both at the end o
 from msgspec import Struct
 
 from qyard.model.attempts import Attempt, Result, Template, Use
-from qyard.model.spec import Callback
+from qyard.model.spec import Callback, JobSpec
 from qyard.model.states import State
 
 NAME_TAKEN = "that name belongs to another node"  # A refusal that a node can act on.
 
 
 class _Message(Struct, frozen=True, array_like=True): ...
+
+
+class SiteTerms(Struct, frozen=True, array_like=True):
+    """What a site's profile has beyond a node's."""
+
+    epoch: int = 0  # It rises when its nodes or its policy change, and so its answers may.
+    pools: tuple[str, ...] = ()  # The marks of itself and of all sites below it.
+    reads: tuple[str, ...] = ()  # What it and its nodes may read of a job.
+    max_running: int | None = None
+    max_running_per_user: int | None = None
+    max_cpus_per_user: int | None = None
 
 
 class Profile(Struct, frozen=True, array_like=True):
@@ -26,6 +37,7 @@ class Profile(Struct, frozen=True, array_like=True):
     is_shared: bool = False  # Its jobs run as their owners, so what starts one must be signed.
     # The digest of the pool's cgroup file as the node has it. None: it does not use that file.
     site_file: str | None = None
+    site: SiteTerms | None = None
     is_pilot: bool = False
 
 
@@ -59,6 +71,7 @@ class Renewal(_Message, frozen=True, tag=2):
     version: int
     lease_ms: int | None  # None: the lease has no end.
     interval_ms: int
+    sites: tuple[str, ...] = ()  # If the pool is a site: the names of those above it, and its own.
 
 
 class Offer(_Message, frozen=True, tag=3):
@@ -68,18 +81,22 @@ class Offer(_Message, frozen=True, tag=3):
     waiting: int
     displacing: bool = False  # Room would be made for it, so its lack is no reason to decline.
     version: int | None = None  # Of the node's profile, on which the requests may depend.
+    sketch: JobSpec | None = None  # For a site: what it needs to size the job for its own nodes.
 
 
 class Volunteer(_Message, frozen=True, tag=4):
     shape: int
     version: int
     count: int  # How many of them it would run at once.
+    rank: float = 0  # From a site: the job's Rank of the best of its nodes.
 
 
 class Decline(_Message, frozen=True, tag=5):
     shape: int
     version: int
     retry_ms: int | None  # None: not until the node's profile changes.
+    reason: str = ""  # From a site, as is the next.
+    wants_detail: bool = False  # It read something that the shape withholds.
 
 
 class Assign(_Message, frozen=True, tag=6):
@@ -199,6 +216,12 @@ class Visit(_Message, frozen=True, tag=30):
     meeting: int  # What it is known by at the relay.
 
 
+class Inquire(_Message, frozen=True, tag=41):
+    """Say again how these stand."""
+
+    serials: tuple[int, ...]
+
+
 class Note(_Message, frozen=True, tag=40):
     """Between a site and its upstream, either way, for whichever module listens to the topic."""
 
@@ -207,7 +230,7 @@ class Note(_Message, frozen=True, tag=40):
 
 
 ToManager = Heartbeat | Volunteer | Decline | Report | Goodbye | Usage
-ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Suspend | Farewell
+ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Suspend | Farewell | Inquire
 # These concern the daemons' shells alone.
 Upstream = ToManager | OutputChunk | Tail | Attach | Note
 Downstream = ToNode | OutputStored | TailRequest | Dial | Signed | SiteFile | Visit | Note

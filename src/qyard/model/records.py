@@ -23,6 +23,18 @@ class NodeOf(Struct, frozen=True, array_like=True):
     depth: int  # 1, unless that workflow is a node itself.
 
 
+class Origin(Struct, frozen=True, array_like=True):
+    """What a guest is in the pool that it came from."""
+
+    cluster: int  # Where it was submitted, as are the next three.
+    proc: int
+    step: int
+    starts: int
+    owner: str
+    pools: str  # The marks of those that it has been through.
+    shape_ad: str
+
+
 class SubmissionRecord(Struct, frozen=True, array_like=True):
     cluster: int
     owner: str
@@ -30,6 +42,7 @@ class SubmissionRecord(Struct, frozen=True, array_like=True):
     submission: Submission
     token: bytes = b""  # The id of the one that it came with.
     node: NodeOf | None = None
+    origin: Origin | None = None
 
 
 class GraphRecord(Struct, frozen=True, array_like=True):
@@ -154,6 +167,23 @@ class UsageRecord(Struct, frozen=True, array_like=True):
     at_s: float
 
 
+class GuestRecord(Struct, frozen=True, array_like=True):
+    """An attempt that a site has from its upstream, until its result is acknowledged."""
+
+    serial: int  # The upstream's.
+    cluster: int = 0  # The submission that stands for it here. With none, the record goes.
+    result: Result | None = None  # Under the serial that it had here, if it had one.
+
+
+class TenureRecord(Struct, frozen=True, array_like=True):
+    """When a site's lease ends."""
+
+    boot: str  # Which start of the host `until_ms` counts from.
+    until_ms: int
+    until_s: float  # By the wall clock, for after another start.
+    sites: tuple[str, ...]
+
+
 class SerialRecord(Struct, frozen=True, array_like=True):
     next_serial: int
 
@@ -169,6 +199,8 @@ Record = (
     | NodeRecord
     | UsageRecord
     | SerialRecord
+    | GuestRecord
+    | TenureRecord
     | GraphRecord
     | NodeProgress
     | PilotRecord

@@ -23,8 +23,8 @@ from qyard.model.errors import InputError, RefusedError
 from qyard.node import sharing
 from qyard.node.agent_link import AgentLink
 from qyard.node.command import Command
+from qyard.node.depot import Depot
 from qyard.node.description import Description
-from qyard.node.freight import Freight
 from qyard.node.identity import Identity
 from qyard.node.options import NodeOptions
 from qyard.node.site import Site
@@ -32,6 +32,7 @@ from qyard.node.survey import Survey
 from qyard.node.workload import Workload
 from qyard.spool.cache import Cache
 from qyard.uplink.carrier import Arrival, Carrier, Refused, decode_message
+from qyard.uplink.freight import Freight
 from qyard.uplink.left_files import LeftFiles
 from qyard.uplink.outputs import Outputs
 from qyard.volunteering import node as core
@@ -103,8 +104,9 @@ class _Service:
         files = LeftFiles(os.path.join(options.directory, layout.OUTPUT), is_shared=is_shared)
         pool_output = os.path.join(pool, layout.OUTPUT) if pool else None
         self._outputs = Outputs(files, pool_output, self._carrier.send)
-        cache = Cache(self._cache_directory, self._settings.cache_bytes)
-        self._freight = Freight(listener, files, cache, self._carrier, self._note_progress)
+        self._cache = Cache(self._cache_directory, self._settings.cache_bytes)
+        self._freight = Freight(files, self._carrier, self._note_progress)
+        Depot(listener, files, self._cache, self._freight.pool)
         self._survey = Survey(self._workload, options.settings_directory, is_shared=is_shared)
         if self._tenure:
             self._survey.amend = self._tenure.describe
@@ -185,7 +187,7 @@ class _Service:
                 log.warning("the new %s counts from the next start", key)
         self._settings = settings
         self._description.configure(settings)
-        self._freight.cache.resize(settings.cache_bytes)
+        self._cache.resize(settings.cache_bytes)
         self._refresh()
         log.info("reloaded the settings")
 

@@ -19,7 +19,7 @@ MAX_AHEAD_PER_NODE = 1_024
 
 
 def is_streaming(node: NodeView) -> bool:
-    return any(map(_is_short, node.by_lane))
+    return any(map(_is_short, node.by_lane)) and not node.is_site
 
 
 class Ahead:

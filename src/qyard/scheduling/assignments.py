@@ -25,7 +25,9 @@ from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing, Stance
 from qyard.scheduling.roster import Roster
 
 ANSWER_WITHIN_MS = 80
+SITE_ANSWERS_WITHIN_MS = 500
 REVOKE_AFTER_MS = 1_000
+PAUSE_AFTER_RETURN_MS = 1_000  # So that another than the same site gets the job.
 PAUSE_AFTER_REFUSAL_MS = 200
 TURNS_PER_MESSAGE = 60
 
@@ -60,7 +62,7 @@ class Assignments:
             if opened.lane is lane:  # Or it would be refused, were its datagram overtaken.
                 opened.attempt = replace(opened.attempt, ahead=True)
         for proc in self._backlog.take(lane, count, nearest(node.cached, lane, count)):
-            takes = resources.claim(pairing.takes, node.free)
+            takes = pairing.takes if node.is_site else resources.claim(pairing.takes, node.free)
             placement = self._placement(node, lane, proc, pairing, takes)
             self._jobs.place(lane.cluster, proc, placement)
             opened = self._open(node, lane, proc, placement, takes, ahead)
@@ -224,10 +226,11 @@ class Assignments:
             node.repeat.reset()
             return
         node.repeat.again(now_ms)
+        within_ms = SITE_ANSWERS_WITHIN_MS if node.is_site else ANSWER_WITHIN_MS
         unanswered = [
             opened
             for serial, opened in node.uncommitted.items()
-            if now_ms - opened.sent_ms >= ANSWER_WITHIN_MS and serial not in node.stopping
+            if now_ms - opened.sent_ms >= within_ms and serial not in node.stopping
         ]
         for opened in unanswered:
             node.templates.pop(opened.attempt.template, None)  # The node may have dropped it.
@@ -235,7 +238,11 @@ class Assignments:
         self._send_turns(node)
         self._send_stops(node, sorted(node.stopping))
         waiting = {s: opened for s, opened in node.unstarted.items() if s not in node.uncommitted}
-        if any(now_ms - opened.sent_ms >= REVOKE_AFTER_MS for opened in waiting.values()):
+        if node.is_site:  # `Postings` decides when they have waited long enough.
+            late = {s: one for s, one in waiting.items() if now_ms - one.sent_ms >= REVOKE_AFTER_MS}
+            self._tell(node, messages.Revoke, [s for s, one in late.items() if one.revoked])
+            self._tell(node, messages.Inquire, [s for s, one in late.items() if not one.revoked])
+        elif any(now_ms - opened.sent_ms >= REVOKE_AFTER_MS for opened in waiting.values()):
             # They are stuck behind a job that is not short after all, or their start was not heard.
             self._tell(node, messages.Revoke, list(waiting))
             for opened in waiting.values():
@@ -247,7 +254,7 @@ class Assignments:
         claim = None if takes == lane.cluster.locate(proc)[0].job.requests else takes
         placement = Placement(self._next_serial, node.name, node.incarnation, claim=claim)
         self._next_serial += 1
-        if (job := lane.template.job).references:
+        if (job := lane.template.job).references and not node.is_site:
             matched = with_gpus(pairing.matched, job, resources.gpus_in(takes))
             return replace(placement, matched=matched)
         return placement
@@ -293,7 +300,7 @@ class Assignments:
         if lane.template.job.transfer:
             node.cached.note(lane.template.owner, part.inputs_of(index))
         opened = OpenAttempt(attempt, lane, placement.incarnation, self._present.now_ms)
-        opened.takes, opened.claim = takes, claim
+        opened.takes, opened.claim = takes, {"cpus": claim["cpus"]} if node.is_site else claim
         node.open(opened)
         return opened
 
@@ -301,6 +308,10 @@ class Assignments:
         if opened := node.unstarted.pop(serial, None):
             node.has_worked = True
             self._charges.start(opened)
+            if node.is_site:
+                node.recalls.pop((opened.lane.shape.id, True), None)
+                node.recalls.pop((opened.lane.shape.id, False), None)
+                self._roster.changed[node] = None
             wall_s = int(self._present.wall_s)
             if opened.attempt.member:
                 self._members.start(opened, wall_s)
@@ -329,10 +340,12 @@ class Assignments:
         return True
 
     def _learn(self, node: NodeView, lane: Lane, result: Result) -> None:
-        if result.outcome is Outcome.REFUSED:
+        is_back = node.is_site and result.outcome is Outcome.RETURNED
+        if is_back or result.outcome is Outcome.REFUSED:
             if pairing := node.pairings.get(lane.shape.id):
                 pairing.stance = Stance.PARKED
-                pairing.until_ms = self._present.now_ms + PAUSE_AFTER_REFUSAL_MS
+                pause_ms = PAUSE_AFTER_RETURN_MS if node.is_site else PAUSE_AFTER_REFUSAL_MS
+                pairing.until_ms = self._present.now_ms + pause_ms
                 self._roster.set_alarm(node, pairing.until_ms)
         elif result.outcome <= Outcome.CANNOT_START:
             # It rises at once and falls slowly: sending too few ahead costs less than too many.
@@ -346,7 +359,7 @@ class Assignments:
                 for one in batch
                 if one.attempt.template not in node.templates
             }
-            attempts, floor = tuple(one.attempt for one in batch), next(iter(node.uncommitted))
+            attempts, floor = tuple(map(_as_sent, batch)), next(iter(node.uncommitted))
             self._roster.send(node, messages.Assign(attempts, floor, tuple(templates.values())))
         self._await_answer(node)
 
@@ -367,7 +380,7 @@ class Assignments:
     def _tell(
         self,
         node: NodeView,
-        kind: type[messages.Stop | messages.Revoke | messages.Ack],
+        kind: type[messages.Stop | messages.Revoke | messages.Ack | messages.Inquire],
         serials: Sequence[int],
     ) -> None:
         for batch in _batches(serials, messages.SERIALS_PER_MESSAGE):
@@ -386,6 +399,13 @@ class Assignments:
             for one in open_members(placement):
                 by_node.setdefault(self._roster.nodes[one.node], []).append(one)
         return by_node.items()
+
+
+def _as_sent(opened: OpenAttempt) -> Attempt:
+    """A guest runs under the numbers that it has at home."""
+    if origin := opened.lane.cluster.record.origin:
+        return replace(opened.attempt, proc=origin.proc, step=origin.step, starts=origin.starts)
+    return opened.attempt
 
 
 def _batches(entries: Sequence[_T], size: int) -> Iterator[Sequence[_T]]:

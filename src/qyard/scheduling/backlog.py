@@ -137,7 +137,8 @@ class Backlog:
     ) -> Lane:
         record, submission, spec = cluster.record, cluster.record.submission, cluster.spec(proc)
         attributes = cluster.submitted(proc)
-        if has_past := reads_history(spec, attributes):
+        has_past = not record.origin and reads_history(spec, attributes)
+        if has_past or record.origin:
             attributes = with_history(cluster, proc, first=varying is not None)
         account = self.account_of(cluster, attributes)
         shape = self.shapes.of(spec, attributes, varying or set(), account.wanted_group)
@@ -155,7 +156,8 @@ class Backlog:
                 shape.text,
                 self._domain(shape),
             )
-            template = Template(next(self._ids), cluster.id, record.owner, spec, *common)
+            number = (record.origin or record).cluster
+            template = Template(next(self._ids), number, record.owner, spec, *common)
             lanes[key] = Lane(line, cluster, shape, template, proc)
             lanes[key].key, lanes[key].reads_history = key, has_past
             self.shapes.hold(shape)

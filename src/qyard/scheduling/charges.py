@@ -28,8 +28,7 @@ class Charges:
 
     def reopen(self, opened: OpenAttempt) -> None:
         """After a restart, when nothing is known yet of its node."""
-        draws = self._quotas.draws(opened.lane.line.account, opened.takes)
-        self.open(opened, self._accounts.rate(opened.takes, {}), draws)
+        self.open(opened, self._accounts.rate(opened.takes, {}), self._draws(opened))
 
     def reprice(self, node: NodeView) -> None:
         """The node has said how much memory it has, and so what share of it each claim is."""
@@ -57,5 +56,9 @@ class Charges:
         """Under new rules."""
         self._quotas.all.clear()
         for opened in attempts:
-            opened.draws = self._quotas.draws(opened.lane.line.account, opened.takes)
+            opened.draws = self._draws(opened)
             self._quotas.take(opened.draws)
+
+    def _draws(self, opened: OpenAttempt) -> Draws:
+        lane = opened.lane
+        return self._quotas.draws(lane.line.account, opened.takes, lane.shape.extras.guest)

@@ -39,7 +39,7 @@ class Cluster:
         self.is_limited |= bool(self.window)
         transfers = [part.job.transfer for part in self.parts if part.job.transfer]
         self.has_files = bool(transfers)
-        self.has_outputs = any(transfer.may_run_anywhere for transfer in transfers)
+        self.has_outputs = not record.origin and any(one.may_run_anywhere for one in transfers)
         self.states = {state: RangeSet() for state in State}
         self.jobs: dict[int, JobRecord] = {}  # Dispatched before, and live or still on a node.
         self.edits: Edits = {}
@@ -51,7 +51,7 @@ class Cluster:
         self.logged = RangeSet()  # The jobs that have an event log.
         self.histories = Histories(record.submitted_at, ())
         self.policy: set[str] = set()  # The names of the triggers that any of its jobs has had.
-        if not course:
+        if not (course or record.origin):  # A guest's policy is heard upstream.
             self.policy.update(*(triggers(part.job.attrs) for part in self.parts if part.job.attrs))
         self.policy.update("begintime" for part in self.parts if part.job.begin_at)
         # The rest is for a policy, and is worked out anew by a manager that starts again.

@@ -17,6 +17,7 @@ from qyard.model.matching import (
     SUSPEND_TIME,
     overlap,
 )
+from qyard.model.orders import FOREVER_MS
 from qyard.model.pilot_terms import TIME_LEFT, UNSEEN
 from qyard.model.ranges import RangeSet
 from qyard.model.resources import (
@@ -35,7 +36,7 @@ from qyard.model.units import format_seconds
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.fitting import Fit, extras_of
 from qyard.scheduling.history import with_history
-from qyard.scheduling.lineup import travels
+from qyard.scheduling.lineup import travels, why_homebound
 from qyard.scheduling.manager import Manager
 from qyard.scheduling.matcher import share_files, without
 from qyard.scheduling.node_view import NodeView
@@ -43,7 +44,7 @@ from qyard.scheduling.node_view import NodeView
 MAX_GROUPS = 5
 MAX_PARTS_COMPARED = 1_000
 
-JOB, NODE, POOL = "job", "node", "pool"
+JOB, NODE, POOL, SITE = "job", "node", "pool", "site"
 SAME_FILES = "TARGET.FileSystemDomain == MY.FileSystemDomain"
 
 
@@ -77,8 +78,12 @@ class Refusal(NamedTuple):
 
 
 class Diagnosis:
-    def __init__(self, core: Manager, cluster: Cluster, proc: int) -> None:
-        self.job, self.spec = job, spec = Ad(with_history(cluster, proc)), cluster.spec(proc)
+    def __init__(self, core: Manager, cluster: Cluster, proc: int, job: Ad | None = None) -> None:
+        self.job = job = Ad(with_history(cluster, proc)) if job is None else job
+        self.spec = spec = cluster.spec(proc)
+        self.read_of_job: set[str] = set()
+        self._lanes, self._proc = core.backlog.lanes_of(cluster), proc
+        self._homebound = why_homebound(spec, is_foreground="Foreground" in job)
         self.refusals: dict[NodeView, list[Refusal]] = {}
         self._present, self._memo = core.present, core.matcher.memo
         self.takes: dict[NodeView, dict[str, int]] = {}
@@ -108,6 +113,9 @@ class Diagnosis:
 
     def examine(self, node: NodeView) -> Iterator[None]:
         """Pauses after each evaluation, so that the caller can let others work."""
+        if node.is_site:
+            self.takes[node], self.refusals[node] = self.spec.requests, self._word_of(node)
+            return
         total = node.profile.resources
         at_best = total | {name: WHOLE_GPU for name in total if name.startswith(GPU_PREFIX)}
         fit = self._fit(node)
@@ -153,9 +161,23 @@ class Diagnosis:
             return refusal
         return refusal._replace(is_passing=False, problem=problem)
 
+    def _word_of(self, site: NodeView) -> list[Refusal]:
+        """What it answered when the job was offered. One that was not asked may take it."""
+        reason, is_passing = self._homebound, False
+        if site.only_owner not in ("", self.job["Owner"]):
+            reason = reason or "it is reserved for another user"
+        lanes = (lane for lane in self._lanes if self._proc in lane.waiting)
+        if not reason and (lane := next(lanes, None)) and lane.shape.id in site.pairings:
+            pairing = site.pairings[lane.shape.id]
+            reason, is_passing = pairing.reason, pairing.until_ms != FOREVER_MS
+        text = f"{site.name}: {reason}"
+        return [Refusal(SITE, text, is_passing=is_passing, problem=text)] if reason else []
+
     def _fit(self, node: NodeView) -> Fit:
         def trace(expr: Expr, slot: Ad) -> Trace:
-            return self._memo.trace(expr, self.job, slot, now=self._present.wall_s)
+            found = self._memo.trace(expr, self.job, slot, now=self._present.wall_s)
+            self.read_of_job |= found.mine
+            return found
 
         return Fit(self._extras, self.spec.requests, node.ad, node.profile.resources, trace)
 
@@ -186,7 +208,9 @@ class Diagnosis:
 
     def trace(self, expr: Expr, side: str, node: NodeView) -> Trace:
         my, target = (node.ad, self.job) if side == NODE else (self.job, node.ad)
-        return self._memo.trace(expr, my, target, now=self._present.wall_s)
+        trace = self._memo.trace(expr, my, target, now=self._present.wall_s)
+        self.read_of_job |= trace.theirs if side == NODE else trace.mine
+        return trace
 
     def matching(self) -> list[NodeView]:
         return [node for node, refusals in self.refusals.items() if not refusals]
@@ -213,7 +237,8 @@ class Diagnosis:
         rows += [(POOL, SAME_FILES)] * self._needs_files
         failed = Counter(refusal[:2] for found in self.refusals.values() for refusal in found)
         rows += [row for row, _ in failed.most_common()]
-        return [(*row, len(self.refusals) - failed[row]) for row in dict.fromkeys(rows)]
+        nodes = sum(not node.is_site for node in self.refusals)  # Sites say no more than why not.
+        return [(*row, nodes - failed[row]) for row in dict.fromkeys(rows) if row[0] != SITE]
 
 
 def known_nodes(core: Manager) -> list[NodeView]:

@@ -22,6 +22,7 @@ from qyard.scheduling.locality import has_own_inputs, held_bytes, holds_any
 from qyard.scheduling.matcher import MAX_LANES_RANKED, Matcher, is_barred
 from qyard.scheduling.node_view import NodeView, Pairing, Stance
 from qyard.scheduling.offers import Offers
+from qyard.scheduling.postings import Postings, vacancies
 from qyard.scheduling.preemption import Preemption
 from qyard.scheduling.prey import is_exposed
 from qyard.scheduling.quotas import Quotas
@@ -54,6 +55,7 @@ class Dispatcher:
         self.gangs = Gangs(backlog, roster, matcher, quotas, self.offers, *means)
         self._ahead = Ahead(backlog, matcher, quotas, *means, self.gangs)
         self._preemption = Preemption(roster, matcher, self.offers, quotas, *means, self.gangs)
+        self.postings = Postings(roster, matcher, quotas, self.offers, assignments)
         self._hopes: dict[NodeView, set[Shape]] = {}
         # The rest is about the pass in progress.
         self._news: set[object] = set()
@@ -82,7 +84,7 @@ class Dispatcher:
         for node in self._changed:
             node.is_overlooked = False
         self._spare = {node: None for node in nodes if self._has_room(node)}
-        busy = [node for node in nodes if is_streaming(node) or is_exposed(node)]
+        busy = [node for node in nodes if is_streaming(node) or is_exposed(node) or node.is_site]
         if self._spare or busy:
             self._serve(busy)
         if self.gangs.bids:
@@ -105,6 +107,8 @@ class Dispatcher:
                 self._await_answer(node, lane)
         for node in filter(is_streaming, nodes):
             self._ahead.attend(node)
+        for site in (node for node in busy if node.is_site):
+            self.postings.send_ahead(site, self._backlog.lines, may_go_elsewhere)
         self._assignments.flush()
         self.reservations.review(self._changed)
 
@@ -119,7 +123,7 @@ class Dispatcher:
         return node.free.get(LOCAL_JOBS, 0) > 0 and any(line.has_local for line in lines)
 
     def _may_fit(self, line: Line, node: NodeView) -> bool:
-        return line.may_fit(node.free, self._present.rules.resources)
+        return node.is_site or line.may_fit(node.free, self._present.rules.resources)
 
     def _is_open(self, node: NodeView) -> bool:
         return node in self._spare and not self.offers.is_awaited(node)
@@ -219,7 +223,7 @@ class Dispatcher:
         return -pairing.job_rank, node.is_suspect, -held, is_taken, is_unasked, -room
 
     def _room(self, node: NodeView, lane: Lane, pairing: Pairing) -> int:
-        room = self.reservations.room(node, lane, pairing)
+        room = (vacancies if node.is_site else self.reservations.room)(node, lane, pairing)
         return room and min(room, self._quotas.room(lane, pairing.draws))
 
     def _place_gangs(self, lane: Lane, parallel: Parallel) -> Iterator[None]:
@@ -305,6 +309,7 @@ class Dispatcher:
     def _hold_back(self, lane: Lane, candidates: _Candidates) -> None:
         """Keeps smaller jobs from taking what the lane's jobs are waiting for."""
         spare = [(node, pairing) for node, pairing in candidates if node in self._spare]
+        spare = [pair for pair in spare if not pair[0].is_site]  # It gathers room itself.
         cramped = [pair for pair in spare if not times_it_fits(pair[1].needs, pair[0].free)]
         if cramped:
             self.reservations.seek(lane, cramped)

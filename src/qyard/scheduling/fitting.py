@@ -38,6 +38,7 @@ class Extras(Struct, frozen=True):
     has_limits: bool = False
     is_local: bool = False
     group: str = ""  # Whose limits it draws on, if not those of its owner's usual group.
+    guest: str = ""  # Its owner upstream.
 
     def roots(self) -> set[str]:
         """The lower-case names of the job's attributes that this reads first."""

@@ -141,13 +141,17 @@ class Jobs:
         if placement is None:
             raise LookupError(f"{cluster.id}.{proc} has no open attempt")
         cluster.open_attempts -= 1
+        if (is_guest := cluster.record.origin is not None) and excused:
+            result = replace(result, outcome=Outcome.LOST, message="its node was broken")
         job, outcome = judge(cluster, job, placement, result, excused)
+        if is_guest and outcome is State.IDLE and result.outcome not in NEVER_STARTED:
+            outcome = State.CANCELLED  # Whether it runs again is decided upstream.
         job = replace(job, matched=placement.matched) if placement.matched else job
         may_grow = result.outcome is Outcome.OUT_OF_MEMORY and job.state is not State.CANCELLED
         if has_grown := may_grow and grow(cluster, proc, placement):
             job, outcome = replace(job, failures=job.failures - (not excused)), State.IDLE
         cause = None
-        has_say = cluster.policy or result.outcome is Outcome.TIMED_OUT
+        has_say = not is_guest and (cluster.policy or result.outcome is Outcome.TIMED_OUT)
         if has_say and not (has_grown or excused or job.state is State.CANCELLED):
             outcome, cause = overrule(self.hearings, cluster, job, result, outcome)
             if cause and result.outcome not in EXITS:  # Such a hold uses up no retry.
@@ -172,7 +176,7 @@ class Jobs:
         if has_grown:
             self._save(cluster.snapshot())
         is_over = cause or outcome in (State.DONE, State.FAILED)
-        if is_over and (result.parcel or placement.gang):
+        if is_over and not is_guest and (result.parcel or placement.gang):
             self._post(cluster, proc, result, placement.gang)
         if outcome is State.IDLE and cluster.policy:
             self.docket.queue(cluster, RangeSet.span(proc, proc + 1))

@@ -39,6 +39,17 @@ def travels(job: JobSpec) -> bool:
     return job.transfer is not None and job.transfer.may_run_anywhere
 
 
+def why_homebound(job: JobSpec, *, is_foreground: bool) -> str:
+    """Why it goes to no site, if so."""
+    if job.universe:
+        return "its universe runs on the submit host"
+    if job.parallel or is_foreground:
+        return f"{'parallel' if job.parallel else 'foreground'} jobs do not travel to sites"
+    if not travels(job):
+        return "it needs the submit host's file system; with --sandbox or --input it would travel"
+    return ""
+
+
 class Shape:
     def __init__(
         self, number: int, ad: Ad, text: str, job: JobSpec, withheld: set[str], extras: Extras
@@ -47,6 +58,7 @@ class Shape:
         self.requests, self.exclusive = job.requests, job.exclusive
         self.least = {"cpus": 0} if extras.is_local else job.requests  # On any node.
         self.withheld, self.travels = withheld, travels(job)
+        self.is_homebound = False  # It goes to no site.
         self.lane_count = 0
 
 

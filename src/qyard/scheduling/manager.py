@@ -92,6 +92,19 @@ class Drained(Struct, frozen=True):
     now: bool = False  # Also preempt those that it has.
 
 
+class Evicted(Struct, frozen=True):
+    """The upstream wants a guest stopped, or given back if it has not started."""
+
+    cluster: Cluster
+    even_running: bool
+
+
+class Located(Struct, frozen=True):
+    """The pool is a site, and its nodes are to say so."""
+
+    sites: tuple[str, ...]
+
+
 class Ticked(Struct, frozen=True):
     wall_s: float  # For dates in ads and policies that read the clock, and nothing else.
 
@@ -108,6 +121,8 @@ Event = (
     | Forgotten
     | Reaped
     | Drained
+    | Evicted
+    | Located
     | Ticked
 )
 
@@ -190,6 +205,14 @@ class Manager:
                 self._configure(event)
             case Drained():
                 self._drain(event)
+            case Evicted(cluster, True):
+                self._assignments.stop(self.jobs.preempt(cluster, 0))
+            case Evicted(cluster, False):
+                self._assignments.recall(filter(None, [cluster.jobs[0].placement]))
+            case Located(sites):
+                self.present.sites = sites
+                for node in self.roster.sessions.values():
+                    self._send_renewal(node, node.beat_ms, 0)  # It adds nothing to the lease.
             case Expelled(session) if session in self.roster.sessions:
                 self.roster.hang_up(self.roster.sessions[session])
             case Reaped(name) if name in self.roster.nodes:
@@ -270,10 +293,8 @@ class Manager:
                     if node.measure(message.readings):
                         self.roster.changed[node] = None
                     self._assignments.hear_pauses(node, message.pauses)
-                length_ms, interval_ms = self.rules.terms_of_lease(is_pilot=node.record.is_pilot)
-                lease_ms = self.roster.renew(node, length_ms, now_ms)
-                renewal = messages.Renewal(sent_ms, node.version, lease_ms, interval_ms)
-                self.roster.send(node, renewal)
+                length_ms, _ = self._terms_of_lease(node)
+                self._send_renewal(node, sent_ms, self.roster.renew(node, length_ms, now_ms))
             case messages.Usage(uses):
                 node.note_uses(uses)
                 for opened in filter(None, (node.attempts.get(use.serial) for use in uses)):
@@ -288,6 +309,14 @@ class Manager:
                 self.roster.hang_up(node)
                 self._effects.append(Log(f"node {node.name} has left"))
 
+    def _terms_of_lease(self, node: NodeView) -> tuple[int, int]:
+        return self.rules.terms_of_lease(is_pilot=node.record.is_pilot, is_site=node.is_site)
+
+    def _send_renewal(self, node: NodeView, sent_ms: int, lease_ms: int | None) -> None:
+        _, interval_ms = self._terms_of_lease(node)
+        terms = (node.version, lease_ms, interval_ms, self.present.sites)
+        self.roster.send(node, messages.Renewal(sent_ms, *terms))
+
     def _tick(self, now_ms: int) -> None:
         self._assignments.backdate()
         for node in self.roster.due(now_ms):
@@ -299,6 +328,8 @@ class Manager:
             shape = self.backlog.shapes.retired.pop()
             for node in self.roster.sessions.values():
                 node.pairings.pop(shape, None)
+                if node.recalls:
+                    del node.recalls[shape, True], node.recalls[shape, False]
         self._health.review()
         self._assignments.settle_doubts()
         self.jobs.end_waits()
@@ -315,11 +346,15 @@ class Manager:
         if node.record.is_pilot:
             self._assignments.close_all(node, Outcome.EVICTED, "its pilot vanished", LIGHT_CUT_OFF)
         else:
-            self._assignments.close_all(node, Outcome.LOST, "its node stopped answering")
+            self._assignments.close_all(
+                node, Outcome.LOST, f"its {'site' if node.is_site else 'node'} stopped answering"
+            )
 
     def _attend(self, node: NodeView, now_ms: int) -> None:
         if node.repeat.is_due(now_ms):
             self._assignments.repeat(node)
+        if node.is_site:
+            self._dispatcher.postings.take_back(node)
         self.roster.changed[node] = None  # Dispatching sets the alarms of offers and parked pairs.
         for at_ms in (node.expires_ms, node.repeat.due_ms or 0, node.answer_due_ms):
             if at_ms > now_ms:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from math import inf
 
 from qyard.classad import Ad, Expr, Memo, Trace, as_rank, is_true, parse_expr
 from qyard.model import concurrency
@@ -11,7 +12,7 @@ from qyard.model.resources import times_it_fits
 from qyard.scheduling.accounts import Accounts
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.budget import US_PER_STEP, Budget, OverBudgetError
-from qyard.scheduling.fitting import PLAIN, Fit
+from qyard.scheduling.fitting import PLAIN, Extras, Fit
 from qyard.scheduling.lineup import FIRST, LAST, Lane, Line
 from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing, Stance
 from qyard.scheduling.quotas import Quotas
@@ -137,6 +138,8 @@ class Matcher:
         """Whether an offer could succeed. The node's own Requirements are for it to judge."""
         shape, rules, total = lane.shape, self.present.rules, node.profile.resources
         hearing = _Hearing(self, shape.ad, node, lane.line.account.matching)
+        if node.is_site:
+            return self._keep(node, lane, self._for_site(node, lane, hearing))
         takes, fit = shape.requests, None
         if shape.extras is not PLAIN:
             takes = (fit := Fit(shape.extras, takes, node.ad, total, hearing.trace)).takes
@@ -155,7 +158,7 @@ class Matcher:
         if is_match:
             pairing.job_rank = as_rank(hearing.ask(_RANK, of_node=False))
             pairing.node_rank = as_rank(hearing.ask(_RANK, of_node=True)) if node.is_ranked else 0
-            pairing.draws = self._quotas.draws(lane.line.account, takes)
+            pairing.draws = self._quotas.draws(lane.line.account, takes, shape.extras.guest)
             pairing.rate = self._accounts.rate(takes, total)
             if shape.withheld:
                 hearing.ask(_REQUIREMENTS, of_node=True)
@@ -163,6 +166,27 @@ class Matcher:
         pairing.judged_until_ms = hearing.holds_until_ms
         if pairing.wants_detail or not is_match:
             pairing.stance, pairing.until_ms = Stance.PARKED, hearing.holds_until_ms
+        return self._keep(node, lane, pairing)
+
+    def _for_site(self, site: NodeView, lane: Lane, hearing: _Hearing) -> Pairing:
+        """Only the site can say whether its nodes would do, and how the job ranks them."""
+        shape, takes = lane.shape, lane.shape.requests
+        if shape.extras.has_limits:
+            takes = Fit(Extras(has_limits=True), takes, site.ad, {}, hearing.trace).takes
+        pairing = Pairing(takes, {"cpus": takes["cpus"]})
+        pairing.reason = (site.pairings.get(shape.id) or pairing).reason
+        pairing.draws = self._quotas.draws(lane.line.account, takes, shape.extras.guest)
+        pairing.rate = self._accounts.rate(takes, {})
+        rank = shape.ad.get("Rank")  # Until it has answered, it may be the best.
+        pairing.job_rank = inf if isinstance(rank, Expr) else as_rank(rank)
+        if shape.is_homebound or site.only_owner not in ("", lane.template.owner):
+            pairing.stance = Stance.PARKED
+        elif overlap(hearing.of_job, shape.withheld):
+            pairing.stance, pairing.wants_detail = Stance.PARKED, True
+        return pairing
+
+    def _keep(self, node: NodeView, lane: Lane, pairing: Pairing) -> Pairing:
+        shape = lane.shape
         node.pairings.pop(shape.id, None)
         if len(node.pairings) >= MAX_PAIRINGS_PER_NODE:
             del node.pairings[next(iter(node.pairings))]

@@ -13,7 +13,7 @@ from qyard.classad import Ad, Expr, ParseError, parse_ad
 from qyard.model import resources
 from qyard.model.attempts import Attempt, Result, Use
 from qyard.model.backoff import Backoff
-from qyard.model.matching import RUNNING_POLICY, reachable
+from qyard.model.matching import OWN_CPUS, RUNNING_POLICY, reachable
 from qyard.model.messages import Pause, Profile
 from qyard.model.orders import FOREVER_MS
 from qyard.model.records import NodeRecord
@@ -45,7 +45,7 @@ class Pairing:
             "node_rank",
             "offers",
         ),
-        *("rate", "stance", "takes", "until_ms", "wants_detail"),
+        *("rate", "stance", "reason", "takes", "until_ms", "wants_detail"),
     )
 
     def __init__(self, takes: dict[str, int], needs: dict[str, int]) -> None:
@@ -59,6 +59,7 @@ class Pairing:
         self.until_ms = FOREVER_MS  # When to offer again.
         self.offers = 0
         self.count = 0
+        self.reason = ""  # Why a site has declined.
 
 
 class OpenAttempt:
@@ -119,6 +120,9 @@ class NodeView:
         self.parked_until_ms = FOREVER_MS
         self.templates: dict[int, None] = {}  # Those that it is known to have had.
 
+        self.own_cpus = 0  # Of a site. They are not free.
+        self.recalls: Counter[object] = Counter()  # From a site, since such a job last started.
+
         self.cached = Cached()
         self.reservation: Reservation | None = None
         # Its free room was of no use to the waiting jobs, so none of them has reserved it.
@@ -163,10 +167,11 @@ class NodeView:
         self.unpair()
         for opened in self.attempts.values():
             opened.rank_until_ms = 0
-        return reachable(ad, [name.lower() for name in ad if isinstance(ad[name], Expr)])
+        read = reachable(ad, [name.lower() for name in ad if isinstance(ad[name], Expr)])
+        return read.union(profile.site.reads) if profile.site else read
 
     def measure(self, readings: str) -> bool:
-        """Returns whether it measures other things than before, which voids its pairings."""
+        """Returns whether other jobs may fit it now. Measuring other things voids its pairings."""
         if readings:
             with contextlib.suppress(ParseError):
                 self._readings = parse_ad(readings)
@@ -175,6 +180,10 @@ class NodeView:
         if is_new := names != self.reading_names:
             self.reading_names = names
             self.unpair()
+        own = self._readings.get(OWN_CPUS) if self.is_site else 0
+        if isinstance(own, int) and own != self.own_cpus:
+            resources.take(self.free, {"cpus": own - self.own_cpus})
+            self.own_cpus, is_new = own, True
         return is_new
 
     def note_uses(self, uses: Iterable[Use]) -> None:

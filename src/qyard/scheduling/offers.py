@@ -1,14 +1,21 @@
 """Asking nodes whether they would take a shape, and hearing their answers."""
 
+from qyard.classad import as_rank
 from qyard.model import messages
+from qyard.model.matching import REQUIRE_GPUS
 from qyard.model.orders import FOREVER_MS
+from qyard.model.spec import JobSpec
+from qyard.model.transfer import Transfer
 from qyard.scheduling.lineup import Lane
+from qyard.scheduling.matcher import without
 from qyard.scheduling.node_view import NodeView, Pairing, Stance
 from qyard.scheduling.roster import Roster
 from qyard.scheduling.rules import Present
 
 OFFER_PATIENCE_MS = 200
+SITE_PATIENCE_MS = 1_000
 LONGEST_OFFER_REPEAT_MS = 5_000
+MAX_REASON_CHARS = 1_000
 # A job given to a dead node waits out the lease, so a node that has been quiet is asked first.
 ASK_AGAIN_AFTER_QUIET_MS = 2_000
 
@@ -33,13 +40,17 @@ class Offers:
         if self.stands(node, pairing):
             return True
         if pairing.stance is not Stance.OFFERED or now_ms >= pairing.until_ms:
-            if not pairing.offers:
-                node.answer_due_ms = now_ms + OFFER_PATIENCE_MS
-            delay_ms = min(OFFER_PATIENCE_MS << min(pairing.offers, 8), LONGEST_OFFER_REPEAT_MS)
+            patience_ms = SITE_PATIENCE_MS if node.is_site else OFFER_PATIENCE_MS
+            # A site that is cut off keeps its session for a long time, and must delay nobody.
+            is_mute = node.is_site and node.heard_ms < node.answer_due_ms - patience_ms
+            if not (pairing.offers or is_mute):
+                node.answer_due_ms = now_ms + patience_ms
+            delay_ms = min(patience_ms << min(pairing.offers, 8), LONGEST_OFFER_REPEAT_MS)
             pairing.stance, pairing.until_ms = Stance.OFFERED, now_ms + delay_ms
             pairing.offers += 1
             terms = (pairing.needs, len(lane.waiting), displacing, node.version)
-            self._roster.send(node, messages.Offer(shape.id, shape.text, *terms))
+            sketch = self._sketch(lane) if node.is_site else None
+            self._roster.send(node, messages.Offer(shape.id, shape.text, *terms, sketch))
         self._roster.set_alarm(node, pairing.until_ms)
         return False
 
@@ -52,10 +63,26 @@ class Offers:
                 return
             pairing.stance, pairing.count = Stance.VOLUNTEERED, answer.count
             pairing.until_ms, pairing.offers = FOREVER_MS, 0
+            if node.is_site:
+                pairing.job_rank, pairing.reason = as_rank(answer.rank), ""
         else:
             retry_ms = answer.retry_ms
-            pairing.stance = Stance.PARKED
+            pairing.stance, pairing.reason = Stance.PARKED, answer.reason[:MAX_REASON_CHARS]
+            pairing.wants_detail |= answer.wants_detail
             pairing.until_ms = FOREVER_MS if retry_ms is None else self._present.now_ms + retry_ms
             self._roster.set_alarm(node, pairing.until_ms)
         node.answer_due_ms = 0
         self._roster.changed[node] = None
+
+    def _sketch(self, lane: Lane) -> JobSpec:
+        job = lane.template.job
+        return JobSpec(
+            ("job",),
+            "/",
+            requests=without(job.requests, self._present.rules.resources),
+            attrs={REQUIRE_GPUS: "true"} if lane.shape.extras.chooses_gpus else {},
+            exclusive=job.exclusive,
+            transfer=Transfer(),
+            formulas=job.formulas,
+            references=job.references,
+        )

@@ -8,6 +8,8 @@ from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing
 
 def is_exposed(node: NodeView) -> bool:
     """Whether anything on it could be made to give way."""
+    if node.is_site:  # It decides that itself.
+        return False
     return any(node.rank_preempts or lane.line.tier is Tier.PREEMPTIBLE for lane in node.by_lane)
 
 

@@ -12,6 +12,7 @@ from qyard.scheduling.lineup import Lane, Line, Tier
 from qyard.scheduling.manager import Manager
 from qyard.scheduling.matcher import is_barred, without
 from qyard.scheduling.node_view import NodeView
+from qyard.scheduling.postings import vacancies
 from qyard.scheduling.quotas import Draws
 
 
@@ -89,7 +90,8 @@ def _draws(core: Manager, cluster: Cluster, proc: int, lane: Lane | None) -> Dra
             {},
             lambda e, node: core.matcher.memo.trace(e, ad, node, now=wall_s),
         ).takes
-    return core.quotas.draws(core.backlog.account_of(cluster, attributes), takes)
+    guest = cluster.record.origin.owner if cluster.record.origin else ""
+    return core.quotas.draws(core.backlog.account_of(cluster, attributes), takes, guest)
 
 
 def accounting_note(core: Manager, cluster: Cluster, proc: int) -> str:
@@ -132,6 +134,11 @@ def _condition(core: Manager, lane: Lane, node: NodeView) -> str:
         return "drained"
     if node.set_aside or is_barred(node, lane):
         return "set aside for failing jobs"
+    if node.is_site:
+        pairing = node.pairings.get(lane.shape.id)
+        if core.present.now_ms - node.heard_ms > 3 * core.rules.heartbeat_ms:
+            return "silent"
+        return "free" if pairing and vacancies(node, lane, pairing) else "busy"
     if kept := node.reservation:
         if kept.lane.file != lane.file:
             return "being kept for a larger job"

@@ -34,7 +34,7 @@ class Quotas:
         # Users choose the names under a default limit, so one lasts only while it is drawn on.
         self.all = WeakValueDictionary[tuple[str, str], Quota]()
 
-    def draws(self, account: Account, amounts: Amounts) -> Draws:
+    def draws(self, account: Account, amounts: Amounts, guest: str = "") -> Draws:
         rules, owner = self._present.rules, account.owner
         counted: dict[Quota, int] = {}
         for key, amount in amounts.items():
@@ -48,6 +48,9 @@ class Quotas:
         found += self._under(f"user {owner}", rules.terms_of(owner), amounts)
         if group := account.group_name:
             found += self._under(f"group {group}", rules.groups[group], amounts)
+        if guest:
+            found += self._under("the upstream", rules.guests, amounts)
+            found += self._under(f"the upstream's user {guest}", rules.each_guest, amounts)
         return tuple(found)
 
     def room(self, lane: Lane, draws: Draws) -> int:

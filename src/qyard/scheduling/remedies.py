@@ -40,7 +40,8 @@ class Remedy:
 
     def search(self) -> Iterator[None]:
         """Pauses after each step, so that the caller can let others work."""
-        efforts = {node: _effort(found) for node, found in self._diagnosis.refusals.items()}
+        refused = self._diagnosis.refusals.items()
+        efforts = {node: _effort(found) for node, found in refused if not node.is_site}
         least = min(efforts.values(), default=None)
         for node in [node for node in efforts if efforts[node] == least][:MAX_NODES_COMPARED]:
             self._lesser, steps = self._diagnosis, []

@@ -17,6 +17,7 @@ from qyard.scheduling.node_view import NodeView
 
 MAX_PENDING_PER_NAME = 8
 MAX_PENDING_NAMES = 20_000
+SITE_MARGIN_MS = 6_000  # A site has its nodes stop the jobs, which get their grace period.
 
 
 class Hello(Struct, frozen=True):
@@ -143,6 +144,7 @@ class Roster:
 
     def _extend(self, node: NodeView, lease_ms: int | None, now_ms: int) -> bool:
         expires_ms = FOREVER_MS if lease_ms is None else now_ms + lease_ms + margin_ms(lease_ms)
+        expires_ms += SITE_MARGIN_MS * node.is_site
         if expires_ms < node.expires_ms:
             return False
         node.expires_ms = expires_ms

@@ -26,14 +26,21 @@ class Rules(Struct, frozen=True):
     group_of: dict[str, str] = {}
     resources: dict[str, int] = {}  # Those that belong to the pool and to no node.
     other_groups_of: dict[str, tuple[str, ...]] = {}  # Those that a user's jobs must ask for.
+    site_lease_ms: int = 86_400_000
+    site_patience_ms: int = 30_000  # How long a job may wait at a site, at first.
+    guests: Terms = Terms()  # The limits on all jobs from the upstream, and on each user's.
+    each_guest: Terms = Terms()
     pilot_lease_ms: int = 120_000
 
     @property
     def heartbeat_ms(self) -> int:
         return min(LONGEST_HEARTBEAT_MS, self.lease_ms // 8)
 
-    def terms_of_lease(self, *, is_pilot: bool) -> tuple[int, int]:
+    def terms_of_lease(self, *, is_pilot: bool, is_site: bool = False) -> tuple[int, int]:
         """Its length, and the time between heartbeats."""
+        if is_site:
+            interval_ms = min(self.heartbeat_ms, self.site_lease_ms // 8)
+            return self.site_lease_ms + 2 * interval_ms, interval_ms  # A cut begins between two.
         lease_ms = min(self.lease_ms, self.pilot_lease_ms) if is_pilot else self.lease_ms
         return lease_ms, min(self.heartbeat_ms, lease_ms // 8)
 
@@ -64,4 +71,5 @@ class Present:
 
     def __init__(self, rules: Rules, now_ms: int) -> None:
         self.rules, self.now_ms = rules, now_ms
+        self.sites: tuple[str, ...] = ()  # As in a `Renewal`.
         self.wall_s = 0.0  # For dates in ads and policies that read the clock.

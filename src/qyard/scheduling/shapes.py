@@ -6,14 +6,14 @@ from itertools import count
 from msgspec.structs import replace
 
 from qyard.classad import Ad
-from qyard.model.matching import ANY_NAME, WITHHELD, reachable
+from qyard.model.matching import ANY_NAME, UPSTREAM_OWNER, WITHHELD, reachable
 from qyard.model.spec import JobSpec
 from qyard.scheduling.fitting import Extras, extras_of
-from qyard.scheduling.lineup import Shape, travels
+from qyard.scheduling.lineup import Shape, travels, why_homebound
 
 MAX_UNUSED_SHAPES = 256  # Kept so that the next such job finds its volunteers standing.
 
-_Key = tuple[str, str, bool, bool, Extras]
+_Key = tuple[str, str, bool, tuple[bool, bool], Extras]
 
 
 class Shapes:
@@ -23,6 +23,10 @@ class Shapes:
         self._shapes: dict[_Key, Shape] = {}
         self._unused: dict[Shape, None] = {}
         self._ids = count(1)
+
+    @property
+    def read_by_nodes(self) -> frozenset[str]:
+        return frozenset(self._read_by_nodes)
 
     def nodes_read(self, names: Iterable[str]) -> bool:
         """Whether any of them is new, so that shapes made earlier may lack it."""
@@ -35,6 +39,9 @@ class Shapes:
     ) -> Shape:
         """Attributes that differ by job are withheld: most are read in no branch that is taken."""
         extras = replace(extras_of(job), group=group) if group else extras_of(job)
+        if guest := attributes.get(UPSTREAM_OWNER):
+            extras = replace(extras, guest=str(guest))
+        is_homebound = bool(why_homebound(job, is_foreground="Foreground" in attributes))
         visible = reachable(Ad(attributes), self._read_by_nodes | extras.roots())
         withheld = varying if ANY_NAME in visible else varying & visible
         plain = visible - withheld
@@ -44,9 +51,12 @@ class Shapes:
             if name.lower() in plain or (name.startswith("Request") and name.lower() not in varying)
         }
         ad = Ad(shown | ({WITHHELD: sorted(withheld)} if withheld else {}))
-        key = _key(text := str(ad), job.requests, job.exclusive, travels(job), extras)
+        key = _key(
+            text := str(ad), job.requests, job.exclusive, (travels(job), is_homebound), extras
+        )
         if key not in self._shapes:
             self._shapes[key] = Shape(next(self._ids), ad, text, job, withheld, extras)
+            self._shapes[key].is_homebound = is_homebound
             self._unused[self._shapes[key]] = None
         return self._shapes[key]
 
@@ -61,12 +71,12 @@ class Shapes:
         while len(self._unused) > MAX_UNUSED_SHAPES:
             oldest = next(iter(self._unused))
             del self._unused[oldest]
-            traits = (oldest.exclusive, oldest.travels, oldest.extras)
+            traits = (oldest.exclusive, (oldest.travels, oldest.is_homebound), oldest.extras)
             del self._shapes[_key(oldest.text, oldest.requests, *traits)]
             self.retired.append(oldest.id)
 
 
 def _key(
-    text: str, requests: dict[str, int], exclusive: bool, travels: bool, extras: Extras
+    text: str, requests: dict[str, int], exclusive: bool, reach: tuple[bool, bool], extras: Extras
 ) -> _Key:
-    return text, repr(sorted(requests.items())), exclusive, travels, extras
+    return text, repr(sorted(requests.items())), exclusive, reach, extras

@@ -16,7 +16,7 @@ from qyard.model.matching import CLOCK_RECHECK_MS
 from qyard.model.messages import Profile
 from qyard.model.states import Outcome, State
 from qyard.volunteering.link import Link
-from qyard.volunteering.policy import Policy, Verdict
+from qyard.volunteering.policy import Policy, Verdict, at_sites
 from qyard.volunteering.reporter import Phase, Reporter
 from qyard.volunteering.supervisor import Supervisor
 
@@ -80,6 +80,8 @@ Effect = messages.ToManager | orders.Order | Register | Upload | Left
 
 
 class Node:
+    first_repeat_ms = 100
+
     def __init__(
         self, profile: Profile, inventory: orders.Inventory, rng: Random, readings: str = ""
     ) -> None:
@@ -88,9 +90,10 @@ class Node:
         # Such results go by `Upload` even without files, so that the shell can hold them back.
         self.is_in_doubt: Callable[[Result], bool] = lambda result: False
         self._profile, self._readings = profile, readings
+        self._own_ad, self.sites = profile.ad, tuple[str, ...]()
         self._policy = Policy(profile.ad, readings)
         self._supervisor = Supervisor(self._policy, inventory)
-        self._reporter = Reporter(self.link, rng)
+        self._reporter = Reporter(self.link, rng, self.first_repeat_ms)
         self.phases = self._reporter.phases
         self._version, self._version_heard = 1, 0
         self._incarnation = inventory.incarnation
@@ -132,6 +135,9 @@ class Node:
                 self._renew(event, now_ms)
             case messages.Revoke(serials):
                 self._recall(serials, even_running=False)
+            case messages.Inquire(serials):
+                for serial in serials:
+                    self._reporter.repeat(serial)
             case messages.Stop(serials, fate):
                 self._recall(serials, even_running=True, fate=fate)
             case messages.Suspend(turns):
@@ -148,7 +154,8 @@ class Node:
             case Uploaded(result):
                 self._reporter.deliver(result)
             case Reconfigured(profile):
-                self._describe(replace(profile, accepting=self._profile.accepting))
+                self._own_ad, ad = profile.ad, at_sites(profile.ad, self.sites)
+                self._describe(replace(profile, ad=ad, accepting=self._profile.accepting))
             case Measured(readings) if readings != self._readings:
                 self._measure(readings)
             case Leave(now):
@@ -197,8 +204,14 @@ class Node:
         self.link.renew(renewal, now_ms)
         self._effects.append(orders.Lease(self.link.lease_until_ms))
         self._version_heard = max(self._version_heard, renewal.version)
+        self._locate(renewal.sites)
         if self._version_heard != self._version:
             self.link.hurry()
+
+    def _locate(self, sites: tuple[str, ...]) -> None:
+        if sites != self.sites:
+            self.sites = sites
+            self._describe(replace(self._profile, ad=at_sites(self._own_ad, sites)))
 
     def _describe(self, profile: Profile) -> None:
         if profile != self._profile:
@@ -252,7 +265,7 @@ class Node:
             elif template:  # Without it, stay silent: a repeated assignment brings its template.
                 self._seen.add(attempt.serial)
                 if template.id not in verdicts:
-                    verdicts[template.id] = self._policy.judge(template.shape_ad, self._wall_s)
+                    verdicts[template.id] = self._judge(template)
                 claim = orders.claim_of(attempt, template)
                 if verdicts[template.id] is Verdict.YES and self._has_room(attempt, claim):
                     self._hold(attempt.serial, claim)
@@ -266,6 +279,9 @@ class Node:
             )
         while len(self._templates) > messages.MAX_TEMPLATES:
             del self._templates[next(iter(self._templates))]
+
+    def _judge(self, template: Template) -> Verdict:
+        return self._policy.judge(template.shape_ad, self._wall_s)
 
     def _knows(self, serial: int) -> bool:
         return serial < self._floor or serial in self._seen

@@ -7,7 +7,15 @@ from functools import lru_cache
 from msgspec import Struct
 
 from qyard.classad import Ad, Memo, ParseError, is_true, parse_ad, parse_expr, unparse
-from qyard.model.matching import RUN_TIME, RUNNING_POLICY, SUSPEND_TIME, WITHHELD, overlap
+from qyard.model.matching import (
+    RUN_TIME,
+    RUNNING_POLICY,
+    SITE,
+    SITES,
+    SUSPEND_TIME,
+    WITHHELD,
+    overlap,
+)
 
 MAX_QUOTED_CHARS = 200
 MAX_VERDICTS = 256
@@ -30,6 +38,11 @@ class Ruling(Struct, frozen=True):
 @lru_cache(maxsize=256)
 def _parsed(text: str) -> Ad:
     return parse_ad(text) if text else Ad()
+
+
+@lru_cache(maxsize=1)
+def at_sites(node_ad: str, sites: tuple[str, ...]) -> str:
+    return str(parse_ad(node_ad).overlay({SITE: sites[-1], SITES: [*sites]})) if sites else node_ad
 
 
 class _Hearing:

@@ -21,12 +21,12 @@ class Phase(Enum):
 
 
 class Reporter:
-    def __init__(self, link: Link, rng: Random) -> None:
+    def __init__(self, link: Link, rng: Random, first_repeat_ms: int) -> None:
         self.phases: dict[int, Phase] = {}  # Everything held, until its result is acknowledged.
         self._link = link
         self._results: dict[int, Result] = {}
         self._news: dict[Phase, dict[int, None]] = {phase: {} for phase in Phase}
-        self._repeat = Backoff(rng, 100, 4_000)
+        self._repeat = Backoff(rng, first_repeat_ms, 4_000)
 
     @property
     def due_ms(self) -> int | None:

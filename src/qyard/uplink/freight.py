@@ -1,9 +1,8 @@
-"""The part of qd that moves jobs' files. It works in threads, beside the event loop."""
+"""Moves jobs' files to and from the manager. It works in threads, beside the event loop."""
 
 import asyncio
 import contextlib
 import logging
-import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,8 +10,6 @@ from typing import TypeVar
 
 from qyard.model.attempts import Result
 from qyard.model.errors import RefusedError
-from qyard.node.depot import Depot
-from qyard.spool.cache import Cache
 from qyard.uplink.carrier import Carrier
 from qyard.uplink.left_files import LeftFiles
 from qyard.uplink.parcels import Parcels
@@ -30,17 +27,15 @@ _T = TypeVar("_T")
 class Freight:
     def __init__(
         self,
-        listener: socket.socket,
         files: LeftFiles,
-        cache: Cache,
         carrier: Carrier,
         on_progress: Callable[[], None],
+        at_once: int = PARCELS_AT_ONCE,
     ) -> None:
-        self.cache, self._carrier = cache, carrier
-        self._loop, self._turn = asyncio.get_running_loop(), asyncio.Semaphore(PARCELS_AT_ONCE)
-        pool = PoolFiles(self._introduction)
+        self._carrier = carrier
+        self._loop, self._turn = asyncio.get_running_loop(), asyncio.Semaphore(at_once)
+        self.pool = pool = PoolFiles(self._introduction)
         self._parcels = Parcels(files, pool, lambda: self._on_loop(on_progress))
-        Depot(listener, files, cache, pool)
 
     async def hand_in(self, result: Result) -> Result:
         """One that is refused gives up its turn, since a smaller one may fit."""
@@ -56,20 +51,23 @@ class Freight:
 
     async def _try_to_hand_in(self, result: Result) -> Result:
         async with self._turn:
-            done: Future[Result] = Future()
-            # Not in an executor, whose threads qd would wait for as it exits.
-            work = (done, lambda: self._parcels.hand_in(result))
-            threading.Thread(target=_fulfil, args=work, daemon=True).start()
-            return await asyncio.wrap_future(done)
+            return await in_thread(lambda: self._parcels.hand_in(result))
 
     def _introduction(self) -> tuple[Address, bytes, str] | None:
         return self._on_loop(self._carrier.introduction).result()
 
     def _on_loop(self, work: Callable[[], _T]) -> Future[_T]:
         done: Future[_T] = Future()
-        with contextlib.suppress(RuntimeError):  # qd is exiting, and the thread with it.
+        with contextlib.suppress(RuntimeError):  # The daemon is exiting, and the thread with it.
             self._loop.call_soon_threadsafe(_fulfil, done, work)
         return done
+
+
+async def in_thread(work: Callable[[], _T]) -> _T:
+    """Not in an executor, whose threads a daemon would wait for as it exits."""
+    done: Future[_T] = Future()
+    threading.Thread(target=_fulfil, args=(done, work), daemon=True).start()
+    return await asyncio.wrap_future(done)
 
 
 def _fulfil(done: Future[_T], work: Callable[[], _T]) -> None:

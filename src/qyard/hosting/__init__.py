@@ -1,0 +1,1 @@
+"""The core of a site: it is a node to its upstream, and runs the guests in its own pool."""
