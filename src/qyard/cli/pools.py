@@ -11,10 +11,11 @@ from qyard.client.connection import Connection, Json
 from qyard.client.endpoints import (
     LocalEndpoint,
     default_pool,
+    find_endpoint,
 )
-from qyard.client.personal import PersonalPool, home_directory
+from qyard.client.personal import PersonalPool, home_directory, how_to_revive
 from qyard.client.queue import Queue
-from qyard.host import layout
+from qyard.host import layout, login_node
 from qyard.host.files import read_if_present
 from qyard.model.errors import InputError, RefusedError
 from qyard.wire.addresses import format_address, parse_address
@@ -39,15 +40,36 @@ def pool(words: list[str]) -> int:
 def _start(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
     parser.add_argument("--cpus", type=whole_number, metavar="N", help="0 computes nothing here")
     parser.add_argument("--listen", type=checked(parse_address), metavar="HOST:PORT")
+    parser.add_argument("--take-over", action="store_true", help="from a host that is down")
     arguments = parser.read(words)
     if not 0 <= (arguments.cpus or 0) <= 1_000_000:
         raise InputError("--cpus must be from 0 to 1,000,000")
     listen = arguments.listen and format_address(parse_address(arguments.listen))
+    if personal.qm.other_host():
+        _take_over(personal, is_meant=arguments.take_over)
     started = personal.start(arguments.cpus, listen)
+    if listen:
+        host, _ = parse_address(listen)
+        for warning in login_node.warnings(host, is_enabled=bool(personal.units())):
+            say(f"qs: warning: {warning}")
     _revive_courier(personal)
     what = f"started {' and '.join(started)} of the" if started else "already running: the"
     is_changed = not started and (listen or arguments.cpus is not None)
     say(f"qs: {what} personal pool in {personal.home}" + ", now as set" * bool(is_changed))
+
+
+def _take_over(personal: PersonalPool, *, is_meant: bool) -> None:
+    host = personal.qm.host()
+    cause = f"{personal.home} is served by the host {host}"
+    try:
+        find_endpoint("personal").open().close()
+    except (OSError, RefusedError):
+        if not is_meant:
+            raise RefusedError(f"{cause}, which does not answer", fix=how_to_revive(host)) from None
+        personal.take_over()
+    else:
+        fix = "other commands work from here as they are; to move it, first run qs pool stop there"
+        raise RefusedError(f"{cause}, and it is running", fix=fix)
 
 
 def _revive_courier(personal: PersonalPool) -> None:

@@ -82,7 +82,7 @@ class Connection:
                 trouble = f"the pool at {self.endpoint.name} does not answer"
                 if waited_s >= (patience_s if self._has_reached else self._first_patience_s):
                     cause = f"{trouble}: {error.strerror or error}"
-                    raise UnreachableError(cause, fix="see that its qm is running") from None
+                    raise UnreachableError(cause, fix=self.endpoint.silence_fix) from None
                 if waited_s > SAY_SO_AFTER_S and not has_said_so:
                     print(f"qs: {trouble}; still trying", file=sys.stderr)
                     has_said_so = True

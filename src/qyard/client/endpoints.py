@@ -5,7 +5,7 @@ import os
 import socket
 
 from qyard.client import pool_ids, pool_names
-from qyard.client.personal import PersonalPool, home_directory
+from qyard.client.personal import PersonalPool, home_directory, how_to_revive
 from qyard.host import layout
 from qyard.host.files import read_if_present, remove_if_present, write_durably
 from qyard.host.state_dir import Post
@@ -16,13 +16,14 @@ from qyard.wire.tokens import Token, read_token
 
 CONNECT_TIMEOUT_S = 10
 _DEFAULT_POOL = "default-pool"
+_SEE_TO_QM = "see that its qm is running"
 _BOM = b"\xef\xbb\xbf"
 
 
 class LocalEndpoint:
     """A manager on this host, which knows its callers by the credentials of their socket."""
 
-    bearer = ""
+    bearer, silence_fix = "", _SEE_TO_QM
 
     def __init__(self, directory: str, personal: PersonalPool | None = None) -> None:
         self._post, self._personal = Post(directory, "qm"), personal
@@ -47,7 +48,8 @@ class LocalEndpoint:
 
 
 class RemoteEndpoint:
-    def __init__(self, token: Token) -> None:
+    def __init__(self, token: Token, silence_fix: str = _SEE_TO_QM) -> None:
+        self.silence_fix = silence_fix
         self._token, self.bearer = token, str(token)
         self._addresses = list(token.addresses)
         self.name = format_address(token.addresses[0])
@@ -185,6 +187,6 @@ def _in_directory(directory: str, personal: PersonalPool | None) -> Endpoint:
     if post.other_host() and os.path.exists(token_path):
         token = read_token(token_path, "user")
         if not is_loopback(token.addresses[0][0]):
-            return RemoteEndpoint(token)
+            return RemoteEndpoint(token, how_to_revive(post.host()) if personal else _SEE_TO_QM)
     post.refuse_other_host()
     return LocalEndpoint(directory, personal)

@@ -28,6 +28,13 @@ def home_directory() -> str:
     return os.path.abspath(os.environ.get("QYARD_HOME") or os.path.join(state, "qyard"))
 
 
+def how_to_revive(host: str | None) -> str:
+    return (
+        f"if {host} has rebooted, run qs pool start there; "
+        "if it is down, qs pool start --take-over moves the pool to this host"
+    )
+
+
 class PersonalPool:
     def __init__(self, home: str) -> None:
         self.home = home
@@ -74,6 +81,18 @@ class PersonalPool:
                     restored = before or 'listen = "127.0.0.1:0"\n'
                     write_durably(os.path.join(self.home, layout.MANAGER_CONFIG), restored.encode())
                 raise
+
+    def take_over(self) -> None:
+        """For a pool whose host is down. The caller has found that it does not answer."""
+        with self._lock():
+            posts = [post for post in (self.qm, self.qd, self.qe) if post.other_host()]
+            if holder := next((post for post in posts if post.pid() is not None), None):
+                cause = f"{holder.program} on {holder.host()} still holds its lock"
+                raise RefusedError(
+                    cause, fix="run qs pool stop there, or wait for the lock to lapse"
+                )
+            for post in posts:
+                post.evict()
 
     def stop(self, *, now: bool, before_qm: Callable[[], None] = lambda: None) -> bool:
         """Returns once every process is gone, and says whether there were any."""

@@ -56,6 +56,10 @@ class Post:
         """Marks a clean end, after which any host may serve the directory."""
         if self.is_abolished():
             return  # These may be a successor's.
+        self.evict()
+
+    def evict(self) -> None:
+        """Forgets which host has served the directory."""
         remove_if_present(self.socket_path)
         remove_if_present(self._host_path)
 

@@ -97,9 +97,10 @@ class _Service:
         self._site.recall_pools()
 
         self._left = asyncio.Event()
-        if self._tenure:
-            self._token.addresses = await self._tenure.reachable_first(self._token.addresses)
         self._carrier = Carrier(self._token, self._identity, self._arrive)
+        if self._tenure and (first := await self._tenure.reachable(self._token.addresses)):
+            self._token.addresses.sort(key=lambda address: address != first)
+            self._carrier.has_probed = True
         pool = options.pool_directory
         files = LeftFiles(os.path.join(options.directory, layout.OUTPUT), is_shared=is_shared)
         pool_output = os.path.join(pool, layout.OUTPUT) if pool else None

@@ -242,8 +242,12 @@ class Diagnosis:
 
 
 def known_nodes(core: Manager) -> list[NodeView]:
-    """All that have described themselves since the manager started, even if they have left."""
-    return [node for node in core.roster.nodes.values() if node.ad]
+    """All that have described themselves since the manager started, even if they have left.
+
+    A pilot that has left will not come back.
+    """
+    nodes = (node for node in core.roster.nodes.values() if node.ad)
+    return [node for node in nodes if node.session is not None or not node.record.is_pilot]
 
 
 def unlike_groups(cluster: Cluster, procs: RangeSet) -> list[RangeSet]:

@@ -345,6 +345,7 @@ class Manager:
         self.roster.hang_up(node)
         if node.record.is_pilot:
             self._assignments.close_all(node, Outcome.EVICTED, "its pilot vanished", LIGHT_CUT_OFF)
+            self.roster.forget(node)
         else:
             self._assignments.close_all(
                 node, Outcome.LOST, f"its {'site' if node.is_site else 'node'} stopped answering"

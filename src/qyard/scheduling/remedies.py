@@ -42,6 +42,8 @@ class Remedy:
         """Pauses after each step, so that the caller can let others work."""
         refused = self._diagnosis.refusals.items()
         efforts = {node: _effort(found) for node, found in refused if not node.is_site}
+        if computing := [node for node in efforts if node.profile.resources.get("cpus")]:
+            efforts = {node: efforts[node] for node in computing}  # A login node is no remedy.
         least = min(efforts.values(), default=None)
         for node in [node for node in efforts if efforts[node] == least][:MAX_NODES_COMPARED]:
             self._lesser, steps = self._diagnosis, []

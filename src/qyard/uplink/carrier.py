@@ -59,6 +59,7 @@ class Carrier:
     ) -> None:
         self.token = token
         self.address = token.addresses[0]
+        self.has_probed = False  # Its first address has answered on TCP, and so gets more tries.
         self._identity, self._deliver = identity, deliver
         self._loop = asyncio.get_running_loop()
         self._greeting: packets.Greeting | None = None
@@ -77,6 +78,8 @@ class Carrier:
         """Drops the session and says hello, by another route on each further try."""
         addresses = self.token.addresses
         turn, place = divmod(tries - 1, len(addresses))
+        if self.has_probed and tries <= 2 * DATAGRAM_ROUNDS:
+            turn, place = min(tries - 1, DATAGRAM_ROUNDS), 0
         self.address = addresses[(self._first_address + place) % len(addresses)]
         self._tunnel_only = turn % (DATAGRAM_ROUNDS + 1) == DATAGRAM_ROUNDS
         self._session = None

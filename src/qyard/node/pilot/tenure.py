@@ -127,7 +127,7 @@ class Tenure:
         return self.stint.verdict(result)
 
     @staticmethod
-    async def reachable_first(addresses: Sequence[Address]) -> list[Address]:
+    async def reachable(addresses: Sequence[Address]) -> Address | None:
         """A login node has several networks, and a compute node is on only some of them."""
 
         async def probe(address: Address) -> Address:
@@ -135,14 +135,12 @@ class Tenure:
             writer.close()
             return address
 
-        if not addresses[1:]:
-            return list(addresses)
         probes = [asyncio.create_task(probe(address)) for address in addresses]
         try:
             for done in asyncio.as_completed(probes, timeout=PROBE_TIMEOUT_S):
                 with contextlib.suppress(OSError):
-                    return list(dict.fromkeys([await done, *addresses]))
-            return list(addresses)
+                    return await done
+            return None
         finally:
             for task in probes:
                 task.cancel()

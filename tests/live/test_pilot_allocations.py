@@ -1,4 +1,4 @@
-"""Pilots inside allocations of a real Slurm."""
+"""Pilots inside allocations of a real Slurm and a real HTCondor."""
 
 import contextlib
 
@@ -43,3 +43,26 @@ def test_a_pilot_keeps_to_its_allocation_and_scancel_costs_a_job_nothing(ada):
     ada.qs("wait", job)
     until(lambda: not ada.slurm.jobs())
     assert "idle for 1s" in (ada.cwd / "pilot.txt").read_text()
+
+
+def test_a_pilot_keeps_to_its_slot_and_condor_rm_costs_a_job_nothing(condor_user, accounts):
+    with contextlib.closing(accounts.user("ada")) as ada:
+        ada.prefix = condor_user.prefix
+        ada.env |= {name: condor_user.env[name] for name in ("CONDOR_CONFIG", "PATH")}
+        ada.qs("pool", "start", "--cpus", "0")
+        job = ada.sh("env > env; echo > started; exec sleep 600")
+        token = ada.run("qm", "token", ada.home, "--node", "pilots").out
+        script = write_script(ada, token, pilot_id="glide")
+        description = f"executable = {script}\nshould_transfer_files = YES\nqueue\n"
+        number = ada.run("condor_submit", "-terse", "-", stdin=description.encode()).out.split()[0]
+        try:
+            until(lambda: lines(ada.cwd / "started"), timeout_s=120)
+            slots = ada.run("condor_status", "-af", "Memory").out.split()
+            ad = ada.nodes()["glide"]
+            assert ad["Cpus"] == 1 and str(ad["Memory"]) in slots
+            assert "_CONDOR_" not in (ada.cwd / "env").read_text()
+        finally:
+            ada.run("condor_rm", number)
+        until(lambda: "ended by the batch system" in ada.qs("why", job).out)
+        until(lambda: not ada.run("condor_q", number, "-af", "ClusterId").out.strip())
+        assert ada.states(job) == ["idle"]
