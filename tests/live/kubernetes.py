@@ -114,6 +114,8 @@ class Kubernetes:
             *(f"create rolebinding {n} --role={n} --user=ada" for n in ("jobs", "pods", "secrets")),
         ):
             self.kubectl(*words.split())
+        asking = ("auth", "can-i", "create", "secrets", "--as=ada")
+        until(lambda: self.kubectl(*asking, check=False).strip() == "yes")
 
     def _is_ready(self):
         logs = self._directory.glob("*.out")

@@ -40,7 +40,7 @@ def test_three_commands_and_back_the_next_day_from_another_login_node(slurm_user
         day = ada.run("sh", "-c", FIRST_DAY, start_new_session=True, status=-signal.SIGHUP)
         assert day.out == "1\n" and "reach" not in day.err
         held = ada.sh("touch moved", "--hold")
-        courier = until(ada.couriers)[0]
+        couriers = until(ada.couriers)
 
         ada.prefix = login2
         ada.qs("wait", "1")
@@ -49,8 +49,9 @@ def test_three_commands_and_back_the_next_day_from_another_login_node(slurm_user
         assert not any(ad["LastRemoteHost"] == "login1" for ad in ada.jobs("1"))
         assert len([*ada.home.rglob("*"), *ada.cwd.rglob("*")]) < JOBS / 3
         until(lambda: not slurm.jobs())
-        assert "slurm" in ada.qs("pilots").out and is_alive(courier.pid)
-        ada.sh("hostname > second", "--wait")
+        assert "slurm" in ada.qs("pilots").out and any(is_alive(one.pid) for one in couriers)
+        sbatch = f"{ada.qs('compat-path').out.strip()}/sbatch"
+        ada.sh(f"{sbatch} --wait --wrap 'srun hostname > second'", "--wait")
         assert (ada.cwd / "second").read_text() == f"{slurm.NODE}\n"
         assert "login1, and it is running" in ada.qs("pool", "start", "--take-over", status=1).err
 

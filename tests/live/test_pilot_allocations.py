@@ -39,10 +39,9 @@ def test_a_pilot_keeps_to_its_allocation_and_scancel_costs_a_job_nothing(ada):
     ada.run("scancel", number)
     until(lambda: ada.states(job) == ["idle"] and not ada.slurm.jobs())
     assert "ended by the batch system" in ada.qs("why", job).out
-    sbatch(ada, idle_s=1)
+    assert "the pilot ends: it was told to" in (ada.cwd / "pilot.txt").read_text()
+    sbatch(ada)
     ada.qs("wait", job)
-    until(lambda: not ada.slurm.jobs())
-    assert "idle for 1s" in (ada.cwd / "pilot.txt").read_text()
 
 
 def test_a_pilot_keeps_to_its_slot_and_condor_rm_costs_a_job_nothing(condor_user, accounts):

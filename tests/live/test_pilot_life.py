@@ -100,6 +100,27 @@ def test_a_signal_to_every_process_fails_no_job_however_they_take_it(pool):
     pool.qs("wait", *jobs)
 
 
+def test_a_job_that_saves_its_state_at_that_signal_goes_on_from_there(pool):
+    script = f"""#!/bin/sh
+        [ -e state ] && exec cat state
+        trap 'echo saved > state; exit 85' TERM
+        echo > {pool.cwd}/started
+        while true; do sleep 600 & wait; done
+    """
+    (pool.cwd / "fit").write_text(script)
+    (pool.cwd / "fit").chmod(0o755)
+    commands = ("executable = fit", "output = said", "should_transfer_files = YES")
+    (pool.cwd / "fit.sub").write_text("\n".join((*commands, "checkpoint_exit_code = 85", "queue")))
+    job, pilot = pool.submit("fit.sub"), fly(pool)
+    until(lambda: lines(pool.cwd / "started"))
+    everybody = family(pilot)
+    signal_all(sorted(everybody, key=lambda one: one.name() != "qe-runner"), signal.SIGTERM)
+    assert pilot.wait(60) == 0
+    fly(pool)
+    pool.qs("wait", job)
+    assert lines(pool.cwd / "said")[-1] == "saved"
+
+
 def test_a_killed_pilots_job_dies_and_runs_again_and_the_next_pilot_tidies_up(make_lab):
     pool = make_lab(pilot_lease="3s")
     pool.pilots = []

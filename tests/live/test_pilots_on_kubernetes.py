@@ -48,9 +48,7 @@ def new_pod(cluster):
 
 
 def test_a_pod_runs_the_jobs_and_its_secret_goes_with_it(cluster, ada, tmp_path):
-    assert "warning" not in add(
-        ada, "--cpus", "2", "--memory", "1G", "--idle", "1s", "--name", NAME
-    )
+    assert "warning" not in add(ada, "--cpus", "2", "--memory", "1G", "--name", NAME)
     job = ada.sh("hostname > where", "--output", "where")
     pod = new_pod(cluster)
     resources = pod["spec"]["containers"][0]["resources"]
@@ -63,9 +61,11 @@ def test_a_pod_runs_the_jobs_and_its_secret_goes_with_it(cluster, ada, tmp_path)
     mounts, command = cluster.command_of(pod, volumes)
     cluster.set_status(pod, phase="Running")
     prefix = [*cluster.worker.blind_to(ada.home, "pod"), *mounts]
-    assert "idle for 1s" in ada.run(*command, prefix=prefix, env={"TMPDIR": str(tmp_path)}).err
-    cluster.set_status(pod, phase="Succeeded")
+    container = ada.start(*command, prefix=prefix, env={"TMPDIR": str(tmp_path)})
     ada.qs("wait", job)
+    container.terminate()
+    assert container.wait(60) == 0
+    cluster.set_status(pod, phase="Succeeded")
     assert (ada.cwd / "where").read_text() == "pod\n"
     assert not when(ada, lambda found: found["pilots"][0]["state"] == "ended")["error"]
 

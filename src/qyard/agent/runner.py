@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 
 THAW_INTERVAL_S = 0.1
 _IN_PLACE = Place()
+_DISMISSED = "its runner was told to end"
 
 
 class _EndedError(BaseException):
@@ -193,8 +194,8 @@ class Runner:
             around = (self._stage, self._tether, self._terms, self._gang)
             watch = Watch(job, meter, template.job, streams, *around)
             watch.keep(self._poller, self._woken)
-            if self._is_dismissed:
-                job.verdict = job.verdict or (Outcome.LOST, "its runner was told to end")
+            if self._is_dismissed:  # As stopped, it keeps a checkpoint that it has written.
+                job.verdict = job.verdict or (Outcome.STOPPED, _DISMISSED)
             meter.finish(job.exit_code)
             if meter.excess:
                 job.verdict = job.verdict or (Outcome.OUT_OF_MEMORY, meter.excess)
@@ -221,6 +222,8 @@ class Runner:
         if limit in (kept := streams.collect(limit)) and not job.verdict:
             outcome, message = too_much_output(limit)
             result = replace(result, outcome=outcome, message=message)
+        if (result.outcome, result.message) == (Outcome.STOPPED, _DISMISSED):
+            result = replace(result, outcome=Outcome.LOST)
         return result if kept == (b"", b"") else replace(result, kept=kept)
 
     def _start(

@@ -8,17 +8,21 @@ import os
 
 from qyard.host.files import read_if_present
 
-MAX_HOSTS = 100
+MAX_HOSTS = 500
 _HOSTS, _WITNESS = "hosts", ".witness"
 
 
 def sign_in(home: str) -> None:
     """Where the home is missing or full, no pilot takes this host's files for its own."""
-    for name in (_HOSTS, os.path.join(_HOSTS, os.uname().nodename.replace("/", "_"))):
-        try:  # noqa: SIM105 (contextlib is slow to import)
-            os.mkdir(os.path.join(home, name), 0o700)
-        except OSError:
-            pass
+    path = os.path.join(home, _HOSTS, os.uname().nodename.replace("/", "_"))
+    try:
+        if os.path.isdir(path):
+            os.utime(path)
+        elif os.path.isdir(home):
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            os.mkdir(path, 0o700)
+    except OSError:
+        pass
 
 
 def witness(home: str) -> str:
@@ -47,8 +51,12 @@ def shows(home: str, word: str) -> bool:
 
 
 def hosts(home: str) -> list[str]:
+    """The latest to have submitted. Where jobs submit jobs, every compute node is among them."""
     try:
-        names = os.listdir(os.path.join(home, _HOSTS))
+        with os.scandir(os.path.join(home, _HOSTS)) as entries:
+            found = [entry for entry in entries if not entry.name.startswith(".")]
+        if len(found) > MAX_HOSTS:
+            found.sort(key=lambda entry: -entry.stat().st_mtime)
     except OSError:
         return []
-    return sorted(name for name in names if not name.startswith("."))[:MAX_HOSTS]
+    return sorted(entry.name for entry in found[:MAX_HOSTS])

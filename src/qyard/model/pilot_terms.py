@@ -12,7 +12,7 @@ SEES_DIRECTORY = (
 )
 
 TOKEN_VARIABLE = "QYARD_PILOT_TOKEN"
-BEGAN_VARIABLE = "QYARD_PILOT_BEGAN"  # When the allocation began, in seconds since boot.
+BEGAN_VARIABLE = "QYARD_PILOT_BEGAN"  # When the allocation began, by /proc/uptime.
 DEFAULT_IDLE_S = 120
 
 # A job is held once the ends of pilots have cost it this much. A run that had half of a pilot's

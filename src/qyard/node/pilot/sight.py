@@ -6,12 +6,14 @@ import os
 import psutil
 
 from qyard.host import housemates
+from qyard.host.clock import boot_ms
 from qyard.model.attempts import variables_of
 from qyard.model.messages import Assign
 from qyard.model.pilot_terms import OTHER_DOMAINS, UNSEEN
 from qyard.model.text import fill, native
 
 MAX_UNSEEN = 200  # Jobs of yet more directories are taken, and fail to enter them.
+LOOK_EVERY_MS = 4_000
 _OF_ONE_HOST = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs", "overlay")
 
 log = logging.getLogger(__name__)
@@ -23,8 +25,7 @@ class Sight:
         self.is_shared = housemates.shows(home, witness)
         self.hosts = [host] * self.is_shared
         self.unseen: list[str] = []
-        self._seen: set[str] = set()
-        self.look_for_hosts()
+        self._look_at_ms = 0
 
     def attributes(self, node_name: str) -> dict[str, object]:
         if not self.is_shared:  # A container may have the submit host's name, and not its files.
@@ -34,8 +35,9 @@ class Sight:
         return found | {name: entries for name, entries in lists.items() if entries}
 
     def look_for_hosts(self) -> None:
-        if self.is_shared:
-            self.hosts = list(dict.fromkeys([*self.hosts, *housemates.hosts(self._home)]))
+        if self.is_shared and boot_ms() >= self._look_at_ms:
+            self._look_at_ms = boot_ms() + LOOK_EVERY_MS
+            self.hosts = list(dict.fromkeys([self._host, *housemates.hosts(self._home)]))
 
     def check(self, assign: Assign) -> bool:
         """Looks for the directories of new jobs, and returns whether it has missed another."""
@@ -47,11 +49,9 @@ class Sight:
             if not (attempt and is_in_place and template.domain in self.hosts):
                 continue
             directory = fill(template.job.cwd, variables_of(attempt, template))
-            if directory in self._seen or directory in self.unseen:
+            if template.domain == os.uname().nodename or directory in self.unseen:
                 continue
-            if template.domain == os.uname().nodename or self._sees(native(directory)):
-                self._seen = {directory, *self._seen} if len(self._seen) < MAX_UNSEEN else set()
-            elif len(self.unseen) < MAX_UNSEEN:
+            if len(self.unseen) < MAX_UNSEEN and not self._sees(native(directory)):
                 log.warning("takes no jobs that run in %s, which it does not share", directory)
                 self.unseen.append(directory)
         return len(self.unseen) > before

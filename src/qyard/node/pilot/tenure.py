@@ -159,6 +159,11 @@ class Tenure:
 
 def _began_ms() -> int:
     """The script notes it, since a setup command may take long."""
-    text = os.environ.pop(pilot_terms.BEGAN_VARIABLE, "")
-    began_ms = int(1000 * float(text)) if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text) else None
-    return boot_ms() if began_ms is None else min(began_ms, boot_ms())
+    # By the script's own source, which in a container need not be the boot clock.
+    with (
+        contextlib.suppress(KeyError, OSError, ValueError, OverflowError),
+        open("/proc/uptime") as file,
+    ):
+        began_s = float(os.environ.pop(pilot_terms.BEGAN_VARIABLE))
+        return boot_ms() - max(0, int(1000 * (float(file.read().partition(" ")[0]) - began_s)))
+    return boot_ms()
