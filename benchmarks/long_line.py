@@ -31,7 +31,10 @@ class LongLine:
         while self._is_open:
             wait_s = max(0, in_flight[0][0] - time.monotonic()) if in_flight else 0.2
             for end in select.select(self._ends, (), (), wait_s)[0]:
-                packet, other = os.read(end, 1 << 16), sum(self._ends) - end
+                try:
+                    packet, other = os.read(end, 1 << 16), sum(self._ends) - end
+                except OSError:  # The far namespace has gone.
+                    return
                 if not self.is_cut:
                     in_flight.append((time.monotonic() + self._delay_s, other, packet))
             while in_flight and in_flight[0][0] <= time.monotonic():

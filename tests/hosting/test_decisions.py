@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from qyard.hosting.terms import Hospitality
 from qyard.model import messages
+from qyard.model.spec import JobSpec
 from qyard.model.states import Action, State
 from qyard.scheduling.rules import Terms
 from tests.hosting.grid import Grid
@@ -59,11 +60,11 @@ def test_only_as_many_go_as_the_fitting_nodes_could_run():
 def test_a_job_at_a_full_site_goes_back_ever_less_often_and_at_no_cost():
     grid = Grid()
     east = grid.site("east", 2)
-    east.submit(2, 1_000_000, owner="local")
+    east.submit(2, 500_000, owner="local")
     grid.wait(1_000)
     number = grid.top.submit(1, 1_000)
-    grid.settle(1_100_000)
-    assert 3 <= sum(record.origin is not None for record in east.store.submissions.values()) <= 6
+    grid.settle()
+    assert 3 <= sum(record.origin is not None for record in east.store.submissions.values()) <= 5
     job = grid.top.job(number)
     assert (job.state, job.starts, job.losses, job.failures) == (State.DONE, 1, 0, 0)
 
@@ -83,7 +84,7 @@ def test_upstream_users_share_a_site_fairly():
     grid.site("east", 8)
     first = grid.top.submit(2_000, 1_000)
     second = grid.top.submit(2_000, 4_000, owner="bob", requests={"cpus": 2})
-    grid.wait(200_000)
+    grid.wait(80_000)
     assert 0.6 < len(grid.runs(first)) / (8 * len(grid.runs(second))) < 1.6
 
 
@@ -169,6 +170,18 @@ def test_a_loop_of_three_neither_grows_nor_passes_jobs_round():
     assert not any(record.origin for record in top.store.submissions.values())
     heard = [one for _, _, one in top.network.sent[before:] if isinstance(one, messages.Heartbeat)]
     assert not any(heartbeat.profile for heartbeat in heard)
+
+
+def test_a_malformed_offer_is_declined():
+    grid = Grid()
+    east = grid.site("east", 1)
+    for ad, requests in (('[Owner = "ann"]', {}), ("[", {"cpus": 1})):
+        east.qm.advance(
+            messages.Offer(9, ad, {}, 1, sketch=JobSpec(("x",), "/", requests=requests))
+        )
+    grid.wait(500)
+    heard = [one for _, _, one in grid.top.network.sent if isinstance(one, messages.Decline)]
+    assert [decline.reason for decline in heard] == ["it cannot read the offer"] * 2
 
 
 def test_users_are_mapped_by_name_before_pattern_and_never_by_accident():

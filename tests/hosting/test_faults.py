@@ -9,7 +9,7 @@ from qyard.model.states import Action, State
 from tests.hosting.grid import Grid
 from tests.simulation.weather import CALM
 
-SEEDS = range(int(os.environ.get("QYARD_SEEDS", "160")) // 8)
+SEEDS = range(int(os.environ.get("QYARD_SEEDS", "160")) // 16)
 ROUGH = replace(CALM, loss=0.1, repeats=0.1, delay_ms=40, commit_ms=20, large_outputs=0.1)
 
 

@@ -194,8 +194,9 @@ def _boost(parser: Parser, words: list[str]) -> None:
 
 def _forget(parser: Parser, words: list[str]) -> None:
     parser.add_argument("node", metavar="NODE")
+    parser.add_argument("--lost", action="store_true", help="a site's jobs run elsewhere at once")
     arguments = parser.read(words)
-    _call(arguments.directory, "forget", {"name": arguments.node})
+    _call(arguments.directory, "forget", {"name": arguments.node, "lost": arguments.lost})
     say(f"qm: the name {arguments.node} is free")
 
 

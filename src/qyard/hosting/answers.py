@@ -9,8 +9,11 @@ from qyard.classad import ParseError, parse_ad
 from qyard.hosting.appraisal import Appraisal
 from qyard.hosting.terms import Answer, Hospitality
 from qyard.model import messages
+from qyard.model.errors import InputError
 from qyard.model.matching import CLOCK_RECHECK_MS
 from qyard.model.orders import FOREVER_MS
+from qyard.model.spec import JobSpec, Part, Submission
+from qyard.model.validation import check_submission
 from qyard.scheduling.effects import Send
 from qyard.scheduling.manager import Manager
 from qyard.scheduling.node_view import NodeView
@@ -50,10 +53,9 @@ class Answers:
         if now_ms < until_ms:
             return answer
         try:
-            job = parse_ad(offer.ad)
-        except ParseError:
-            job = None
-        if job is None or offer.sketch is None:
+            job, sketch = parse_ad(offer.ad), offer.sketch or JobSpec((), "")
+            check_submission(Submission((Part(sketch),)))
+        except (ParseError, InputError):
             return Answer(reason="it cannot read the offer")
         if refusal := terms.refusal(job, self._pool.matcher.memo, self._pool.present.wall_s):
             return refusal
@@ -61,9 +63,9 @@ class Answers:
             same.shapes.add(offer.shape)
         elif len(self._open) < MAX_APPRAISALS:
             job, number = terms.as_guest(job), next(self._numbers)
-            appraisal = Appraisal(self._pool, job, offer.sketch, nodes, now_ms)
+            appraisal = Appraisal(self._pool, job, sketch, nodes, now_ms)
             self._open[number] = _Open(key, {offer.shape}, appraisal)
-            passed_on = messages.Offer(number, str(job), offer.requests, 1, sketch=offer.sketch)
+            passed_on = messages.Offer(number, str(job), offer.requests, 1, sketch=sketch)
             for session in filter(None, appraisal.awaited):
                 self._send(Send(session, passed_on))
         return None

@@ -90,8 +90,6 @@ class Site(node.Node):
                 self._terms, self._rested_ms, self._is_stale = event, 0, True
                 self._locate(self.sites[:-1] if self.sites else self._first_sites)
                 self._survey()
-            case Observed():
-                pass
             case Fetched(serial, record):
                 self.guests.admit(serial, record)
             case Unfetched(result):
@@ -103,7 +101,7 @@ class Site(node.Node):
                 for shape, answer in self._answers.advance(now_ms):
                     self._reply(shape, answer)
                 self._relay(event)
-            case _:
+            case _ if not isinstance(event, Observed):
                 self._is_stale |= isinstance(event, messages.Renewal)  # Nodes may have gone silent.
                 self._relay(event)
         while self._effects:  # What news of the guests has left there.

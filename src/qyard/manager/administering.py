@@ -19,10 +19,13 @@ class Administering:
 
     async def forget(self, request: NodeName, caller: Caller) -> Json:
         node = self._node(request.name)
-        if node.attempts or (node.session and not is_silent(node, self._engine)):
+        is_lost = request.lost and node.is_site
+        if (node.attempts and not is_lost) or not is_silent(node, self._engine):
             fix = "stop it, or wait until its lease has run out"
+            if node.is_site and is_silent(node, self._engine):
+                fix = "if you know that they have stopped, --lost runs them elsewhere"
             raise RefusedError(f"{node.name} may still be running jobs", fix=fix)
-        self._engine.step(Forgotten(node.name))
+        self._engine.step(Forgotten(node.name, is_lost))
         self.on_forget(node.name)
         await self._engine.journal.durable()
         return {}

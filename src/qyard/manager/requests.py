@@ -81,6 +81,7 @@ class NodeQuery(Struct, frozen=True):
 
 class NodeName(Struct, frozen=True):
     name: str
+    lost: bool = False  # Of a site: its jobs need not wait out its lease.
 
 
 class Drain(Struct, frozen=True):

@@ -73,9 +73,10 @@ class Expelled(Struct, frozen=True):
 
 
 class Forgotten(Struct, frozen=True):
-    """An admin frees the name of a node that has no open attempts."""
+    """An admin frees the name of a node that has no open attempts, or vouches that they ended."""
 
     name: str
+    is_lost: bool = False
 
 
 class Reaped(Struct, frozen=True):
@@ -217,6 +218,9 @@ class Manager:
                 self.roster.hang_up(self.roster.sessions[session])
             case Reaped(name) if name in self.roster.nodes:
                 self._expire(self.roster.nodes[name])
+            case Forgotten(name, True):
+                self._expire(self.roster.nodes[name])
+                self.roster.forget(self.roster.nodes[name])
             case Forgotten(name) if not self.roster.nodes[name].attempts:
                 self.roster.forget(self.roster.nodes[name])
         effects = self._effects.copy()
