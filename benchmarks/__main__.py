@@ -20,6 +20,7 @@ from benchmarks import (
     fences,
     files,
     large_dag,
+    pilot,
     policies,
     shared_pool,
     sites,
@@ -38,6 +39,7 @@ BENCHMARKS = {
 WITHOUT_POOL = {
     "fenced": shared_pool.fenced_array,
     "dag": large_dag.accepting,
+    "pilot": pilot.through_slurm,
     "fence": fences.making_and_releasing,
     "ads": classads.loading,
     "match": classads.matching,

@@ -205,7 +205,8 @@ def test_the_same_requests_do_serve_the_owner(scene):
 def test_the_other_routes_show_nothing_of_her_jobs(scene, bob):
     for route, body in ABOUT_NO_JOB.items():
         status, answer = bob(route, body, b"" if route == "/v1/upload" else None)
-        assert status == 200 and SECRET not in repr(answer), route
+        assert status == (409 if route == "/v1/add_pilots" else 200), route  # He is no admin.
+        assert SECRET not in repr(answer), route
         assert not answer.get("has_key")
     assert bob.ok("submit", ABOUT_NO_JOB["/v1/submit"])["cluster"] not in scene.jobs
 

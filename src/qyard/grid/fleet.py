@@ -84,9 +84,9 @@ class Fleet:
             return min(room, int(all(pilot.has_worked for pilot in self.live.values())))
         return room
 
-    def steer(self, useful: int, more: int, now: float) -> None:
+    def steer(self, useful: int, more: int, now: float, *, has_work: bool = False) -> None:
         """Of those that are coming, that many would have work, and that many more are wanted."""
-        self._wanted, self._has_work = more, bool(useful or more)
+        self._wanted, self._has_work = more, has_work
         coming = self.coming
         queued = [pilot for pilot in reversed(coming) if pilot.phase == "queued"]
         if not (surplus := queued[: max(0, len(coming) - useful)]):

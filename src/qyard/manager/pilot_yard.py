@@ -115,7 +115,8 @@ class PilotYard:
         )
         for berth in berths:
             useful, more = shares.get(berth.fleet.source.id, (0, 0))
-            berth.fleet.steer(useful, 0 if is_early else more, now)
+            has_work = any(berth.fleet.source.id in want.seats for want in wants)
+            berth.fleet.steer(useful, 0 if is_early else more, now, has_work=has_work)
             self._tidy(berth)
             berth.stirred.set()
 
