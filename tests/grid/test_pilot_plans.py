@@ -26,7 +26,9 @@ def needed(pool, learned=(), coming=0, **terms):
     foresight = Foresight(pool.core, source, state)
     list(foresight.study(heads_of(pool.core, "ann")))
     wants = wants_of(pool.core, "ann", {"s": foresight})
-    return plan(wants, [Supply("s", foresight.size, coming, coming, source.most - coming)])["s"].more
+    return plan(wants, [Supply("s", foresight.size, coming, coming, source.most - coming)])[
+        "s"
+    ].more
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,7 @@ def needed(pool, learned=(), coming=0, **terms):
         (jobs(8, time_limit_s=3_600), {}, 0),
         (jobs(8, hold=True), {}, 0),
         (jobs(8, universe="local"), {}, 0),
-        (jobs(8, requirements="TARGET.Cpus > 2 && OpSys == \"LINUX\""), {}, 2),
+        (jobs(8, requirements='TARGET.Cpus > 2 && OpSys == "LINUX"'), {}, 2),
         (jobs(8, requirements="TARGET.Cpus > 4"), {}, 0),
         (jobs(8, requirements="false"), {}, 0),
         (jobs(8, requirements="HasFit"), {}, 1),
@@ -95,7 +97,10 @@ def test_a_slow_queue_keeps_its_pilots_and_lets_another_source_try():
 
 
 def test_gpus_are_left_for_the_jobs_that_need_them():
-    wants = [Want(99, dict.fromkeys("ab", Seat({"cpus": 1}))), Want(3, {"a": Seat({"cpus": 1, "gpus": 1})})]
+    wants = [
+        Want(99, dict.fromkeys("ab", Seat({"cpus": 1}))),
+        Want(3, {"a": Seat({"cpus": 1, "gpus": 1})}),
+    ]
     shares = plan(wants, [Supply("a", GPU, 0, 0, 9), Supply("b", {"cpus": 4}, 0, 0, 1)])
     assert shares == {"a": Share(0, 2), "b": Share(0, 1)}
 
@@ -103,7 +108,9 @@ def test_gpus_are_left_for_the_jobs_that_need_them():
 def first_fit(size, wants):
     """Job by job, the largest first."""
     pilots = []
-    for want in sorted(wants, key=lambda w: min(size[n] // a for n, a in w.seats["s"].takes.items())):
+    for want in sorted(
+        wants, key=lambda w: min(size[n] // a for n, a in w.seats["s"].takes.items())
+    ):
         takes = want.seats["s"].takes
         for _ in range(want.jobs):
             free = next((one for one in pilots if all(one[n] >= takes[n] for n in takes)), None)
@@ -123,4 +130,7 @@ def test_it_asks_for_what_packing_job_by_job_would_and_then_for_no_more(seed):
     useful, more = plan(wants, [Supply("s", size, coming, coming, room)])["s"]
     assert (useful, more) == (min(coming, enough), max(0, min(room, enough - coming)))
     if more:
-        assert plan(wants, [Supply("s", size, coming + more, 0, room - more)])["s"] == (coming + more, 0)
+        assert plan(wants, [Supply("s", size, coming + more, 0, room - more)])["s"] == (
+            coming + more,
+            0,
+        )

@@ -1,5 +1,6 @@
 """qs pool."""
 
+import contextlib
 import json
 import os
 import time
@@ -17,7 +18,7 @@ from qyard.client.personal import PersonalPool, home_directory, how_to_revive
 from qyard.client.queue import Queue
 from qyard.host import layout, login_node
 from qyard.host.files import read_if_present
-from qyard.model.errors import InputError, RefusedError
+from qyard.model.errors import InputError, QyardError, RefusedError
 from qyard.wire.addresses import format_address, parse_address
 
 _SUMMARIES = {
@@ -80,8 +81,18 @@ def _revive_courier(personal: PersonalPool) -> None:
 def _stop(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
     parser.add_argument("--now", action="store_true", help="kill running jobs; they stay queued")
     arguments = parser.read(words)
+    _mention_pilots(personal)
     was_running = _wind_down(personal, now=arguments.now)
     say("qs: stopped the personal pool" if was_running else "qs: the personal pool is not running")
+
+
+def _mention_pilots(personal: PersonalPool) -> None:
+    if os.path.isdir(os.path.join(personal.home, layout.PILOTS)) and personal.qm.is_ready():
+        with contextlib.suppress(QyardError):
+            sources = Connection(LocalEndpoint(personal.home)).call("pilots", {}, 0)["sources"]
+            if count := sum(source["queued"] + source["running"] for source in sources):
+                what = f"{program.counted(count, 'pilot')} will run until the pool is missed"
+                say(f"qs: warning: {what}; qs pilots remove, before a stop, cancels them")
 
 
 def _enable(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
