@@ -42,7 +42,7 @@ def add(summary: str, words: list[str]) -> None:
     os.makedirs(home_directory(), 0o700, exist_ok=True)
     os.makedirs(site.directory, 0o700)  # Even with ssh: it marks the homes whose couriers tend it.
     try:
-        is_reaping = pilot_checks.check_site(site, standing["addresses"], options.warn)
+        is_reaping = pilot_checks.check_site(source, standing["addresses"], options.warn)
         connection.call("add_pilots", msgspec.to_builtins(replace(source, is_reaping=is_reaping)))
     except QyardError as error:
         if not isinstance(error, UnreachableError):

@@ -31,7 +31,9 @@ class CommandFailedError(RefusedError):
 
 
 class BatchSite:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, *, is_on_trial: bool = False) -> None:
+        # A source that may yet be refused leaves nothing on the other host.
+        self._first = commands.LEAVE_NOTHING if is_on_trial and source.ssh else ""
         self.source, self._system = source, source.system
         self.directory = os.path.join(home_directory(), layout.PILOTS, source.prefix)
 
@@ -106,7 +108,7 @@ class BatchSite:
                 tempfile.TemporaryFile() as out,
                 tempfile.TemporaryFile() as err,
             ):
-                text.write(os.fsencode(commands.program(self.source, self.directory, body)))
+                text.write(os.fsencode(commands.program(self.source, self.directory, self._first + body)))
                 text.seek(0)
                 status = self._see_through(text, out, err)
                 chatter, begin, printed = _read(out).partition(f"\n{commands.BEGIN}\n")

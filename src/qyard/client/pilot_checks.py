@@ -28,9 +28,9 @@ def check_options(source: Source) -> None:
         raise InputError(f"{source.kind} needs --image", fix="docs/pilots.md says how to build one")
 
 
-def check_site(site: BatchSite, addresses: Sequence[str], warn: Warn) -> bool:
+def check_site(source: Source, addresses: Sequence[str], warn: Warn) -> bool:
     """Returns whether the system's word that a pilot has ended is proof."""
-    source, system = site.source, site.source.system
+    site, system = BatchSite(source, is_on_trial=True), source.system
     host = _greet(site)
     if all(is_loopback(parse_address(address)[0]) for address in addresses):
         _check_loopback(site, host, addresses[0], warn)

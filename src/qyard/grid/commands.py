@@ -11,6 +11,7 @@ from qyard.model.pilots import Source
 BEGIN = "--qyard--"  # What comes before this line of the output is a login's chatter.
 AWAIT_RECEIPT_S = 100
 NOT_FOUND = 127
+LEAVE_NOTHING = "trap 'rmdir \"$place\" 2>/dev/null' EXIT\n"
 
 # Only the site can fill these in. NUL, which no value holds, sets them apart until then.
 _AT_SITE = {"user": "\0$(id -un)\0", "directory": "\0$PWD\0"}
