@@ -207,7 +207,7 @@ def test_the_other_routes_show_nothing_of_her_jobs(scene, bob):
         status, answer = bob(route, body, b"" if route == "/v1/upload" else None)
         assert status == (409 if route == "/v1/add_pilots" else 200), route  # He is no admin.
         assert SECRET not in repr(answer), route
-        assert not answer.get("has_key")
+        assert isinstance(answer, bytes) or not answer.get("has_key")
     assert bob.ok("submit", ABOUT_NO_JOB["/v1/submit"])["cluster"] not in scene.jobs
 
 

@@ -108,7 +108,9 @@ class BatchSite:
                 tempfile.TemporaryFile() as out,
                 tempfile.TemporaryFile() as err,
             ):
-                text.write(os.fsencode(commands.program(self.source, self.directory, self._first + body)))
+                text.write(
+                    os.fsencode(commands.program(self.source, self.directory, self._first + body))
+                )
                 text.seek(0)
                 status = self._see_through(text, out, err)
                 chatter, begin, printed = _read(out).partition(f"\n{commands.BEGIN}\n")
