@@ -48,6 +48,7 @@ class Engine:
         self.on_step: Callable[[Event, list[Effect]], None] | None = None
         self.before_tick: Callable[[], None] = lambda: None
         self.after_tick: Callable[[], None] = lambda: None
+        self.stir_pilots: Callable[[], None] = lambda: None
         self.wants_tick: Callable[[], bool] = lambda: False
         # By submission: told of each change at once, and so before its commit.
         self.followers: dict[int, Callable[[], None]] = {}
@@ -114,6 +115,7 @@ class Engine:
         self.step(Ticked(time.time()))
         self.journal.flush()
         self.after_tick()
+        self.stir_pilots()
         return boot_ms() if self.wants_tick() else self.core.wake_at_ms()
 
     def _committed(self, records: list[Record]) -> None:

@@ -50,7 +50,7 @@ class PilotYard:
             pilots[pilot.source].append(pilot)
         for state in sorted(filter(None, (one.state for one in stored)), key=lambda s: s.added_at):
             self._moor(sources[state.id], state, pilots[state.id])
-        engine.after_tick = self.stir
+        engine.stir_pilots = self.stir
 
     def stir(self) -> None:
         if self.berths:
@@ -62,13 +62,15 @@ class PilotYard:
         self._moor(source, state, ())
 
     async def run(self) -> None:
+        has_timers = False
         while True:
-            has_timers = any(_has_timers(one) or self._is_early() for one in self.berths.values())
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(TIMERS_EVERY_S if has_timers else None):
                     await self._changed.wait()
             self._changed.clear()
             began_s, turns = time.thread_time(), Turns()
+            # Before the look, or a pause that ends during it would be followed by none.
+            has_timers = any(_has_timers(one) or self._is_early() for one in self.berths.values())
             for owner in list(self.by_owner):
                 await self._look(owner, turns)
             spent_s = time.thread_time() - began_s
@@ -148,7 +150,7 @@ class PilotYard:
 
 def _has_timers(berth: Berth) -> bool:
     fleet = berth.fleet
-    return bool(fleet.live) or time.time() < fleet.retry_at + 2 * TIMERS_EVERY_S
+    return bool(fleet.live) or time.time() < fleet.retry_at
 
 
 def _supply(berth: Berth, now: float) -> Supply:
