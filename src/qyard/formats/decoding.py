@@ -81,11 +81,8 @@ def decode(data: bytes, name: str, *, spreadsheet: bool = False, script: bool = 
     A `spreadsheet` holds characters instead, and there they mean a Windows code page.
     In a `script`, a carriage return within a line is meant.
     """
-    for magic, kind in _PACKED.items():
-        if data.startswith(magic):
-            fix = "unpack it, or save it as plain text or CSV"
-            raise InputError(f"the file is {kind}, not text", fix=fix, where=f"{name}:1")
-    if encoding := _wide_encoding(data):
+    refuse_packed(data, name)
+    if encoding := wide_encoding(data):
         try:
             text = data.decode(encoding)
         except UnicodeDecodeError as error:
@@ -104,7 +101,14 @@ def decode(data: bytes, name: str, *, spreadsheet: bool = False, script: bool = 
     return _from_code_page(text, name) if spreadsheet and not text.isascii() else text
 
 
-def _wide_encoding(data: bytes) -> str | None:
+def refuse_packed(data: bytes, name: str) -> None:
+    for magic, kind in _PACKED.items():
+        if data.startswith(magic):
+            fix = "unpack it, or save it as plain text or CSV"
+            raise InputError(f"the file is {kind}, not text", fix=fix, where=f"{name}:1")
+
+
+def wide_encoding(data: bytes) -> str | None:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return encoding

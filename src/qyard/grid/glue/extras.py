@@ -1,0 +1,34 @@
+"""Attributes for which GLUE 2 has no place. They travel as qyard.NAME=JSON in its OtherInfo."""
+
+import json
+from collections.abc import Iterable
+from urllib.parse import quote, unquote
+
+from qyard.classad import from_json, to_json
+from qyard.grid.glue.values import Row
+
+_PREFIX = "qyard."
+_TEXTS = ("Kind", "Name", "Site")
+
+
+def packed(row: Row) -> list[str]:
+    """All is ASCII, and no two are alike to LDAP, since their names differ."""
+    return [
+        f"{_PREFIX}{quote(name, errors='replace')}={json.dumps(value, separators=(',', ':'))}"
+        for name, value in row.items()
+    ]
+
+
+def unpacked(other_info: Iterable[str]) -> Row:
+    """In the JSON form of an ad. What only looks like ours is passed over."""
+    found: Row = {}
+    for text in other_info:
+        if text.startswith(_PREFIX):
+            name, _, value = text.removeprefix(_PREFIX).partition("=")
+            try:
+                data = {unquote(name): json.loads(value)}
+                is_plain = value.isdigit() and len(value) < 19
+                found |= data if is_plain else to_json(from_json(data))
+            except (ValueError, RecursionError):
+                continue
+    return {n: v for n, v in found.items() if isinstance(v, str) or n not in _TEXTS}
