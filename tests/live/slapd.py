@@ -55,12 +55,12 @@ class Slapd:
         done = subprocess.run(words, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
 
-    def start(self):
+    def start(self, scheme="ldap"):
         self.socket_url = "ldapi://" + quote(str(self.directory / "s"), safe="")
         for _ in range(5):  # Somebody else may take the port first.
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 self.port = probe.getsockname()[1]
-            self.url = f"ldap://127.0.0.1:{self.port}"
+            self.url = f"{scheme}://127.0.0.1:{self.port}"
             words = [_SLAPD, "-d0", "-f", self._config, "-h", f"{self.url} {self.socket_url}"]
             self.process = subprocess.Popen(words, stdin=subprocess.DEVNULL)
             until(lambda: self.process.poll() is not None or self._answers())

@@ -53,11 +53,11 @@ def jobs(words: list[str]) -> int:
         header = ["ID", "STATE", "NODE", "TIME", "CPU", "MEMORY", "RESULT", "COMMAND"]
         is_live_only = not (states or arguments.ids)
         nothing = "no live jobs match; --all adds ended ones" if is_live_only else "no jobs match"
-        return _show(ads, arguments, columns, (header, _job_row), nothing)
+        return show(ads, arguments, columns, (header, _job_row), nothing)
     header = ["ID", "OWNER", "JOBS", *map(str.upper, ALL_STATES), "NAME"]
     nothing = "no jobs yet" if arguments.all else "no live jobs; qs jobs --all shows ended ones"
     summaries = options.open_queue(arguments).submissions(states, by_workflow=True)
-    return _show(summaries, arguments, [], (header, _submission_row), nothing)
+    return show(summaries, arguments, [], (header, _submission_row), nothing)
 
 
 def _ads(
@@ -86,7 +86,7 @@ def nodes(words: list[str]) -> int:
     arguments = read_listing_options(parser, words)
     ads = options.open_queue(arguments).nodes(arguments.where)
     header = ["NAME", "STATE", "JOBS", "FREE CPUS", "FREE MEMORY", "ARCH", "REASON"]
-    return _show(iter(ads), arguments, _NODE_COLUMNS, (header, _node_row), "no nodes match")
+    return show(iter(ads), arguments, _NODE_COLUMNS, (header, _node_row), "no nodes match")
 
 
 def logs(words: list[str]) -> int:
@@ -117,7 +117,7 @@ def read_listing_options(parser: Parser, words: list[str]) -> Namespace:
     return arguments
 
 
-def _show(
+def show(
     ads: Iterator[Json],
     arguments: Namespace,
     csv_columns: list[str],

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from itertools import chain
 
 from qyard.cli import listing, options, tables
-from qyard.cli.program import say
+from qyard.cli.program import checked, say
 from qyard.client import sites as directory
 from qyard.client.connection import Json
-from qyard.model.units import MIB, format_seconds, format_size
+from qyard.model.errors import InputError
+from qyard.model.units import MIB, format_seconds, format_size, parse_seconds
 
 _AGE = ["Age", "Silent"]
 _SITE_COLUMNS = ["Site", "Nodes", "Cpus", "FreeCpus", "RunningJobs", "WaitingJobs", *_AGE]
@@ -24,15 +25,28 @@ def sites(words: list[str]) -> int:
     parser = options.parser(
         "sites",
         "List this pool and the sites beneath it, or what they publish.",
-        "[--nodes | --all | --kind KIND] [--where EXPR] [--columns A,B] [--json | --long | --csv]",
+        "[--nodes | --all | --kind KIND] [--where EXPR] [--columns A,B] [--json | --long | --csv]\n"
+        "       [--from LDIF_FILE|LDAP_URL] [--ldif]",
         "qs sites --nodes --where 'GPUs > 0 && !Silent'",
     )
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--nodes", action="store_true", help="the sites' nodes")
     which.add_argument("--all", action="store_true", help="entries of every kind")
     which.add_argument("--kind", action="append", help="such as storage; may be repeated")
+    add = parser.add_argument_group("GLUE and LDAP").add_argument
+    add("--from", dest="source", metavar="SOURCE", help="an LDIF file, - or ldap://HOST:PORT/BASE")
+    add(
+        "--timeout",
+        type=checked(parse_seconds),
+        metavar="TIME",
+        help="of that server; default: 30s",
+    )
+    add("--ldif", action="store_true", help="write GLUE 2, beneath o=glue")
+    add("--root", action="store_true", help="with the entry o=glue itself, for an empty server")
     arguments = listing.read_listing_options(parser, words)
     kinds = _kinds(arguments)
+    if arguments.source is not None or arguments.ldif or arguments.root:
+        return _with_glue(arguments, kinds if arguments.kind or arguments.nodes else [])
     columns, header, row = (
         (_SITE_COLUMNS, "SITE,NODES,FREE CPUS,RUNNING,WAITING,AGE", _site_row)
         if kinds == ["site"]
@@ -60,6 +74,23 @@ def sites(words: list[str]) -> int:
         tables.print_table(wanted, ([*map(tables.cell, ad.values())] for ad in ads))
     else:
         tables.print_table(header.split(","), map(row, ads))
+    return 0
+
+
+def _with_glue(arguments: Namespace, kinds: list[str]) -> int:
+    from qyard.cli import sites_glue
+
+    if arguments.root and not arguments.ldif:
+        raise InputError("--root goes only with --ldif")
+    for name in ("json", "long", "csv", "columns"):
+        if arguments.ldif and getattr(arguments, name):
+            raise InputError(f"--{name} does not go with --ldif")
+    if arguments.source is not None:
+        return sites_glue.show_from(arguments, kinds)
+    pages = directory.pages(
+        options.open_queue(arguments).connection, options.warn, kinds, arguments.where
+    )
+    sites_glue.print_ldif(chain.from_iterable(map(directory.entries_of, pages)), arguments)
     return 0
 
 

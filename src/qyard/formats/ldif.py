@@ -86,9 +86,9 @@ class _Search:
                 attributes[name].append(_value(at, value))
             else:
                 attributes[name] = [_value(at, value)]
+                if name == "changetype" and (change := attributes.pop(name)[0]).lower() != "add":
+                    raise _BadLineError(at, f"it is a change of the type {shown(change)}")
         dn = attributes.pop(first[:2], [""])[0]
-        if (change := attributes.pop("changetype", ["add"])[0]).lower() != "add":
-            raise _BadLineError(number, f"it is a change of the type {shown(change)}")
         if not attributes and len(lines) == 1 and not self._awaits_result:
             raise _BadLineError(number, "nothing follows its dn")
         return LdapEntry(f"{self._name}:{number}", dn, attributes)
@@ -190,8 +190,8 @@ def _lines(file: io.BufferedReader, name: str) -> Iterator[str]:
         *lines, rest = _with_newlines(whole[: len(whole) - held]).split("\n")
         yield from lines
         rest = rest[: MAX_ENTRY_CHARS + 1] + whole[len(whole) - held :]
-        if "\0" in chunk and not chunk.strip("\0"):
-            raise InputError("it holds nothing but NUL bytes here", fix="give LDIF", where=name)
+        if len(rest) > MAX_ENTRY_CHARS and "\0" in chunk:  # Such as /dev/zero, which has no end.
+            raise InputError("it is binary, not text", fix="give LDIF", where=name)
     yield from _with_newlines(rest).split("\n")
 
 

@@ -19,6 +19,13 @@ def packed(row: Row) -> list[str]:
     ]
 
 
+def as_text(value: object) -> str:
+    """From its JSON form. Empty for what is no string."""
+    if isinstance(value, str) and value.startswith("/Expr("):
+        value = from_json({"value": value})["value"]
+    return value if isinstance(value, str) else ""
+
+
 def unpacked(other_info: Iterable[str]) -> Row:
     """In the JSON form of an ad. What only looks like ours is passed over."""
     found: Row = {}

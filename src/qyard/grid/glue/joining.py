@@ -46,12 +46,12 @@ class Joins:
         self._sole_sites: dict[str, str] = {}  # By tree. Empty if it has several.
         self._true_names: dict[str, str] = {}
 
-    def note(self, who: Identity, figures: Row, true_site: str | None) -> None:
+    def note(self, who: Identity, figures: Row, true_site: str) -> None:
         if self.facts >= MAX_FACTS:
             return
         if who.kind == SITE:
             self.facts += 1
-            if true_site is not None:
+            if true_site:
                 self._true_names[who.site] = true_site
             if who.schema == GLUE1 and self._sole_sites.setdefault(who.tree, who.site) != who.site:
                 self._sole_sites[who.tree] = ""

@@ -1,11 +1,12 @@
 """Entries as ads. They wait on disk until the last has come, since each may add to another."""
 
 import marshal
+import re
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from typing import Self
 
-from qyard.classad import Ad, Expr, Memo, from_json, is_true, to_json
+from qyard.classad import ERROR, Ad, Expr, Memo, from_json, is_true, to_json
 from qyard.grid.glue import extras
 from qyard.grid.glue.figures import figures_of, lifetime_of
 from qyard.grid.glue.joining import MAX_FACTS, Joins
@@ -17,6 +18,7 @@ from qyard.model.ldap_entries import LdapEntry
 MAX_NAMES_COMPLAINED_OF = 1_000
 _IN_A_CLUSTER = (SITE, CLUSTER, QUEUE, SUBCLUSTER, "manager", "software", "job")
 _EXPR = "/Expr("
+_ODD = r"/Expr\(|\\udc"  # That, and bytes that are not UTF-8.
 
 
 class Reading:
@@ -26,7 +28,7 @@ class Reading:
         self._warn, self._now_s = warn, now_s
         self._spool, self._joins = tempfile.TemporaryFile(), Joins()  # noqa: SIM115
         self._complained: set[str] = set()
-        self._memo = Memo()
+        self._memo, self._has_lookalikes = Memo(), False
 
     def __enter__(self) -> Self:
         return self
@@ -44,10 +46,11 @@ class Reading:
         who = identify(entry.dn, values)
         figures = figures_of(who.schema, who.kind, values)
         ours = extras.unpacked(values.get("glue2entityotherinfo", ()))
-        self._joins.note(who, figures, ours.get("Site"))
+        self._joins.note(who, figures, extras.as_text(ours.get("Site")))
         if self._joins.facts >= MAX_FACTS:
             complain("this entry", "passes the limit on totals, so sites' figures are too low")
         data = marshal.dumps((tuple(who), entry.dn, lifetime_of(values), figures, ours, row))
+        self._has_lookalikes |= _EXPR.encode() in data
         self._spool.write(len(data).to_bytes(4) + data)
 
     def ads(
@@ -56,14 +59,13 @@ class Reading:
         """In their JSON form, in two parts: what we make of each, and its own attributes."""
         self._spool.seek(0)
         while size := int.from_bytes(self._spool.read(4)):
-            data = self._spool.read(size)
-            identity, dn, lifetime, figures, ours, row = marshal.loads(data)
+            identity, dn, lifetime, figures, ours, row = marshal.loads(self._spool.read(size))
             who = Identity(*identity)
             if kinds and ours.get("Kind", who.kind) not in kinds:
                 continue
             common = self._common(who, dn, lifetime, figures)
-            if _EXPR.encode() in data or "Software" in common or _EXPR in common.get("Site", ""):
-                common, row = _as_text(common), _as_text(row)
+            if self._has_lookalikes:
+                common, row = _escaped(common), _escaped(row)
             common |= ours
             if condition is None or self._holds(condition, common | row):
                 yield common, row
@@ -95,10 +97,14 @@ class Reading:
         trace = self._memo.trace(condition, from_json(read), None, now=self._now_s)
         if trace.hit_limit:
             raise InputError("--where takes more work to evaluate than the limit allows")
+        if trace.value is ERROR and "--where" not in self._complained:
+            self._complained.add("--where")
+            hint = 'with a list, such as objectClass, write member("VALUE", NAME)'
+            self._warn(f"--where is an error for {ad['DN'][:200]}, so it is left out; {hint}")
         return is_true(trace.value)
 
 
-def _as_text(row: Row) -> Row:
+def _escaped(row: Row) -> Row:
     """A value that looks like JSON's form of an expression is still only text."""
-    suspects = {name: value for name, value in row.items() if _EXPR in str(value)}
+    suspects = {name: value for name, value in row.items() if re.search(_ODD, ascii(value))}
     return row | to_json(Ad(suspects)) if suspects else row

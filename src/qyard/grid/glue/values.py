@@ -74,7 +74,9 @@ def _integer(text: str) -> int:
 
 
 def _real(text: str) -> float:
-    if not re.fullmatch(r"[+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d\d?)?", text, re.ASCII):
+    if not re.fullmatch(
+        r"[+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d\d?)?", text, re.ASCII
+    ):
         raise ValueError
     return float(text)
 

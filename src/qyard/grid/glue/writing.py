@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from qyard.classad import from_json
 from qyard.grid.glue import extras, rendering
+from qyard.grid.glue.extras import as_text
 from qyard.grid.glue.figures import KIB_PER_GB, PLACEHOLDERS, UNKNOWN
 from qyard.grid.glue.kinds import CLUSTER, QUEUE, SITE, SUBCLUSTER
 from qyard.grid.glue.rendering import is_storable, word
@@ -15,7 +15,7 @@ ROOT = "o=glue"
 ROOT_ENTRY = rendering.entry(ROOT, [("objectClass", "organization"), ("o", "glue")])
 VALID_FOR_S = 900
 NO_SITE = "UNDEFINEDVALUE"  # GLUE's word for text that is not known.
-_NOT_CARRIED = ("Age", "Silent", "Site", "DN", "Schema", "Cluster")
+_APPLICATION = "ApplicationEnvironment"
 _LOAD = ("Cpus", "FreeCpus", "RunningJobs", "WaitingJobs")
 
 _Attributes = dict[str, object]
@@ -29,6 +29,7 @@ class _Place(NamedTuple):
 class _Cluster(NamedTuple):
     service: _Place
     manager: _Place
+    software: set[str]
 
 
 class Writer:
@@ -39,8 +40,9 @@ class Writer:
 
     def __init__(self, now_s: float, *, is_of_pool: bool) -> None:
         self._now_s, self._is_of_pool, self._ids = now_s, is_of_pool, rendering.Ids()
-        self._domains: dict[str, _Place] = {}
-        self._clusters: dict[tuple[str, str], _Cluster] = {}
+        self._domains: dict[tuple[str, str], _Place] = {}
+        self._clusters: dict[tuple[str, str, str], _Cluster] = {}
+        self._placed_by = ("Site",) if is_of_pool else ("Schema", "Site", "Cluster", "DN")
         self._written: list[str] = []
 
     def ldif(self, ad: Row) -> str:
@@ -61,21 +63,22 @@ class Writer:
     def _site(self, ad: Row) -> None:
         load = {name: ad[name] for name in _LOAD if _is_count(ad.get(name))}
         if not (self._is_of_pool or "Cluster" in ad):
+            ad.pop("Software", None)  # Its clusters have that.
             self._domain(ad)
             return
         if load.get("FreeCpus", 0) > load.get("Cpus", -1):
             load.pop("FreeCpus", None)
         self._domain({name: value for name, value in ad.items() if name not in load})
-        stamps = {name: ad[name] for name in ("Name", *_NOT_CARRIED) if name in ad}
+        stamps = self._placing(ad) | _stamps(ad) | {"Name": ad["Name"]}
         self._cluster(stamps | load | {n: ad[n] for n in ("FreeDisk", "Software") if n in ad})
         if self._is_of_pool:
             self._share(stamps | {n: load[n] for n in _LOAD[1:] if n in load} | _accepting(ad))
 
     def _domain(self, ad: Row) -> _Place:
-        site = _text(ad.get("Site", NO_SITE))
+        site = as_text(ad.get("Site", NO_SITE))
         place = _Place(name := self._ids.new(word(site)), f"GLUE2DomainID={name},{ROOT}")
-        self._domains[_key(ad)[0]] = place
-        more = extras.packed({"Site": ad["Site"]} if name != site else {})
+        self._domains[self._key(ad)[:2]] = place
+        more = extras.packed({"Site": ad.get("Site", site)} if name != site else {})
         self._write(place, "Domain", "AdminDomain", SITE, ad, {}, more)
         return place
 
@@ -98,17 +101,21 @@ class Writer:
         software = _take_software(ad)
         self._write(service, "Service", "ComputingService", CLUSTER, ad, own)
         self._write(manager, "Manager", "ComputingManager", "manager", stamps, of_manager)
-        for name in software:
-            place = self._child(manager, "ApplicationEnvironment", "software", {"Name": name})
-            own = {"AppName": name, "ComputingManagerForeignKey": manager.id}
-            own = {f"ApplicationEnvironment{key}": value for key, value in own.items()}
-            self._write(place, "ApplicationEnvironment", None, "software", stamps, own)
-        found = self._clusters[_key(ad)] = _Cluster(service, manager)
+        found = self._clusters[self._key(ad)] = _Cluster(service, manager, set())
+        self._software(found, software, stamps)
         return found
 
+    def _software(self, cluster: _Cluster, names: list[str], stamps: Row) -> None:
+        for name in sorted(set(names) - cluster.software):
+            cluster.software.add(name)
+            place = self._child(cluster.manager, _APPLICATION, "software", {"Name": name})
+            own = {"AppName": name, "ComputingManagerForeignKey": cluster.manager.id}
+            named: _Attributes = {_APPLICATION + key: value for key, value in own.items()}
+            self._write(place, _APPLICATION, None, "software", stamps, named)
+
     def _share(self, ad: Row) -> None:
-        service = self._cluster_of(ad).service
-        ad.pop("Software", None)  # Its cluster has that.
+        service = (cluster := self._cluster_of(ad)).service
+        self._software(cluster, _take_software(ad), _stamps(ad))
         is_open = ad.pop("Accepting", True)
         own: _Attributes = {
             "ShareServiceForeignKey": service.id,
@@ -121,16 +128,17 @@ class Writer:
         self._write(place, "Share", "ComputingShare", QUEUE, ad, own)
 
     def _environment(self, ad: Row) -> None:
-        manager, is_node = self._cluster_of(ad).manager, ad["Kind"] == "node"
+        manager, is_node = (cluster := self._cluster_of(ad)).manager, ad["Kind"] == "node"
         cpus, memory = ("Cpus", "Memory") if is_node else ("MaxNodeCpus", "MaxNodeMemory")
-        arch, system = (_text(ad.get(name, "")).lower() for name in ("Arch", "OpSys"))
-        ad.pop("Software" * (not is_node), None)
+        arch, system = (as_text(ad.get(name, "")).lower() for name in ("Arch", "OpSys"))
+        if not is_node:
+            self._software(cluster, _take_software(ad), _stamps(ad))
         size = _take(ad, memory)
         own: _Attributes = {
             "Platform": "amd64" if arch == "x86_64" else _storable(arch) or "unknown",
             "OSFamily": _storable(system) or NO_SITE,
-            "OSName": _storable(_text(ad.get("OpSysName", "")).lower()),
-            "CPUModel": _storable(_text(ad.get("CpuModel", ""))),
+            "OSName": _storable(as_text(ad.get("OpSysName", "")).lower()),
+            "CPUModel": _storable(as_text(ad.get("CpuModel", ""))),
             "TotalInstances": 1 if is_node else None,
             "LogicalCPUs": _take(ad, cpus),
             "MainMemorySize": UNKNOWN if size is None else size,
@@ -147,22 +155,30 @@ class Writer:
         domain, is_storage = self._domain_of(ad), ad["Kind"] == "storage"
         place = self._child(domain, "Service", ad["Kind"], ad)
         own = _as_service(domain, f"qyard.{word(ad['Kind'])}" if self._is_of_pool else NO_SITE)
-        sorts = ("StorageService", "storage") if is_storage else (None, "service")
-        self._write(place, "Service", *sorts, ad, own)
+        subclass, read_as = ("StorageService", "storage") if is_storage else (None, "service")
+        self._write(place, "Service", subclass, read_as, ad, own)
 
     def _domain_of(self, ad: Row) -> _Place:
-        site = ad.get("Site", NO_SITE)
-        return self._domains.get(_key(ad)[0]) or self._domain({"Site": site, "Name": site})
+        known = self._domains.get(self._key(ad)[:2])
+        return known or self._domain(self._placing(ad) | {"Name": ad.get("Site", NO_SITE)})
 
     def _cluster_of(self, ad: Row) -> _Cluster:
-        site, cluster = _key(ad)
-        known = self._clusters.get((site, "" if self._is_of_pool else cluster))
-        place = {"Site": site} | ({} if self._is_of_pool else {"Cluster": cluster})
-        return known or self._cluster(place | {"Name": place.get("Cluster") or site})
+        _, site, cluster = key = self._key(ad)
+        return self._clusters.get(key) or self._cluster(
+            self._placing(ad) | {"Name": cluster or site}
+        )
+
+    def _placing(self, ad: Row) -> Row:
+        return {name: ad[name] for name in self._placed_by if name in ad}
+
+    def _key(self, ad: Row) -> tuple[str, str, str]:
+        """One source may describe a site in two schemas, and their figures must not add up."""
+        place = self._placing(ad)
+        return str(place.get("Schema")), place.get("Site", NO_SITE), str(place.get("Cluster", ""))
 
     def _child(self, parent: _Place, base: str, kind: str, ad: Row) -> _Place:
         domain = parent.dn.rpartition("GLUE2DomainID=")[2].partition(",")[0]
-        name = self._ids.new(f"urn:qyard:{domain}:{word(kind)[:24]}:{word(_text(ad['Name']))}")
+        name = self._ids.new(f"urn:qyard:{domain}:{word(kind)[:24]}:{word(as_text(ad['Name']))}")
         return _Place(name, f"GLUE2{base}ID={name},{parent.dn}")
 
     def _write(
@@ -175,8 +191,9 @@ class Writer:
         own: _Attributes,
         more: list[str] | None = None,
     ) -> None:
-        name = _storable(_text(ad.get("Name", "")))
-        implied = (*_NOT_CARRIED, *["Name"] * bool(name), *["Kind"] * (ad.get("Kind") == read_as))
+        name = _storable(as_text(ad.get("Name", "")))
+        implied = ["Age", "Silent", *self._placed_by]
+        implied += ["Name"] * bool(name) + ["Kind"] * (ad.get("Kind") == read_as)
         other = extras.packed({key: value for key, value in ad.items() if key not in implied})
         attributes = {f"{base}ID": place.id, "EntityName": name, **dict(self._lifetime(ad)), **own}
         attributes["EntityOtherInfo"] = other + (more or [])
@@ -194,10 +211,6 @@ class Writer:
 def _as_service(domain: _Place, kind: str) -> _Attributes:
     own = {"Type": kind, "QualityLevel": "production", "AdminDomainForeignKey": domain.id}
     return {f"Service{name}": value for name, value in own.items()}
-
-
-def _key(ad: Row) -> tuple[str, str]:
-    return ad.get("Site", NO_SITE), str(ad.get("Cluster", ""))
 
 
 def _stamps(ad: Row) -> Row:
@@ -219,15 +232,8 @@ def _take(ad: Row, name: str) -> int | None:
 
 def _take_software(ad: Row) -> list[str]:
     names = ad.get("Software")
-    is_plain = isinstance(names, list) and all(is_storable(n) and _text(n) == n for n in names)
+    is_plain = isinstance(names, list) and all(is_storable(n) and as_text(n) == n for n in names)
     return ad.pop("Software") if is_plain else []
-
-
-def _text(value: object) -> str:
-    """From its JSON form. Empty for what is no string."""
-    if isinstance(value, str) and value.startswith("/Expr("):
-        value = from_json({"value": value})["value"]
-    return value if isinstance(value, str) else ""
 
 
 def _storable(text: str) -> str | None:
