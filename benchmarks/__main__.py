@@ -19,6 +19,7 @@ from benchmarks import (
     event_log,
     fences,
     files,
+    glue,
     large_dag,
     pilot,
     policies,
@@ -47,6 +48,7 @@ WITHOUT_POOL = {
     "dedup": files.one_program,
     "resubmit": files.unchanged_input,
     "large": files.large_files,
+    "glue": glue.reading,
     "sites": sites.three_sites,
 }
 

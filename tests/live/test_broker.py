@@ -278,3 +278,13 @@ def test_the_personal_pool_takes_part_once_it_exists(ada):
 def test_bad_input_is_named(ada, words, expected):
     (ada.cwd / "flow.dag").write_text("JOB A a.sub\n")
     assert expected in ada.qs(*words, status=2).err
+
+
+def test_a_pool_that_could_only_start_pilots_is_the_last_resort(ada):
+    """Held jobs ask for no pilot, so no batch system is needed."""
+    ada.qs("pool", "start", "--cpus", "0")
+    large = ("--hold", "--cpus", "32", "--", "true")
+    assert "personal: not enough cpus" in ada.qs("submit", "--broker", *large, status=1).err
+    ada.qs("pilots", "--pool", "personal", "add", "slurm", "--cpus", "32")
+    assert brokered(ada, *large) == "personal@1"
+    assert pool_of(brokered(ada, "--hold", "--", "true")) in ("east", "west")

@@ -12,6 +12,7 @@ from qyard.classad import as_rank, parse_expr
 from qyard.manager.allowances import Allowances
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
+from qyard.manager.forewarning import AwaitsPilots
 from qyard.manager.listings import Json, is_silent
 from qyard.manager.pacing import Turns
 from qyard.model.appraisals import MAX_SAMPLES, Appraisal, Inquiry
@@ -50,11 +51,12 @@ class Appraising:
         engine: Engine,
         catalog: Catalog,
         allowances: Allowances,
+        awaits_pilots: AwaitsPilots,
         fingerprint: bytes,
     ) -> None:
         self._engine, self._core, self._catalog = engine, engine.core, catalog
         self._allowances, self._fingerprint = allowances, fingerprint
-        self._began_s = time.monotonic()
+        self._awaits_pilots, self._began_s = awaits_pilots, time.monotonic()
 
     async def appraise(self, inquiry: Inquiry, caller: Caller) -> Json:
         identity = hashlib.sha256(self._fingerprint + caller.name.encode()).hexdigest()[:32]
@@ -73,7 +75,7 @@ class Appraising:
         return bool(await self._catalog.read_committed(lambda s: s.cluster_with_key(owner, key)))
 
     def _serves(self, node: NodeView) -> bool:
-        return node.serves and not is_silent(node, self._engine)
+        return node.serves and not (node.is_site or is_silent(node, self._engine))
 
     def _serving(self) -> list[NodeView]:
         return list(filter(self._serves, known_nodes(self._core)))
@@ -103,20 +105,22 @@ class Appraising:
         if never:
             raise RefusedError("; ".join(never))
         diagnosis = Diagnosis(self._core, cluster, proc)
-        if not (nodes := known_nodes(self._core)):
-            raise RefusedError("it has no nodes")
-        if diagnosis.trusts_shared_files and not (is_at_home or _is_among(diagnosis, nodes)):
+        known = known_nodes(self._core)
+        if diagnosis.trusts_shared_files and not (is_at_home or _is_among(diagnosis, known)):
             raise RefusedError(_UNSEEN)
-        ranks = await self._examine(diagnosis, nodes, began_s)
-        if not ranks:
-            raise RefusedError(_why_not(diagnosis))
-        parallel, is_whole = diagnosis.spec.parallel, len(diagnosis.refusals) == len(nodes)
-        if (
-            parallel
-            and is_whole
-            and (few := gang_prospects.shortfall(diagnosis, parallel, [*ranks]))
-        ):
-            raise RefusedError("; ".join(few))
+        nodes = [node for node in known if not node.is_site]
+        ranks, parallel = await self._examine(diagnosis, nodes, began_s), diagnosis.spec.parallel
+        refusal = "" if ranks else _why_not(diagnosis)
+        if ranks and parallel and len(diagnosis.refusals) == len(nodes):
+            refusal = "; ".join(gang_prospects.shortfall(diagnosis, parallel, [*ranks]))
+        if refusal:
+            # Neither a site nor a pilot that is yet to start has promised any room.
+            sites, turns = [node for node in known if node.is_site], Turns(EXAMINE_WITHIN_S)
+            if await self._examine(diagnosis, sites, began_s) or await self._awaits_pilots(
+                cluster, proc, turns
+            ):
+                return _Room(0, 0, 0, 0)
+            raise RefusedError(refusal)
         serving = [node for node in ranks if self._serves(node)]
         slots = sum(_seats(diagnosis, node, node.profile.resources) for node in serving)
         is_open = (n for n in serving if not (reached or n.reservation or diagnosis.refusals[n]))
@@ -159,6 +163,8 @@ def _seats(diagnosis: Diagnosis, node: NodeView, room: dict[str, int]) -> int:
 
 def _why_not(diagnosis: Diagnosis) -> str:
     """With the clauses of its Requirements that no node meets."""
+    if not diagnosis.refusals:
+        return "it has no nodes"
     lasting = [{r for r in found if not r.is_passing} for found in diagnosis.refusals.values()]
     unmet = set.intersection(
         *({r.text for r in rs if r.clause and r.side == JOB} for rs in lasting)

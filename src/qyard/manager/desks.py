@@ -105,11 +105,12 @@ class Desks:
         stories = NodeStories(catalog, names, undelivered, explaining)
         visiting = Visiting(engine, catalog, gateway, relay)
         access.on_review.append(partial(visiting.end_revoked, access))
-        appraising = Appraising(engine, catalog, self._commands.allowances, directory.fingerprint())
         admin.on_forget = self.gazetteer.withdraw
         pilots = PilotDesk(yard, engine, access, credentials, directory, undelivered)
         explaining.about_pilots = partial(pilot_stories.notes, yard, engine.core)
         self._commands.awaits_pilots = partial(pilot_stories.could_run, yard, engine.core)
+        allowances, awaits_pilots = self._commands.allowances, self._commands.awaits_pilots
+        appraising = Appraising(engine, catalog, allowances, awaits_pilots, directory.fingerprint())
         routes.for_anyone = {"/v1/login": logins.login}
         routes.for_users = {
             "/v1/whoami": taking_json(requests.Nothing, _whoami),

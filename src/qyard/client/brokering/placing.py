@@ -89,7 +89,7 @@ def _select(pools: list[Candidate], body: Json, users_key: str, warn: Warn) -> C
     for pool, error in silent.items():
         warn(f"left out {pool.name}: {error.cause}")
     if not heard[chosen].slots:
-        warn(f"the nodes of {chosen.name} that could run it take no jobs at the moment")
+        warn(f"no node could take it now; in {chosen.name} it waits for one, a pilot or a site")
     return chosen
 
 
