@@ -1,10 +1,11 @@
 """Reading a whole grid's GLUE 2 into ads, beside ldapsearch's merely printing it."""
 
 import contextlib
-import os
 import subprocess
 import time
 from pathlib import Path
+
+import psutil
 
 from benchmarks.rig import QS
 from qyard.grid.glue.writing import ROOT_ENTRY, Writer
@@ -45,9 +46,13 @@ def _write(path: Path, sites: int) -> Path:
 def _measure(name: str, command: list[str]) -> float:
     began = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode, seconds = status, time.perf_counter() - began
-    if status:
+    peak = 0
+    while process.poll() is None:  # Its rusage would begin with the peak of this process.
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+        time.sleep(0.02)
+    seconds = time.perf_counter() - began
+    if process.returncode:
         raise RuntimeError(f"{command} failed")
-    print(f"  {name:<28} {seconds:7.3f} s  at most {usage.ru_maxrss >> 10} MiB")
+    print(f"  {name:<28} {seconds:7.3f} s  at most {peak >> 20} MiB")
     return seconds

@@ -5,6 +5,7 @@ import ssl
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, cast
 from urllib.parse import unquote, urlsplit
 
@@ -17,6 +18,7 @@ PAGE_WITHIN_TIMEOUTS = 10  # Against a server that answers a byte at a time.
 MAX_PAGE_BYTES = 64 << 20
 MAX_EMPTY_PAGES = 100
 _PAGED = "1.2.840.113556.1.4.319"
+_ENTRY = 4  # The number of the message that carries one.
 _SCOPES = {"": "SUBTREE", "sub": "SUBTREE", "one": "LEVEL", "base": "BASE"}
 _GRID_BASES = ["o=glue", "o=grid"]
 _SHADOW = "o=shadow"  # A BDII's second copy of o=grid.
@@ -114,14 +116,16 @@ class _Session:
             fix = "check the host and the port: a BDII has 2170, and ARC 2135"
             raise UnreachableError(cause, fix=fix, where=url.server) from None
         self._socket = self._connection.socket = _Metered(self._connection.socket, timeout_s)
+        strategy = self._connection.strategy
+        strategy.decode_response_fast = partial(_decoded, strategy.decode_response_fast)
 
     def close(self) -> None:
         cast(socket.socket, self._socket).close()
 
     def naming_contexts(self) -> list[str]:
         found, _ = self._ask("", "(objectClass=*)", "BASE", ["namingContexts"])
-        lists = (v for one in found for v in one.get("raw_attributes", {}).values())
-        bases = [base for values in lists for base in map(text_of, values or ()) if base]
+        lists = (values for one in found for values in one.get("attributes", {}).values())
+        bases = [base for values in lists for base in values if base]
         if "o=grid" in map(str.lower, bases):
             bases = [base for base in bases if base.lower() != _SHADOW]
         return bases or _GRID_BASES
@@ -151,9 +155,7 @@ class _Session:
             self._warn(f"{self._url.server}: the referral to {found['uri'][0][:200]} is left out")
         if found["type"] != "searchResEntry":
             return None
-        dn, pairs = text_of(found["raw_dn"]), found["raw_attributes"].items()
-        attributes = {name: [*map(text_of, values)] for name, values in pairs if values}
-        return LdapEntry(dn[:300], dn, attributes)
+        return LdapEntry(found["dn"][:300], found["dn"], found["attributes"])
 
     def _ask(
         self, base: str, condition: str, scope: str, names: list[str], **paging: object
@@ -165,6 +167,17 @@ class _Session:
             fix = "see that it is an LDAP server; --timeout TIME waits longer"
             raise UnreachableError(cause, fix=fix, where=self._url.server) from None
         return self._connection.response or [], self._connection.result
+
+
+def _decoded(usual: Callable[[Any], dict[str, Any]], message: Any) -> dict[str, Any]:
+    """The library would make each entry twice over, in dictionaries that take most of its time."""
+    if message["protocolOp"] != _ENTRY:
+        return usual(message)
+    dn, pairs = (part[3] for part in message["payload"])
+    attributes: dict[str, list[str]] = {}
+    for name, values in (pair[3] for pair in pairs):
+        attributes.setdefault(text_of(name[3]), []).extend([text_of(v[3]) for v in values[3]])
+    return {"type": "searchResEntry", "dn": text_of(dn), "attributes": attributes}
 
 
 def _refusal(result: dict[str, Any], base: str, url: _Url) -> RefusedError:
