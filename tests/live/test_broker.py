@@ -14,6 +14,7 @@ import pytest
 import qyard
 from qyard.client.queue import Queue
 from qyard.wire.tokens import read_token
+from tests.data import need
 from tests.live.rig import Lab, User, until
 
 ELSEWHERE = ("--attr", 'FileSystemDomain="far"')
@@ -281,7 +282,8 @@ def test_bad_input_is_named(ada, words, expected):
 
 
 def test_a_pool_that_could_only_start_pilots_is_the_last_resort(ada):
-    """Held jobs ask for no pilot, so no batch system is needed."""
+    """Held jobs ask for no pilot, so no batch system has to run."""
+    need(shutil.which("sbatch"), "Slurm's commands")
     ada.qs("pool", "start", "--cpus", "0")
     large = ("--hold", "--cpus", "32", "--", "true")
     assert "personal: not enough cpus" in ada.qs("submit", "--broker", *large, status=1).err
