@@ -15,6 +15,7 @@ import qyard
 from benchmarks import (
     chain,
     classads,
+    directory,
     dispatch,
     event_log,
     fences,
@@ -50,6 +51,7 @@ WITHOUT_POOL = {
     "large": files.large_files,
     "glue": glue.reading,
     "sites": sites.three_sites,
+    "directory": directory.top_of_200_sites,
 }
 
 
