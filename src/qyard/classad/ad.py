@@ -209,7 +209,7 @@ def _assemble(
     return ad
 
 
-def pack(names: tuple[str, ...], values: list[Stored]) -> Ad:
+def pack(names: tuple[str, ...], values: list[Stored], most: float = 0.5) -> Ad:
     """An ad that was read, stored as its differences from an earlier one if they are few."""
     layout, values = _arrange(names, values)
     if base := layout.base:
@@ -220,7 +220,7 @@ def pack(names: tuple[str, ...], values: list[Stored]) -> Ad:
             # Equal strings are the same, but 1 and True are not.
             or (type(old) is not str and not _is_same(old, new))
         ]
-        if len(differing) <= min(_MOST_OWN, len(base) // 2):
+        if len(differing) <= min(_MOST_OWN, len(base) * most):
             return _assemble(layout, base, differing, values)
     layout.base = base = tuple(values)
     return _assemble(layout, base)

@@ -9,16 +9,42 @@ from typing import Annotated, Any
 
 import msgspec
 
-from qyard.classad.ad import Ad, Expr, Stored, _is_same, attribute, from_pairs
+from qyard.classad.ad import Ad, Expr, Stored, _is_same, attribute, pack
 from qyard.classad.json_form import _decode, _encode, from_json
 from qyard.classad.lexer import ParseError
 from qyard.classad.scalars import INT_MAX, INT_MIN, fold
 
 Row = dict[str, Any]
+RECENT_BYTES = 4 << 20
+MOST_OWN_SHARE = 0.75  # High, since what ads share is written out once for them all.
 
 _Plain = str | bool | Annotated[int, msgspec.Meta(ge=INT_MIN, le=INT_MAX)] | float
 _read_plain = msgspec.json.Decoder(dict[str, _Plain | tuple[_Plain, ...]]).decode
 _read_any = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class _Recent:
+    """Keeps equal strings, and lists of them, once. Other values may be equal and yet differ."""
+
+    def __init__(self) -> None:
+        self._values: dict[Stored, Stored] = {}
+        self._bytes_read = 0
+
+    def compact(self, row: Row, size: int) -> Ad:
+        self._bytes_read += size
+        if self._bytes_read > RECENT_BYTES:
+            self._values, self._bytes_read = {}, size
+        known = self._values.setdefault
+        values = [
+            known(value, value)
+            if type(value) is str or (type(value) is tuple and {*map(type, value)} == {str})
+            else value
+            for value in row.values()
+        ]
+        return pack(tuple(row), values, MOST_OWN_SHARE)
+
+
+_recent = _Recent()
 
 
 def read_row(text: bytes) -> tuple[Ad, tuple[str, ...]]:
@@ -32,10 +58,10 @@ def read_row(text: bytes) -> tuple[Ad, tuple[str, ...]]:
     except (msgspec.DecodeError, RecursionError) as error:
         raise ParseError(f"invalid JSON: {error}") from None
     if b"/Expr(" not in text and b"\\" not in text:
-        return from_pairs(list(row.items())), ()
+        return _recent.compact(row, len(text)), ()
     odd = [name for name, value in row.items() if not _is_plain(value)]
     row.update((name, _decode(row[name], 0)) for name in odd)
-    ad = from_pairs(list(row.items()))
+    ad = _recent.compact(row, len(text))
     return ad, _shared(tuple(odd)) if len(ad) == len(row) else odd_names(ad)
 
 
@@ -53,12 +79,12 @@ def to_row(ad: Ad, odd: Iterable[str]) -> Row:
     """As `to_json`, given at least the ad's `odd_names`. Lists may stay tuples."""
     row = _stored(ad)
     for name in odd:
-        row[name] = _as_json(row[name])
+        row[name] = as_json(row[name])
     return row
 
 
 def part_of(ad: Ad, names: Iterable[str]) -> Row:
-    return {name: _as_json(attribute(ad, fold(name))) for name in names}
+    return {name: as_json(attribute(ad, fold(name))) for name in names}
 
 
 def differences(old: Ad, new: Ad) -> list[str] | None:
@@ -83,8 +109,8 @@ def _stored(ad: Ad) -> Row:
     return row
 
 
-def _as_json(value: Stored | None) -> object:
-    if value is None or type(value) is int:
+def as_json(value: Any) -> object:
+    if value is None or type(value) in (int, bool):
         return value
     return f"/Expr({value})/" if type(value) is Expr else _encode(value)
 

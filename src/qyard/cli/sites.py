@@ -4,6 +4,7 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import chain
 
 from qyard.cli import listing, options, tables
@@ -57,14 +58,16 @@ def sites(words: list[str]) -> int:
     is_whole = arguments.json or arguments.long
     wanted = arguments.columns or ([] if is_whole else columns)
     connection = options.open_queue(arguments).connection
-    pages = directory.pages(connection, options.warn, kinds, arguments.where, wanted)
+    pages = directory.pages(
+        connection, options.warn, kinds, arguments.where, wanted, long=arguments.long
+    )
     first = next(pages, None)  # Before anything is printed, in case the pool refuses.
     pages = chain([first] if first else [], pages)
     ads = chain.from_iterable(map(directory.entries_of, pages))
     if arguments.json:
         _print_json(pages)
     elif arguments.long:
-        _print_long(pages)
+        sys.stdout.buffer.writelines(pages)
     elif arguments.csv:
         tables.print_csv(wanted, map(_harmless, ads))
     elif first is None:
@@ -115,13 +118,6 @@ def _print_json(pages: Iterable[bytes]) -> None:
     sys.stdout.buffer.write(b"[]\n" if opening == b"[\n" else b"\n]\n")
 
 
-def _print_long(pages: Iterable[bytes]) -> None:
-    from qyard.classad.long_rows import lines_to_long
-
-    for page in pages:
-        sys.stdout.buffer.write(lines_to_long(page))
-
-
 def _harmless(ad: Json) -> Json:
     texts = {name: v for name, v in ad.items() if isinstance(v, str | list | dict)}
     return ad | {name: tables.visible(tables.cell(value)) for name, value in texts.items()}
@@ -151,4 +147,9 @@ def _size(mib: object) -> str:
 
 
 def _age(ad: Json) -> str:
-    return format_seconds(ad["Age"]) + ", silent" * bool(ad["Silent"])
+    return _age_in_words(ad["Age"], ad["Silent"])
+
+
+@lru_cache(256)
+def _age_in_words(age_s: float, is_silent: bool) -> str:
+    return format_seconds(age_s) + ", silent" * is_silent

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
 from qyard.client.connection import Json
@@ -14,11 +14,12 @@ _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    cells: Iterator[Sequence[str]] = ([visible(cell) for cell in row] for row in rows)
+    cells = (row if "".join(row).isprintable() else [*map(visible, row)] for row in rows)
     first = [header, *islice(cells, ROWS_MEASURED)]
     widths = [max(map(len, column)) for column in zip(*first, strict=True)]
+    template, write = "  ".join(f"%-{width}s" for width in widths), sys.stdout.write
     for row in chain(first, cells):
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        write((template % tuple(row)).rstrip() + "\n")
 
 
 def print_json(ads: Iterable[Json]) -> None:

@@ -15,9 +15,11 @@ def pages(
     kinds: Sequence[str] = (),
     where: str | None = None,
     columns: Sequence[str] = (),
+    *,
+    long: bool = False,
 ) -> Iterator[bytes]:
-    """Lines of JSON, never none. The pool makes each page while the one before it is being used."""
-    query: Json = {"kinds": [*kinds], "where": where, "columns": [*columns]}
+    """Lines of JSON, or ads in the long form. The pool makes each while the last is being used."""
+    query: Json = {"kinds": [*kinds], "where": where, "columns": [*columns], "long": long}
     page: Response | None = connection.fetch("sites", query)
     while page:
         start = page.headers.get("qyard-next")

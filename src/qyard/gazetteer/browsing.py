@@ -1,19 +1,22 @@
-"""Entries as a user asks for them: stamped, chosen and cut down to some columns."""
+"""Entries as a user asks for them: in order, stamped and sifted."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from qyard.classad import Expr, Memo, is_true, rows
-from qyard.classad.rows import Row
+from qyard.classad import Ad, Expr, Memo, is_true
+from qyard.classad.ad import attribute
 from qyard.classad.scope import WHOLE_AD
-from qyard.gazetteer.entries import SITE, STAMPS, SUMMARY, Entry
+from qyard.classad.sheets import Item
+from qyard.gazetteer.entries import NODE, SITE, STAMPS, SUMMARY, kind_of
 from qyard.gazetteer.holdings import OWN, Holdings
 from qyard.gazetteer.section import Section
 
 SILENT_FOR = "SilentFor"  # Seconds for which the site itself has not heard from a node.
 MEMO_BYTES = 4 << 20
+_SILENT_FOR_KEY, _AFTER_NODES = SILENT_FOR.lower(), f"{NODE}!"
 
 
 class TooCostlyError(Exception):
@@ -52,57 +55,47 @@ def _spans(keys: list[str], kinds: tuple[str, ...]) -> Iterator[tuple[int, int]]
         yield bisect_left(keys, low), bisect_left(keys, high)
 
 
-def stamps_of(path: str, section: Section, viewpoint: Viewpoint, now_ms: int) -> Row:
+class Stamps(NamedTuple):
+    """What the listing pool says of an entry."""
+
+    Site: str
+    Depth: int
+    Age: float
+    Silent: bool
+
+
+def stamps_of(path: str, section: Section, viewpoint: Viewpoint, now_ms: int) -> Stamps:
     age_ms = max(0, now_ms - section.vouched_ms)
-    return {
-        "Site": viewpoint.name if path == OWN else path,
-        "Depth": 0 if path == OWN else path.count("/") + 1,
-        "Age": round(age_ms / 1000, 1),
-        "Silent": age_ms > viewpoint.silent_after_ms,
-    }
+    site, depth = (viewpoint.name, 0) if path == OWN else (path, path.count("/") + 1)
+    return Stamps(site, depth, round(age_ms / 1000, 1), age_ms > viewpoint.silent_after_ms)
+
+
+def items_of(section: Section, keys: list[str], stamps: Stamps) -> list[Item]:
+    held = section.entries
+    if keys[0] > _AFTER_NODES or keys[-1] < NODE:
+        return [(held[key].ad, held[key].odd, stamps) for key in keys]
+    return [(held[key].ad, held[key].odd, _aged(held[key].ad, key, stamps)) for key in keys]
+
+
+def _aged(ad: Ad, key: str, stamps: Stamps) -> Stamps:
+    silent_s = attribute(ad, _SILENT_FOR_KEY)
+    if type(silent_s) is not int or silent_s <= 0 or kind_of(key) != NODE:
+        return stamps
+    return stamps._replace(Age=round(stamps.Age + silent_s, 1), Silent=True)
 
 
 class Sieve:
-    def __init__(self, condition: Expr | None, columns: tuple[str, ...], wall_s: float) -> None:
-        self._condition, self._columns, self._wall_s = condition, columns, wall_s
-        self._memo = Memo(MEMO_BYTES)
-        self._reads_stamps = bool(condition and not STAMPS.isdisjoint(condition.references))
-        self._spellings: dict[int, tuple[tuple[str, ...], list[tuple[str, str]]]] = {}
+    def __init__(self, condition: Expr, wall_s: float) -> None:
+        self._condition, self._wall_s, self._memo = condition, wall_s, Memo(MEMO_BYTES)
+        self._reads_stamps = not STAMPS.isdisjoint(condition.references)
 
-    def row(self, entry: Entry, stamps: Row) -> Row | None:
-        """None if the entry does not meet the condition."""
-        if self._condition and not self._holds(self._condition, entry, stamps):
-            return None
-        row = rows.to_row(entry.ad, entry.odd)
-        row.update(_aged(stamps, row[SILENT_FOR]) if SILENT_FOR in row else stamps)
-        if not self._columns:
-            return row
-        return {column: row.get(name) for column, name in self._spelt(entry, stamps)}
-
-    def _holds(self, condition: Expr, entry: Entry, stamps: Row) -> bool:
-        ad = entry.ad
-        trace = None
+    def holds(self, item: Item) -> bool:
+        (ad, _, stamps), trace = item, None
         if not self._reads_stamps:
-            trace = self._memo.trace(condition, ad, None, now=self._wall_s)
+            trace = self._memo.trace(self._condition, ad, None, now=self._wall_s)
         if trace is None or WHOLE_AD in trace.mine or not STAMPS.isdisjoint(trace.mine):
-            if SILENT_FOR in rows.names_of(ad):
-                stamps = _aged(stamps, ad[SILENT_FOR])
-            trace = self._memo.trace(condition, ad.overlay(stamps), None, now=self._wall_s)
+            whole = ad.overlay(dict(zip(Stamps._fields, stamps, strict=True)))
+            trace = self._memo.trace(self._condition, whole, None, now=self._wall_s)
         if trace.hit_limit:
             raise TooCostlyError
         return is_true(trace.value)
-
-    def _spelt(self, entry: Entry, stamps: Row) -> list[tuple[str, str]]:
-        """Each column, with the spelling that this entry has for it."""
-        names = rows.names_of(entry.ad)
-        if (known := self._spellings.get(id(names))) is None:
-            by_lower = {name.lower(): name for name in (*names, *stamps)}
-            pairs = [(column, by_lower.get(column.lower(), column)) for column in self._columns]
-            known = self._spellings[id(names)] = names, pairs  # Kept, so that the id stays its own.
-        return known[1]
-
-
-def _aged(stamps: Row, silent_s: object) -> Row:
-    if type(silent_s) is not int or silent_s <= 0:
-        return stamps
-    return stamps | {"Age": round(stamps["Age"] + silent_s, 1), "Silent": True}

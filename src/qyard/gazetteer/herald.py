@@ -37,6 +37,7 @@ class Herald:
         # Added to our clock it gives no more than the upstream's, so delay only adds to an age.
         self._offset_ms: int | None = None
         self._sent = self._answered = 0
+        self._overdue = 0  # The first of the bulletins that have had no answer in time.
         self._under_way: dict[str, int] | None = None  # When each was vouched for.
         self._repeat_ms = FIRST_REPEAT_MS
         self._due_ms = self._next_ms = 0
@@ -57,6 +58,7 @@ class Herald:
             # It may only be slow, so it is asked after and not sent again.
             for path in self._under_way.keys() & self._copies.keys():
                 self._copies[path].cursor = None
+            self._overdue = self._overdue or self._sent
             self._repeat_ms = min(2 * self._repeat_ms, LONGEST_REPEAT_MS)
         self._under_way = None
         behind = self._behind(now_ms)
@@ -79,7 +81,9 @@ class Herald:
         told: dict[str, int] = {}
         if receipt.number == self._sent:
             told, self._under_way = self._under_way or {}, None
-            self._repeat_ms = FIRST_REPEAT_MS
+            self._repeat_ms, self._overdue = FIRST_REPEAT_MS, 0
+        elif receipt.number == self._overdue:  # It was only slow.
+            self._under_way, self._overdue = None, 0
         for path, cursor in receipt.cursors.items():
             if copy := self._copies.get(path):
                 copy.cursor, copy.vouched_ms = cursor, told.get(path)

@@ -21,6 +21,7 @@ class Section:
         self.size = 0
         self.turnover = 0  # How many entries have come or gone.
         self.is_confirmed = True  # One that was read from disk may be behind the copies above.
+        self._horizon = 0  # Changes up to here may have overtaken those that a copy has had.
         self._tombstones: OrderedDict[str, int] = OrderedDict()
         # Every change, and among them some that a later one has overtaken.
         self._versions, self._keys = array("q"), list[str]()
@@ -63,6 +64,7 @@ class Section:
     def apply(self, update: Update, room: Room | None = None) -> bool:
         """In a copy. Returns whether it is now the same as the original was when it vouched."""
         if update.since == self.cursor:
+            self._horizon = max(self._horizon, update.held.version)
             for change in update.changes:
                 if not self.version < change.version <= update.upto:
                     raise UnfitError("its changes are out of order")
@@ -73,7 +75,7 @@ class Section:
                     self._check_room(change.key, old, new, room)
                 self._put(change.key, change.version, new)
             self.version = max(self.version, update.upto)
-        if is_exact := self.version == update.held.version == update.held.exact:
+        if is_exact := self.version == update.held.version == update.held.exact >= self._horizon:
             self.exact = self.version
         return is_exact
 

@@ -8,9 +8,9 @@ import msgspec
 from aiohttp import web
 
 from qyard.classad import Ad, Memo
-from qyard.classad.rows import Row
+from qyard.classad.sheets import Item, Sheet
 from qyard.gazetteer import browsing
-from qyard.gazetteer.browsing import Sieve, TooCostlyError, Viewpoint
+from qyard.gazetteer.browsing import Sieve, Stamps, TooCostlyError, Viewpoint
 from qyard.gazetteer.holdings import Holdings
 from qyard.gazetteer.section import Section
 from qyard.host.clock import boot_ms
@@ -24,13 +24,13 @@ KEYS_AT_ONCE = 64
 
 _Name = Annotated[str, msgspec.Meta(max_length=256)]
 _Names = Annotated[tuple[_Name, ...], msgspec.Meta(max_length=256)]
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class SitesQuery(msgspec.Struct, frozen=True):
     kinds: _Names = ()  # By default all.
     where: str | None = None
     columns: _Names = ()
+    long: bool = False  # The long form of ads, in place of lines of JSON.
     start: tuple[str, str] | None = None  # The Qyard-Next of the page before.
 
 
@@ -41,7 +41,8 @@ class Page:
             raise InputError("--where takes more work to evaluate than the limit allows")
         self._query, self._holdings, self._viewpoint = query, holdings, viewpoint
         self._kinds = tuple(map(str.lower, query.kinds))
-        self._sieve = Sieve(condition, query.columns, wall_s)
+        self._sieve, self._has_sifted = Sieve(condition, wall_s) if condition else None, False
+        self._sheet = Sheet(Stamps._fields, query.columns, is_long=query.long)
         self._pieces, self._size = list[bytes](), 0
         self._turns, self._deadline_s = Turns(), time.monotonic() + LONGEST_PAGE_S
 
@@ -61,27 +62,38 @@ class Page:
                 headers["Qyard-Next"] = json.dumps((path, key))
                 break
         body = b"".join(self._pieces)
-        return web.Response(body=body, headers=headers, content_type="application/x-ndjson")
+        kind = "text/plain" if self._query.long else "application/x-ndjson"
+        return web.Response(body=body, headers=headers, content_type=kind)
 
     async def _add(self, path: str, section: Section, first: str) -> str | None:
         """Returns the key with which the next page begins, if this one is full."""
-        row_of, is_costly = self._sieve.row, self._query.where is not None
         while keys := browsing.keys_of(section, self._kinds, first, KEYS_AT_ONCE):
             if self._size >= PAGE_BYTES:
                 return keys[0]
             stamps = browsing.stamps_of(path, section, self._viewpoint, boot_ms())
-            rows = list[Row]()
-            try:
-                for key in keys:
-                    if (entry := section.entries.get(key)) and (row := row_of(entry, stamps)):
-                        rows.append(row)
-                    if is_costly:
-                        await self._turns.pause_if_due()
-                        if time.monotonic() > self._deadline_s:
-                            return f"{key}\0"
-            finally:
-                self._pieces.append(_encode_lines(rows))
-                self._size += len(self._pieces[-1])
+            items = browsing.items_of(section, keys, stamps)
+            if self._sieve is None:
+                self._write(items)
+            elif (done := await self._sift(self._sieve, items)) < len(keys):
+                return keys[done]
             first = f"{keys[-1]}\0"
             await self._turns.pause_if_due()
         return None
+
+    async def _sift(self, sieve: Sieve, items: list[Item]) -> int:
+        """Returns for how many there was time."""
+        chosen = list[Item]()
+        try:
+            for place, item in enumerate(items):
+                if self._has_sifted and time.monotonic() > self._deadline_s:
+                    return place
+                self._has_sifted = True
+                chosen += [item] * sieve.holds(item)
+                await self._turns.pause_if_due()
+        finally:
+            self._write(chosen)
+        return len(items)
+
+    def _write(self, items: list[Item]) -> None:
+        self._pieces.append(self._sheet.write(items))
+        self._size += len(self._pieces[-1])
