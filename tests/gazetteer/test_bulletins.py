@@ -71,7 +71,8 @@ class Pool:
 
     def _arrive(self, bulletin):
         above = self.above
-        receipt = above.holdings.hear(self.name, self.session, bulletin, above.now_ms)
+        is_time_up = lambda: self.world.is_faulty and self.world.rng.random() < 0.05  # noqa: E731
+        receipt = above.holdings.hear(self.name, self.session, bulletin, above.now_ms, is_time_up)
         self.world.refusals += receipt.refusals.values()
         self._carry(receipt, BulletinReceipt, lambda one: self.herald.hear(one, self.now_ms))
 

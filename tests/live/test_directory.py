@@ -37,7 +37,7 @@ def disks(count, free=1):
 
 
 def link(site, name, above, more=""):
-    site.upstream = f'[upstream]\ntoken = "{above.token("--site", name)}"\n'
+    site.upstream = f'[upstream]\ntoken = "{above.token("--site", name)}"\nmax_cpus = 9\n'
     site.reload(site.upstream + QUICK + more)
 
 
@@ -91,7 +91,8 @@ def test_changes_rise_through_three_levels_and_tell_nothing_of_jobs(pools, gate)
         ("east/annex", 2),
     ]
     assert [ad["Site"] for ad in listed(east, "--where", 'member("cms", VOs)')] == ["annex"]
-    assert entries(top)[site]["Country"] == "CH"
+    terms = [entries(top)[site][name] for name in ("Country", "GuestPolicy", "MaxGuestCpus")]
+    assert terms == ["CH", True, 9]
 
     job = annex.sh(gate.wait, "--array", "1-5", "--name", "s3cr3t")
     until(lambda: [entries(top)[site][n] for n in ("RunningJobs", "WaitingJobs")] == [2, 3])

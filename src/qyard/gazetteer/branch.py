@@ -1,11 +1,12 @@
 """What a pool holds of one site that is linked to it, and of all the sites beneath that one."""
 
 import re
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from qyard.gazetteer.limits import MAX_DEPTH, MAX_SITES, Limits, Room, UnfitError
-from qyard.gazetteer.section import Section
+from qyard.gazetteer.section import Section, weight
 from qyard.model.bulletins import BulletinReceipt, Cursor, Update
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.@:+-]{0,127}"
@@ -31,19 +32,26 @@ class Branch:
             self._session, self._number = session, 0
 
     def hear(
-        self, number: int, updates: list[Update], limits: Limits, own_epoch: int, now_ms: int
+        self,
+        number: int,
+        updates: list[Update],
+        limits: Limits,
+        own_epoch: int,
+        now_ms: int,
+        is_time_up: Callable[[], bool],
     ) -> BulletinReceipt:
         is_late, self._number = number <= self._number, max(number, self._number)
         cursors, refusals = dict[str, Cursor](), dict[str, str]()
         loads = [self._load(path) for path in self.sections.keys() | self._drafts.keys()]
         room = Room(limits.max_entries, limits.max_bytes).less(*loads)
-        for update in updates[:MAX_SITES]:
+        # The small ones first, in case there is no time for all.
+        for update in sorted(updates[:MAX_SITES], key=lambda one: sum(map(weight, one.changes))):
             path = update.path
             room = room.plus(self._load(path))
             try:
                 if update.held.epoch == own_epoch:
                     raise UnfitError("it is that pool itself, so the links form a circle")
-                cursors[path] = self._take(update, is_late, room, now_ms)
+                cursors[path] = self._take(update, is_late, room, now_ms, is_time_up)
             except UnfitError as error:
                 refusals[path[:_MAX_PATH_CHARS]] = str(error)
                 if path in self._drafts or path in self.sections:
@@ -60,7 +68,9 @@ class Branch:
         self._drafts.clear()
         self.sections = {path: Section(epoch, now_ms) for path in self.sections}
 
-    def _take(self, update: Update, is_late: bool, room: Room, now_ms: int) -> Cursor:
+    def _take(
+        self, update: Update, is_late: bool, room: Room, now_ms: int, is_time_up: Callable[[], bool]
+    ) -> Cursor:
         draft = self._drafts.get(update.path)
         section = draft.section if draft else self.sections.get(update.path)
         began = draft.began if draft else 0
@@ -77,7 +87,7 @@ class Branch:
             return section.cursor
         if draft:
             section.floor, section.vouched_ms = max(section.floor, update.floor), now_ms
-        if section.apply(update, room):
+        if section.apply(update, room, is_time_up):
             vouched_ms = min(update.vouched_ms, now_ms)
             section.vouched_ms = vouched_ms if draft else max(vouched_ms, section.vouched_ms)
             section.is_confirmed = True

@@ -16,6 +16,7 @@ from qyard.gazetteer.section import Section
 
 SILENT_FOR = "SilentFor"  # Seconds for which the site itself has not heard from a node.
 MEMO_BYTES = 4 << 20
+BYTES_AT_ONCE = 96 << 10
 _SILENT_FOR_KEY, _AFTER_NODES = SILENT_FOR.lower(), f"{NODE}!"
 
 
@@ -37,13 +38,15 @@ def in_order(holdings: Holdings, first: str) -> list[tuple[str, Section]]:
 
 
 def keys_of(section: Section, kinds: tuple[str, ...], first: str, most: int) -> list[str]:
-    """Of those kinds, or of all; in order, from that key on."""
+    """A few of those kinds, or of all; in order, from that key on."""
     if kinds == (SITE,):
         return [SUMMARY] * (first == SUMMARY and SUMMARY in section.entries)
     keys, found = section.sorted_keys(), list[str]()
     for low, high in _spans(keys, kinds):
         start = max(low, bisect_left(keys, first))
         found += keys[start : min(high, start + most - len(found))]
+    while len(found) > 1 and sum([section.entries[key].size for key in found]) > BYTES_AT_ONCE:
+        del found[len(found) // 2 :]
     return found
 
 

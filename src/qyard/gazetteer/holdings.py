@@ -1,6 +1,6 @@
 """All that one pool's directory holds: its own section, and a branch for each site."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import Random
 
 from qyard.gazetteer.branch import Branch
@@ -25,14 +25,21 @@ class Holdings:
                 yield f"{name}/{path}" if path else name, section
 
     def hear(
-        self, site: str, session: int, bulletin: Bulletin, now_ms: int
+        self,
+        site: str,
+        session: int,
+        bulletin: Bulletin,
+        now_ms: int,
+        is_time_up: Callable[[], bool] = bool,
     ) -> BulletinReceipt | None:
         """`site` is who the link has proved to be, and `session` is its latest."""
         if (updates := unpack(bulletin.updates)) is None:
             return None
         branch = self._branches.setdefault(site, Branch())
         branch.use_session(session)
-        return branch.hear(bulletin.number, updates, self.limits, self.own.epoch, now_ms)
+        return branch.hear(
+            bulletin.number, updates, self.limits, self.own.epoch, now_ms, is_time_up
+        )
 
     def restore(self, path: str, section: Section) -> None:
         site, _, below = path.partition("/")

@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections import OrderedDict
+from collections.abc import Callable
 
 from qyard.classad import Ad
 from qyard.gazetteer import entries
@@ -61,11 +62,15 @@ class Section:
             budget -= weight(changes[-1])
         return Update(path, self.cursor, self.floor, vouched_ms, since, upto, tuple(changes))
 
-    def apply(self, update: Update, room: Room | None = None) -> bool:
+    def apply(
+        self, update: Update, room: Room | None = None, is_time_up: Callable[[], bool] = bool
+    ) -> bool:
         """In a copy. Returns whether it is now the same as the original was when it vouched."""
         if update.since == self.cursor:
             self._horizon = max(self._horizon, update.held.version)
             for change in update.changes:
+                if is_time_up():  # The rest will be sent again.
+                    return False
                 if not self.version < change.version <= update.upto:
                     raise UnfitError("its changes are out of order")
                 entries.check_key(change.key)

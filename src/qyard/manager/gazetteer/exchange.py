@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from heapq import heappop, heappush
+from itertools import count
 
 import msgspec
 
@@ -19,6 +20,7 @@ from qyard.model.bulletins import TOPIC, Bulletin, BulletinReceipt
 from qyard.model.messages import Note
 from qyard.scheduling.node_view import NodeView
 
+LONGEST_READING_MS = 50  # For one bulletin. Only long expressions come near it.
 WARN_PERIOD_MS = 600_000  # For each site.
 
 _encode = msgspec.msgpack.encode
@@ -60,7 +62,12 @@ class Inbox:
             bulletin = msgspec.msgpack.decode(body, type=Bulletin)
         except _UNREADABLE:
             return
-        if (receipt := self._holdings.hear(name, session, bulletin, now_ms := boot_ms())) is None:
+        now_ms, looks = boot_ms(), count()
+
+        def is_time_up() -> bool:
+            return next(looks) > 0 and boot_ms() > now_ms + LONGEST_READING_MS
+
+        if (receipt := self._holdings.hear(name, session, bulletin, now_ms, is_time_up)) is None:
             return
         self._gateway.send(session, Note(TOPIC, _encode(receipt)))
         self._on_change()

@@ -1,5 +1,6 @@
 """/v1/sites: entries as lines of JSON, a page at a time."""
 
+import asyncio
 import json
 import time
 from typing import Annotated
@@ -77,7 +78,7 @@ class Page:
             elif (done := await self._sift(self._sieve, items)) < len(keys):
                 return keys[done]
             first = f"{keys[-1]}\0"
-            await self._turns.pause_if_due()
+            await asyncio.sleep(0)  # So short a turn calls for no rest.
         return None
 
     async def _sift(self, sieve: Sieve, items: list[Item]) -> int:

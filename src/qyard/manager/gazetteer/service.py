@@ -7,6 +7,7 @@ from random import SystemRandom
 from aiohttp import web
 
 import qyard
+from qyard.classad import parse_expr
 from qyard.gazetteer.browsing import Viewpoint
 from qyard.gazetteer.holdings import OWN, Holdings
 from qyard.host.clock import boot_ms
@@ -29,6 +30,7 @@ VOUCH_PERIOD_S = 1.5
 CENSUS_GAP_S = 0.2
 CENSUS_REST_FACTOR = 9  # However large and busy the pool, counting takes a tenth of the time.
 TIDY_PERIOD_S = 1
+FIRST_READING_PATIENCE_S = 5  # Of a listing, for the published files after a start.
 
 
 class Gazetteer:
@@ -59,6 +61,9 @@ class Gazetteer:
         page = Page(query, self._holdings, self._viewpoint)
         await self._is_loaded.wait()
         if query.start is None:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(FIRST_READING_PATIENCE_S):
+                    await self._publishing.has_read.wait()
             self._holdings.expire(boot_ms())
             await self._census.take()
             await self._engine.journal.durable()
@@ -118,9 +123,9 @@ class Gazetteer:
 
 
 def _terms(settings: ManagerSettings) -> dict[str, object]:
-    """The pool's policy and limits, without the name of any user."""
-    everyone = settings.users.get(EVERYONE)
-    terms = {
+    """The pool's policy and limits, but not those for any one user, nor how users are mapped."""
+    everyone, guests = settings.users.get(EVERYONE), settings.upstream
+    terms: dict[str, object] = {
         "Version": qyard.__version__,
         "SharedFileSystem": settings.shared_file_system,
         "MaxRunningPerUser": everyone and everyone.max_running,
@@ -128,4 +133,12 @@ def _terms(settings: ManagerSettings) -> dict[str, object]:
         "MaxCpusPerUser": everyone and everyone.max_cpus,
         "MaxGPUsPerUser": everyone and everyone.max_gpus,
     }
+    if guests.token:
+        terms |= {
+            "GuestPolicy": parse_expr(str(guests.policy)),
+            "MaxRunningGuests": guests.max_running,
+            "MaxGuestCpus": guests.max_cpus,
+            "MaxRunningGuestsPerUser": guests.max_running_per_user,
+            "MaxGuestCpusPerUser": guests.max_cpus_per_user,
+        }
     return {name: value for name, value in terms.items() if value is not None}

@@ -86,11 +86,9 @@ class Snapshots:
                 saved.vouched_ms = section.vouched_ms
                 await asyncio.to_thread(_date, self._file(path), saved.vouched_ms)
             return False
-        is_alike = saved and (saved.cursor.epoch, saved.turnover) == (
-            section.epoch,
-            section.turnover,
-        )
-        if saved and is_alike and not is_last and boot_ms() < saved.at_ms + SAVE_PERIOD_MS:
+        is_recent = saved and not is_last and boot_ms() < saved.at_ms + SAVE_PERIOD_MS
+        members = section.epoch, section.turnover
+        if saved and is_recent and (saved.cursor.epoch, saved.turnover) == members:
             return False
         pieces, since = list[bytes](), Cursor(section.epoch)
         while not pieces or since.version < section.version:
@@ -100,12 +98,16 @@ class Snapshots:
             since = Cursor(section.epoch, update.upto)
         if section.version == section.exact:
             data, vouched_ms = msgspec.msgpack.encode(pieces), section.vouched_ms
-            self._note(path, section)
+            # Until it is written, the file has no claim to later dates.
+            saved, cursor = self._note(path, section), section.cursor
+            saved.cursor = Cursor(section.epoch, -1)
             await asyncio.to_thread(_write, self._file(path), data, vouched_ms)
+            saved.cursor = cursor
         return True
 
-    def _note(self, path: str, section: Section) -> None:
+    def _note(self, path: str, section: Section) -> _Saved:
         self._saved[path] = _Saved(section.cursor, section.turnover, boot_ms(), section.vouched_ms)
+        return self._saved[path]
 
     def _file(self, path: str) -> str:
         return os.path.join(self._folder, hashlib.sha256(path.encode()).hexdigest()[:32])
