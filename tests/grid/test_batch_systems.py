@@ -48,6 +48,19 @@ def test_a_users_description_replaces_ours_however_it_was_saved(tmp_path, encodi
 
 
 @pytest.mark.parametrize(
+    ("state", "reasons", "standing"),
+    [
+        ("PENDING", "PartitionTimeLimit QOSMaxWallDurationPerJobLimit AssocMaxMemPerNode", "stuck"),
+        ("PENDING", "Priority QOSMaxCpuPerUserLimit AssocMaxJobsLimit JobHeldAdmin", "queued"),
+        ("CANCELLED", "PartitionTimeLimit", "ended"),
+    ],
+)
+def test_slurms_reasons_tell_a_wait_from_one_without_end(tmp_path, state, reasons, standing):
+    slurm = find_system("slurm", str(tmp_path))
+    assert {slurm.standing(state, reason) for reason in reasons.split()} == {standing}
+
+
+@pytest.mark.parametrize(
     ("old", "new", "told"),
     [
         ("cancel", "cancle", "s.toml:4: cancle is not a setting.*did you mean cancel"),

@@ -10,6 +10,7 @@ from qyard.grid.plan import Seat, Share, Supply, Want, plan
 from qyard.model.batch_system import BatchSystem
 from qyard.model.pilots import Source, SourceState
 from qyard.model.spec import JobSpec, Parallel, Part
+from qyard.scheduling.manager import Ticked
 from qyard.scheduling.rules import Rules, Terms
 from tests.cores.instant import InstantPool
 
@@ -48,6 +49,8 @@ def needed(pool, learned=(), coming=0, **terms):
         (jobs(8, requests={"milligpus": 500}), {"gpus": 1}, 4),
         (jobs(8, time_limit_s=3_000), {}, 2),
         (jobs(8, time_limit_s=3_600), {}, 0),
+        (jobs(1_000, time_limit_s=6), {}, 25),
+        (jobs(1, time_limit_s=1), {}, 1),
         (jobs(8, hold=True), {}, 0),
         (jobs(8, universe="local"), {}, 0),
         (jobs(8, requirements='TARGET.Cpus > 2 && OpSys == "LINUX"'), {}, 2),
@@ -78,6 +81,20 @@ def test_limits_are_shared_by_all_that_draw_on_them():
     assert needed(pool) == 52
     pool.step(Rules(1 << 40, True, users={"ann": Terms(max_cpus=12)}))
     assert needed(pool) == 3
+
+
+@pytest.mark.parametrize(("count", "pilots"), [(1_000, 0), (200_000, 249)])
+def test_short_jobs_call_for_a_slot_for_each_minute_of_work(count, pilots):
+    pool = InstantPool()
+    pool.add_node(8)
+    pool.submit(jobs(count))
+    pool.finish(16)  # They take 0.3 s each.
+    assert needed(pool) == pilots
+    pool.submit(jobs(40))  # Of which nothing is known.
+    assert needed(pool) == pilots + 10
+    pool.now_ms += 60_000  # And those that now run are not short after all.
+    pool.step(Ticked(0))
+    assert needed(pool, most=250) == 250
 
 
 def test_room_counts_on_a_node_that_has_yet_to_answer_unless_it_will_decline():

@@ -70,7 +70,7 @@ def test_slurm_through_ssh(laptop, slurm_user):
     laptop.qs("submit", "--wait", "--sandbox", "--", "hostname")
     assert laptop.qs("logs", "last").out == "compute1\n"
     assert slurm_user.run("/usr/bin/squeue", "-h", "--format=%k").out == f"{NAME}!\n"
-    assert source(laptop)["name"] == NAME
+    assert when(laptop, lambda found: found["pilots"][0]["batch_id"])["name"] == NAME
     assert "has 1 CPUs" in laptop.qs("pilots", "logs").out
     assert len(list(laptop.cwd.glob("there/qyard/pilots/*/*.log"))) == 1
     assert not list(laptop.cwd.parent.rglob("owned"))

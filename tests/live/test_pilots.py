@@ -47,9 +47,14 @@ def test_waiting_jobs_bring_a_pilot_which_leaves_no_trace(ada):
     assert (grant["only_owner"], grant["only_name"]) == ("ada", pilot["name"])
     assert grant["expires_at"] > pilot["since"] + 7 * 86_400
 
-    gate = Gate(ada.cwd)
-    running = ada.sh(gate.wait)
-    until(lambda: ada.states(running) == ["running"])
+    first, gate = Gate(ada.cwd), Gate(ada.cwd)
+    survivor, running = ada.sh(f"echo >>starts; {first.wait}"), ada.sh(gate.wait)
+    until(lambda: ada.states(survivor) == ada.states(running) == ["running"])
+    warning = ada.qs("pool", "stop").err
+    assert "leaves 1 pilot at" in warning and "their jobs (2)" in warning
+    first.open()
+    ada.qs("wait", survivor)
+    assert len(lines(ada.cwd / "starts")) == 1
     ada.qs("pilots", "remove", NAME)
     assert (sources(ada), ada.slurm.jobs()) == ([], {})
     until(lambda: ada.states(running) == ["idle"], timeout_s=180)
@@ -99,6 +104,14 @@ def test_a_refusal_is_shown_in_slurms_words_and_not_repeated_at_once(ada):
     assert len(sbatch.calls) <= source(ada)["submitted"]
     for words in (["pilots"], ["why", job]):
         assert "invalid partition" in ada.qs(*words).out.lower()
+
+
+def test_a_pilot_that_slurm_would_keep_queued_for_ever_counts_as_failed(ada):
+    ada.qs("pilots", "add", "slurm", "--cpus", "64")
+    ada.sh("true")
+    found = when(ada, lambda found: any(p["state"] == "failed" for p in found["pilots"]))
+    assert "PENDING: PartitionConfig" in found["error"]
+    assert found["pilots"][0]["batch_id"] not in ada.slurm.jobs()
 
 
 def test_a_pilot_that_dies_before_it_joins_shows_its_last_words(ada):

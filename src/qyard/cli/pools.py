@@ -91,8 +91,11 @@ def _mention_pilots(personal: PersonalPool) -> None:
         with contextlib.suppress(QyardError):
             sources = Connection(LocalEndpoint(personal.home)).call("pilots", {}, 0)["sources"]
             if count := sum(source["queued"] + source["running"] for source in sources):
-                what = f"{program.counted(count, 'pilot')} will run until the pool is missed"
-                say(f"qs: warning: {what}; qs pilots remove, before a stop, cancels them")
+                jobs = sum(pilot["jobs"] for source in sources for pilot in source["pilots"])
+                say(f"qs: warning: this leaves {program.counted(count, 'pilot')} at batch systems")
+                if jobs:
+                    say(f"  their jobs ({jobs:,}) run again unless the pool is back in a minute")
+                say("  each leaves after minutes without the pool; qs pilots remove cancels them")
 
 
 def _enable(personal: PersonalPool, parser: Parser, words: list[str]) -> None:

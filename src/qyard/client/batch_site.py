@@ -81,14 +81,11 @@ class BatchSite:
             if self.source.prefix not in line or not (found := pattern.search(line)):
                 continue
             if (mark := found["mark"] or "").startswith(self.source.prefix) and found["id"]:
-                state, reason = (
-                    found["state"] or "",
-                    (found.groupdict().get("reason") or "").strip(),
-                )
+                state = found["state"] or ""
+                reason = (found.groupdict().get("reason") or "").strip()
                 words = (f"{state}: {reason}" if reason else state)[:MAX_PROBLEM_CHARS]
-                rows.append(
-                    Row(found["id"][:200], mark[:200], self._system.states.standing(state), words)
-                )
+                standing = self._system.standing(state, reason)
+                rows.append(Row(found["id"][:200], mark[:200], standing, words))
         return tuple(rows[:MAX_ROWS])
 
     def logs(self, pilots: Mapping[str, str], most_bytes: int, then: str = "") -> dict[str, str]:

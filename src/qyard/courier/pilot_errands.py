@@ -25,9 +25,8 @@ class PilotErrands:
     def __init__(self, connection: Connection, understudy: Understudy) -> None:
         self._understudy, self._lock = understudy, threading.Lock()
         self._connection, self._stop = connection, threading.Event()
-        self._tended: dict[
-            str, threading.Event
-        ] = {}  # Each is set when the source is ours no more.
+        # Each is set when the source is ours no more.
+        self._tended: dict[str, threading.Event] = {}
 
     @property
     def is_at_work(self) -> bool:

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import islice
+from math import ceil, inf
 
 from qyard.grid.foresight import Foresight
 from qyard.grid.plan import Seat, Want
@@ -16,6 +18,7 @@ from qyard.scheduling.node_view import NodeView
 MAX_FILES = 1_000  # Of those that some pilot could run, from the front of the user's lines.
 MAX_LANES_COUNTED = 20_000  # In one file.
 MAX_PAIRS = 20_000  # Of a file and a node with room.
+WORTH_A_SLOT_MS = 60_000  # Short jobs call for one slot for each such stretch of work.
 
 
 def heads_of(core: Manager, owner: str) -> list[Lane]:
@@ -57,9 +60,7 @@ class _Census:
 
     def _allowed(self, head: Lane, seat: Seat, members: int) -> int:
         """How many of the file's jobs no limit would stop."""
-        jobs = head.line.available_in_file(head, MAX_LANES_COUNTED)
-        if jobs == MAX_LANES_COUNTED:
-            jobs = max(jobs, head.available())
+        jobs = sum(map(self._at_once, head.line.files.get(head.file, [])[:MAX_LANES_COUNTED]))
         draws = self._core.quotas.draws(head.line.account, seat.takes)
         limits: list[tuple[object, int, int]] = [
             (quota, quota.free_for(None), each * members) for quota, each in draws
@@ -69,6 +70,31 @@ class _Census:
         jobs = max(0, min(jobs, *((free - self._drawn[key]) // n for key, free, n in limits)))
         self._drawn.update({key: jobs * each for key, _, each in limits})
         return jobs
+
+    def _at_once(self, lane: Lane) -> int:
+        """How many more slots its jobs call for. Those that are known to be short take turns."""
+        job, jobs = lane.template.job, len(lane.waiting)
+        run_ms = min(lane.cluster.run_ms or inf, 1000 * (job.time_limit_s or inf))
+        if run_ms >= WORTH_A_SLOT_MS or job.parallel:
+            return jobs
+        slots, oldest_ms = self._running.get(lane, (0, 0))
+        if oldest_ms >= WORTH_A_SLOT_MS:
+            return jobs  # Those that have ended were no guide.
+        return max(0, ceil(jobs * max(run_ms, oldest_ms) / WORTH_A_SLOT_MS) - slots)
+
+    @cached_property
+    def _running(self) -> dict[Lane, tuple[int, int]]:
+        """The slots that each lane has, and the age of its oldest attempt."""
+        slots: Counter[Lane] = Counter()
+        ages_ms: dict[Lane, int] = {}
+        for node in self._core.roster.sessions.values():
+            for lane, count in node.by_lane.items():  # With those that were sent ahead.
+                each = max(1, lane.shape.requests.get("cpus", 1))
+                slots[lane] += min(count, node.profile.resources.get("cpus", 0) // each)
+            for opened in node.occupants():
+                age_ms = self._core.present.now_ms - opened.sent_ms
+                ages_ms[opened.lane] = max(age_ms, ages_ms.get(opened.lane, 0))
+        return {lane: (slots[lane], age_ms) for lane, age_ms in ages_ms.items()}
 
     def _less_free_room(self, lane: Lane, count: int, most_each: int) -> int:
         """Those that nodes will take as soon as they have answered the offer."""

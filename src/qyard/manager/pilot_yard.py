@@ -112,9 +112,8 @@ class PilotYard:
         now, active = time.time(), [one for one in berths if not one.fleet.state.is_removed]
         wants = wants_of(self._core, owner, {b.fleet.source.id: b.foresight for b in active})
         shares = plan(wants, [_supply(berth, now) for berth in active])
-        is_early = self._is_early() and len(self._core.roster.nodes) > len(
-            self._core.roster.sessions
-        )
+        roster = self._core.roster
+        is_early = self._is_early() and len(roster.nodes) > len(roster.sessions)
         for berth in berths:
             useful, more = shares.get(berth.fleet.source.id, (0, 0))
             has_work = any(berth.fleet.source.id in want.seats for want in wants)

@@ -27,10 +27,6 @@ class States(Struct, frozen=True, omit_defaults=True):
     ended: tuple[str, ...] = ()  # As is one that is not listed.
     reaped: tuple[str, ...] = ()  # Ended, and every process of it is certain to be gone.
 
-    def standing(self, word: str) -> Standing:
-        kinds: tuple[Standing, ...] = ("running", "stuck", "ended", "reaped")
-        return next((kind for kind in kinds if word in getattr(self, kind)), "queued")
-
 
 class BatchSystem(Struct, frozen=True, omit_defaults=True):
     submit: tuple[str, ...] = ()
@@ -39,6 +35,7 @@ class BatchSystem(Struct, frozen=True, omit_defaults=True):
     status: tuple[str, ...] = ()  # Lists all of the user's pilots, and succeeds if there are none.
     row: str = ""  # With the groups id, mark and state, and perhaps reason.
     states: States = States()
+    hopeless: str = ""  # Found in the reason of a queued pilot that will never start.
     cancel: tuple[str, ...] = ()
     log: tuple[str, ...] = ()  # Prints one pilot's output, if that is not in {log_file}.
     trial: tuple[str, ...] = ()  # Like submit, but only says whether it would be accepted.
@@ -50,7 +47,7 @@ class BatchSystem(Struct, frozen=True, omit_defaults=True):
     shares_files: bool = True  # Whether its nodes usually see the files of its submit hosts.
 
     def __post_init__(self) -> None:
-        for pattern in (self.id, self.row, self.proof_shows, self.refused_options):
+        for pattern in (self.id, self.row, self.hopeless, self.proof_shows, self.refused_options):
             try:
                 re.compile(pattern)
             except (re.error, RecursionError, OverflowError) as error:
@@ -69,6 +66,12 @@ class BatchSystem(Struct, frozen=True, omit_defaults=True):
     @property
     def commands(self) -> list[tuple[str, ...]]:
         return [self.submit, self.status, self.cancel, self.log, self.trial, self.hosts, self.proof]
+
+    def standing(self, state: str, reason: str) -> Standing:
+        kinds: tuple[Standing, ...] = ("running", "stuck", "ended", "reaped")
+        is_hopeless = self.hopeless and re.search(self.hopeless, reason)
+        otherwise: Standing = "stuck" if is_hopeless else "queued"
+        return next((kind for kind in kinds if state in getattr(self.states, kind)), otherwise)
 
     def reads(self, name: str) -> bool:
         """Whether a submission depends on that placeholder."""
