@@ -71,13 +71,12 @@ def _show(told: Json) -> None:
     _line(f"{told['id']}{others} is {told['state']}: {told['reason']}")
     for note in told["notes"]:
         _line(f"  {note}")
-    if told.get("nodes"):
+    if nodes := (told.get("nodes") or 0) - (sites := told.get("sites", 0)):
+        matching = told["matching"] - sites + told["refused_by"].get("site", 0)
         print()
         rows = [(one["passes"], one["side"], one["clause"]) for one in told["clauses"]]
-        rows.append((told["matching"], "both", "all clauses together"))
-        cells = (
-            [f"{n:,} of {told['nodes']:,}", side, text[:LONGEST_CLAUSE]] for n, side, text in rows
-        )
+        rows.append((matching, "both", "all clauses together"))
+        cells = ([f"{n:,} of {nodes:,}", side, text[:LONGEST_CLAUSE]] for n, side, text in rows)
         tables.print_table(["NODES", "SIDE", "CLAUSE"], cells)
     if change := told.get("change"):
         print()

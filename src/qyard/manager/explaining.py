@@ -63,6 +63,7 @@ class _Explanation(Struct):
     notes: list[str] = field(default_factory=list)
     # The rest is about a job that waits.
     nodes: int | None = None
+    sites: int = 0  # Among the nodes. The clauses count only the others.
     matching: int | None = None
     clauses: list[_Clause] = field(default_factory=list)
     refused_by: dict[str, int] = field(default_factory=dict)
@@ -193,7 +194,8 @@ class Explaining:
         told.nodes, told.matching = len(diagnosis.refusals), len(diagnosis.matching())
         told.clauses = [_Clause(*row) for row in diagnosis.table()]
         told.refused_by = {side: diagnosis.count_refused_by(side) for side in _SIDES}
-        if not any(node.is_site for node in nodes):
+        told.sites = sum(node.is_site for node in diagnosis.refusals)
+        if not told.sites:
             del told.refused_by[SITE]
         of_sites = (
             one for node in nodes if node.is_site for one in diagnosis.refusals.get(node, ())
