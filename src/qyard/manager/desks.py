@@ -6,7 +6,7 @@ from functools import partial
 from aiohttp import web
 
 from qyard.host import layout
-from qyard.manager import pilot_stories, requests
+from qyard.manager import requests
 from qyard.manager.access import Access
 from qyard.manager.administering import Administering
 from qyard.manager.appraising import Appraising
@@ -27,8 +27,9 @@ from qyard.manager.lobby import Lobby
 from qyard.manager.logins import Logins
 from qyard.manager.node_files import NodeFiles
 from qyard.manager.outputs import Outputs
-from qyard.manager.pilot_desk import PilotDesk
-from qyard.manager.pilot_yard import PilotYard
+from qyard.manager.pilots import stories as pilot_stories
+from qyard.manager.pilots.desk import PilotDesk
+from qyard.manager.pilots.yard import PilotYard
 from qyard.manager.relay import Relay
 from qyard.manager.routes import Routes, decode, read, reply, taking_json
 from qyard.manager.settings import ManagerSettings

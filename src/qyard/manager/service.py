@@ -20,7 +20,6 @@ from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
 from qyard.manager.access import Access
-from qyard.manager.bundle import Bundle
 from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.desks import Desks
 from qyard.manager.directory import PoolDirectory
@@ -29,6 +28,7 @@ from qyard.manager.engine import Engine
 from qyard.manager.gateway import Gateway
 from qyard.manager.logins import Logins
 from qyard.manager.passwords import PasswordChecker
+from qyard.manager.pilots.bundle import Bundle
 from qyard.manager.relay import Relay
 from qyard.manager.settings import ManagerSettings
 from qyard.manager.store import Store

@@ -7,14 +7,14 @@ import time
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from qyard.manager import pilot_stories
 from qyard.manager.access import Access
 from qyard.manager.catalog import Caller
 from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory
 from qyard.manager.engine import Engine
 from qyard.manager.listings import Json
-from qyard.manager.pilot_yard import Berth, PilotYard
+from qyard.manager.pilots import stories
+from qyard.manager.pilots.yard import Berth, PilotYard
 from qyard.manager.requests import Nothing
 from qyard.manager.undelivered import Undelivered
 from qyard.model.errors import InputError, RefusedError
@@ -44,7 +44,7 @@ class PilotDesk:
     async def listing(self, request: Nothing, caller: Caller) -> Json:
         for berth in (berths := self._own(caller)):
             self._yard.observe(berth)
-        told = [pilot_stories.listed(berth, self._engine.core) for berth in berths]
+        told = [stories.listed(berth, self._engine.core) for berth in berths]
         addresses = await asyncio.to_thread(self._directory.addresses)
         await self._engine.journal.durable()
         return {"sources": told, "addresses": [*map(format_address, addresses)]}

@@ -8,7 +8,7 @@ from qyard.grid.fleet import Fleet
 from qyard.grid.foresight import Verdict
 from qyard.manager.listings import Json
 from qyard.manager.pacing import Turns
-from qyard.manager.pilot_yard import Berth, PilotYard
+from qyard.manager.pilots.yard import Berth, PilotYard
 from qyard.model.pilots import Pilot
 from qyard.model.units import format_seconds
 from qyard.scheduling.cluster import Cluster
