@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import re
 import sqlite3
 import threading
 
@@ -7,7 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from qyard.manager.journal import Journal
-from qyard.manager.store import FORMAT_VERSION, Store
+from qyard.manager.store import Store
+from qyard.manager.store.schema import FORMAT_VERSION, MIGRATIONS, TABLES
+from qyard.manager.store.tables import ROWS_PER_PAGE, read_rows, write_rows
 from qyard.model import records
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
@@ -36,8 +39,8 @@ def store(path):
 
 
 def test_it_is_in_wal_mode_with_full_sync(store):
-    assert store._db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
-    assert store._db.execute("PRAGMA synchronous").fetchone() == (2,)
+    assert store.database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+    assert store.database.execute("PRAGMA synchronous").fetchone() == (2,)
 
 
 def test_recovery_loads_the_live_jobs_and_only_ranges_of_the_others(store, path):
@@ -119,3 +122,20 @@ def test_usage_edits_and_pending_deliveries_come_back(store):
     assert (recovered.usage, recovered.clusters[0].states) == ((usage,), edited)
     assert list(store.undelivered()) == [("ada", "desk", 1, 0), ("ada", "desk", 1, 2)]
     assert store.deliveries(1, RangeSet.span(0, 3), noted_at_most=5) == [delivered]
+
+
+def test_every_row_of_every_table_can_be_copied(store, tmp_path):
+    jobs = [records.JobRecord(1, proc, State.DONE) for proc in range(ROWS_PER_PAGE + 9)]
+    store.commit([SUBMISSION, ALL_IDLE, *jobs, records.NodeRecord("n", b"key", 5)])
+    with contextlib.closing(Store(str(tmp_path / "copy"), create=True)) as copy:
+
+        def work():
+            for table in TABLES:
+                for page in read_rows(store.database, table):
+                    write_rows(copy.database, table, page)
+
+        with store.database.snapshot():
+            copy.database.write(work)
+        assert copy.recover() == store.recover()
+        assert copy.jobs(1, RangeSet.span(0, len(jobs))) == jobs
+    assert set(TABLES) == set(re.findall(r"CREATE TABLE (\w+)", "".join(MIGRATIONS)))

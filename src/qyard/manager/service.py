@@ -7,7 +7,6 @@ import os
 import resource
 import signal
 import socket
-import sqlite3
 
 import msgspec
 import uvloop
@@ -32,6 +31,7 @@ from qyard.manager.pilots.bundle import Bundle
 from qyard.manager.relay import Relay
 from qyard.manager.settings import ManagerSettings
 from qyard.manager.store import Store
+from qyard.manager.store.database import DamagedStoreError
 from qyard.manager.upstream import Upstream
 from qyard.model.errors import QyardError, RefusedError
 from qyard.wire import tls
@@ -90,9 +90,10 @@ async def _run(
     loop.set_exception_handler(crash_on_internal_errors)
     settings = directory.settings()
     writer, reader = Store(directory.store_path), Store(directory.store_path)
+    damage = (*writer.database.errors, DamagedStoreError, msgspec.DecodeError)
     try:
         engine = Engine(writer, settings.rules)
-    except (sqlite3.Error, msgspec.DecodeError) as error:
+    except damage as error:
         fix = "it was left as it is; restore it from a backup"
         raise RefusedError(
             f"the store {directory.store_path} is damaged: {error}", fix=fix

@@ -1,0 +1,5 @@
+"""The pool's durable state."""
+
+from qyard.manager.store.queries import Store
+
+__all__ = ["Store"]
