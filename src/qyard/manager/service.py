@@ -90,7 +90,11 @@ async def _run(
     loop.set_exception_handler(crash_on_internal_errors)
     settings = directory.settings()
     writer, reader = Store(directory.store_path), Store(directory.store_path)
-    damage = (*writer.database.errors, DamagedStoreError, msgspec.DecodeError)
+    damage: tuple[type[Exception], ...] = (
+        *writer.database.errors,
+        DamagedStoreError,
+        msgspec.DecodeError,
+    )
     try:
         engine = Engine(writer, settings.rules)
     except damage as error:
