@@ -49,7 +49,8 @@ def test_cuts_within_the_lease_and_crashes_lose_and_repeat_nothing(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_job_runs_twice_at_once_through_long_cuts_holds_and_lost_nodes(seed):
-    grid, numbers, _ = tree(seed, site_lease_ms=8_000, lease_ms=4_000, site_patience_ms=2_000)
+    leases = {"site_lease_ms": 8_000, "lease_ms": 600_000 if seed % 3 else 4_000}
+    grid, numbers, _ = tree(seed, site_patience_ms=2_000, **leases)
     top, rng, cancelled = grid.top, grid.rng, set()
     numbers.append(top.submit(3, 40_000))
     for _ in range(30):
@@ -57,10 +58,10 @@ def test_no_job_runs_twice_at_once_through_long_cuts_holds_and_lost_nodes(seed):
         pool, number = rng.choice(grid.pools), rng.choice(numbers)
         proc = rng.randrange(3)
         match rng.choice(("cut", "crash", "node", "hold", "hold", "suspend", "cancel")):
-            case "cut" if pool.name in ("east", "deep"):
+            case "cut" if pool.upstream:
                 pool.cut(rng.randrange(40_000))
-            case "crash" if pool.name != "west":
-                pool.crash(rng.randrange(20_000 if pool.upstream else 2_000))
+            case "crash":
+                pool.crash(rng.randrange(40_000 if pool.upstream else 2_000))
             case "node" if pool.hosts:
                 pool.hosts[0].kill_qe()
                 pool.hosts[0].start()
@@ -83,3 +84,52 @@ def test_no_job_runs_twice_at_once_through_long_cuts_holds_and_lost_nodes(seed):
         for proc, job in top.store.jobs[number].items():
             assert job.state is State.DONE or (number, proc) in cancelled
             assert job.failures == 0
+
+
+def chain(lease_ms):
+    """The top's lease is far shorter than those below it."""
+    grid = Grid(site_lease_ms=lease_ms)
+    middle = grid.site("middle", 2, rules={"site_lease_ms": 86_400_000})
+    deep = grid.site("deep", 3, under=middle)
+    own = [middle.submit(1, 150_000, owner="local", requirements='Site == "deep"')]
+    own += [middle.submit(1, 150_000, owner="local", requirements='Site == "middle"')]
+    own += [deep.submit(1, 150_000, owner="local")]
+    grid.wait(2_000)
+    number = grid.top.submit(2, 130_000)
+    grid.wait(5_000)
+    assert {run.host.name for run in grid.runs(number)} == {"middle1", "deep1"}
+    return grid, middle, deep, number, own
+
+
+@pytest.mark.parametrize("lease_ms", [2_000, 40_000])
+@pytest.mark.parametrize("fault", ["cut both ways", "down"])
+def test_guests_end_in_time_below_a_site_that_cannot_stop_them(lease_ms, fault):
+    grid, middle, deep, number, own = chain(lease_ms)
+    grid.top.add_host("home", 2)
+    if fault == "down":
+        middle.crash(100_000)
+    else:
+        middle.cut(100_000)
+        grid.wait(lease_ms // 2)
+        deep.cut(100_000)
+    grid.wait(70_000)
+    assert [run.host.name for run in grid.runs(number) if run.alive] == ["home"] * 2
+    grid.settle(200_000)
+    assert [len(grid.runs(one)) for one in own] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("lease_ms", [2_000, 20_000])
+def test_cuts_just_short_of_the_lease_stop_nothing_two_links_down(lease_ms):
+    grid, middle, _, number, _ = chain(lease_ms)
+    for _ in range(3):
+        middle.cut(lease_ms - 1)
+        grid.wait(lease_ms + grid.rng.randrange(5_000, 15_000))
+    assert [run.alive for run in grid.runs(number)] == [True, True]
+
+
+def test_a_far_site_finds_its_way_back_however_short_the_lease():
+    grid = Grid(site_lease_ms=1_000)
+    grid.site("far", 1, distance_ms=300).cut(20_000)
+    number = grid.top.submit(1, 100)
+    grid.wait(30_000)
+    assert grid.top.job(number).state is State.DONE

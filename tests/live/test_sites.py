@@ -224,6 +224,21 @@ def test_a_long_cut_requeues_after_the_site_has_stopped_its_copy(make_grid, gate
     assert east.job(own)["NumJobStarts"] == 1
 
 
+def test_a_node_stops_a_guest_in_time_while_its_site_is_down(make_grid, gate, tmp_path):
+    grid, pid = make_grid(site_lease="4s"), tmp_path / "pid"
+    top, east = grid.top, grid.site("east")
+    own = east.sh(gate.wait)
+    until(lambda: east.states(own) == ["running"])
+    top.sh(f"echo $$ >> {pid}; {gate.wait}", "--sandbox")
+    pid_in(pid)
+    kill_and_wait(east.qm.pid)
+    until(lambda: not any(is_alive(int(one)) for one in lines(pid)))
+    east.serve()
+    gate.open()
+    east.qs("wait", own)
+    assert east.job(own)["NumJobStarts"] == 1
+
+
 def test_a_loop_is_harmless_and_drain_and_revocation_apply(make_grid, gate, tmp_path):
     grid, pid = make_grid(), tmp_path / "pid"
     top, east = grid.top, grid.site("east")

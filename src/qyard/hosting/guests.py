@@ -4,12 +4,14 @@ Each is one submission of the site's own pool, which makes one attempt at it.
 """
 
 from collections.abc import Callable, Iterable
+from itertools import zip_longest
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from qyard.model import orders
 from qyard.model.attempts import Result
+from qyard.model.guest_leases import LEASE_RAN_OUT, MAX_LINKS, GuestLeases
 from qyard.model.history import Cause
 from qyard.model.ranges import RangeSet
 from qyard.model.records import GuestRecord, Placement, SubmissionRecord
@@ -18,7 +20,9 @@ from qyard.scheduling import manager
 from qyard.scheduling.cluster import Cluster
 
 MAX_RUN_TIMES = 1_000
-LEASE_RAN_OUT = "its site's lease ran out"
+# Once its lease has ended, a site has this long to stop its guests gently, and then their nodes
+# kill them. It is less than the upstream's `SITE_MARGIN_MS`.
+GRACE_MS = 5_500
 _RECALLED = Cause("it went back upstream")
 
 
@@ -65,6 +69,8 @@ class Guests:
         self.by_serial = {one.serial: Guest(one.serial, one.cluster, one.result) for one in stored}
         self.by_cluster = {guest.number: guest for guest in self.by_serial.values()}
         self.lease_until_ms: int | None = lease_until_ms
+        self._above = GuestLeases()  # Of the links above the site's own.
+        self._passed_down: tuple[int, ...] = ()
         self.turning: set[Guest] = set()
         self.tell: Callable[[orders.Progress], None]
         self._pool, self._emit = pool, emit
@@ -84,19 +90,25 @@ class Guests:
         held = dict.fromkeys(claims[True], 0)
         return orders.Inventory(incarnation, claims[False], claims[True], results, {}, held)
 
-    def renew(self, until_ms: int, now_ms: int) -> None:
+    def wake_at_ms(self) -> int:
+        return min(end or orders.FOREVER_MS for end in (self.lease_until_ms, self._above.due_ms))
+
+    def renew(self, until_ms: int, above_until_ms: Iterable[int], now_ms: int) -> None:
         if until_ms > now_ms:
             self.lease_until_ms = max(until_ms, self.lease_until_ms or 0)
+            self._above.renew(above_until_ms, now_ms)
+            self._pass_down()
 
     def enforce_lease(self, now_ms: int) -> None:
         if self.lease_until_ms is not None and now_ms >= self.lease_until_ms:
             self.evict_all(LEASE_RAN_OUT)
+        if self._above.expire(now_ms):
+            self._evict(filter(self._has_overstayed, self.by_serial.values()), LEASE_RAN_OUT)
+        self._pass_down()
 
     def evict_all(self, reason: str) -> None:
         self.lease_until_ms = None
-        for guest in list(self.by_serial.values()):
-            guest.lost_because = guest.lost_because or reason
-        self.recall(list(self.by_serial), even_running=True, fate=None)
+        self._evict(self.by_serial.values(), reason)
 
     def arrive(self, serial: int, record: SubmissionRecord) -> None:
         self.by_serial[serial] = Guest(serial)
@@ -162,6 +174,23 @@ class Guests:
         elif guest.is_recalled or cluster.state_of(0) is not State.IDLE:
             self._command(guest, Action.CANCEL)
             self._end(guest, Result(0, Outcome.RETURNED))
+
+    def _pass_down(self) -> None:
+        own_ms = self.lease_until_ms + GRACE_MS if self.lease_until_ms else 0
+        ends_ms, before = (own_ms, *self._above.ends_ms)[:MAX_LINKS], self._passed_down
+        if ends_ms != before:
+            self._passed_down = ends_ms
+            is_new = any(end and not old for end, old in zip_longest(ends_ms, before))
+            self._emit(manager.Leased(ends_ms, is_urgent=is_new))
+
+    def _has_overstayed(self, guest: Guest) -> bool:
+        origin = guest.cluster.record.origin if guest.cluster else None
+        return origin is not None and not self._above.cover(origin.links - 1)
+
+    def _evict(self, guests: Iterable[Guest], reason: str) -> None:
+        for guest in (chosen := list(guests)):
+            guest.lost_because = guest.lost_because or reason
+        self.recall([guest.serial for guest in chosen], even_running=True, fate=None)
 
     def _follow(self, guest: Guest, cluster: Cluster, placement: Placement) -> None:
         if placement.started_at and not guest.has_started:

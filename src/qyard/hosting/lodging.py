@@ -41,5 +41,6 @@ def lodge(attempt: Attempt, template: Template, terms: Hospitality, date: int) -
         check_entries(attempt.inputs, ("file", "tree", "url"))
         submission = replace(submission, parts=(replace(part, own_inputs=(attempt.inputs,)),))
     numbers = (template.cluster, attempt.proc, attempt.step, attempt.starts)
-    origin = Origin(*numbers, template.owner, terms.path_of(offered), template.shape_ad)
+    way = (terms.path_of(offered), template.shape_ad, template.links + 1)
+    origin = Origin(*numbers, template.owner, *way)
     return SubmissionRecord(0, account, date, submission, origin=origin)

@@ -56,6 +56,8 @@ Effect = node.Effect | guests.Effect | effects.Send
 
 class Site(node.Node):
     first_repeat_ms = 500
+    # Each hello voids the last, so it must outlast a far round trip. But a whole site is waiting.
+    patience_ms = (1_000, 2_000)
 
     def __init__(
         self,
@@ -112,7 +114,7 @@ class Site(node.Node):
 
     def wake_at_ms(self) -> int:
         survey_ms = self._rested_ms if self._is_stale else orders.FOREVER_MS
-        lease_ms = self.guests.lease_until_ms or orders.FOREVER_MS
+        lease_ms = self.guests.wake_at_ms()
         return min(super().wake_at_ms(), self._answers.wake_at_ms(), survey_ms, lease_ms)
 
     def _relay(self, event: node.Event) -> None:
@@ -121,8 +123,8 @@ class Site(node.Node):
 
     def _carry_out(self, effect: node.Effect) -> None:
         match effect:
-            case orders.Lease(until_ms):
-                self.guests.renew(until_ms, self._now_ms)
+            case orders.Lease(until_ms, above_until_ms):
+                self.guests.renew(until_ms, above_until_ms, self._now_ms)
             case orders.Start(attempts, templates):
                 by_id = {template.id: template for template in templates}
                 for attempt in attempts:

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from qyard.classad import Ad, Memo, is_true, parse_expr
+from qyard.model.guest_leases import MAX_LINKS
 from qyard.model.matching import UPSTREAM_OWNER, UPSTREAM_POOLS, WITHHELD, overlap
 
 SAME_NAME = "*"
@@ -44,8 +45,10 @@ class Hospitality(Struct, frozen=True):
         owner = str(job.get("Owner"))
         if self.closed:
             return Answer(reason=self.closed)
-        if self.mark in self.path_of(job).split():
+        if self.mark in (path := self.path_of(job).split()):
             return Answer(reason="the job has come from there")
+        if len(path) > MAX_LINKS:
+            return Answer(reason=f"a job crosses {MAX_LINKS} links at most")
         if not self.account_of(owner):
             return Answer(reason=f"it maps {owner} to no account")
         trace = memo.trace(parse_expr(self.policy), job, job, now=wall_s)

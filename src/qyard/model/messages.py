@@ -72,6 +72,7 @@ class Renewal(_Message, frozen=True, tag=2):
     lease_ms: int | None  # None: the lease has no end.
     interval_ms: int
     sites: tuple[str, ...] = ()  # If the pool is a site: the names of those above it, and its own.
+    guests_ms: tuple[int, ...] = ()  # What is left of the `GuestLeases`, counted like the lease.
 
 
 class Offer(_Message, frozen=True, tag=3):

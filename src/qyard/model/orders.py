@@ -28,6 +28,7 @@ class Terms(_Frame, frozen=True, tag=1):
 
 class Lease(_Frame, frozen=True, tag=2):
     until_ms: int  # On the host's boot clock.
+    guests_until_ms: tuple[int, ...] = ()  # See `GuestLeases`.
 
 
 class Start(_Frame, frozen=True, tag=3):

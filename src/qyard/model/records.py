@@ -33,6 +33,7 @@ class Origin(Struct, frozen=True, array_like=True):
     owner: str
     pools: str  # The marks of those that it has been through.
     shape_ad: str
+    links: int = 1  # How many it has crossed.
 
 
 class SubmissionRecord(Struct, frozen=True, array_like=True):

@@ -155,6 +155,7 @@ class Backlog:
                 submission.callback,
                 shape.text,
                 self._domain(shape),
+                record.origin.links if record.origin else 0,
             )
             number = (record.origin or record).cluster
             template = Template(next(self._ids), number, record.owner, spec, *common)

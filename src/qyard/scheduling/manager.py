@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from qyard.model import messages
 from qyard.model.changes import Changes
+from qyard.model.guest_leases import heartbeat_interval_ms
 from qyard.model.history import Cause
 from qyard.model.orders import FOREVER_MS
 from qyard.model.pilot_terms import LIGHT_CUT_OFF
@@ -106,6 +107,13 @@ class Located(Struct, frozen=True):
     sites: tuple[str, ...]
 
 
+class Leased(Struct, frozen=True):
+    """The pool is a site, and its nodes are to know how long guests may run."""
+
+    until_ms: tuple[int, ...]
+    is_urgent: bool  # It cannot wait for their next heartbeats.
+
+
 class Ticked(Struct, frozen=True):
     wall_s: float  # For dates in ads and policies that read the clock, and nothing else.
 
@@ -124,6 +132,7 @@ Event = (
     | Drained
     | Evicted
     | Located
+    | Leased
     | Ticked
 )
 
@@ -212,8 +221,11 @@ class Manager:
                 self._assignments.recall(filter(None, [cluster.jobs[0].placement]))
             case Located(sites):
                 self.present.sites = sites
-                for node in self.roster.sessions.values():
-                    self._send_renewal(node, node.beat_ms, 0)  # It adds nothing to the lease.
+                self._tell_all_nodes()
+            case Leased(until_ms, is_urgent):
+                self.present.guests_until_ms = until_ms
+                if is_urgent:
+                    self._tell_all_nodes()
             case Expelled(session) if session in self.roster.sessions:
                 self.roster.hang_up(self.roster.sessions[session])
             case Reaped(name) if name in self.roster.nodes:
@@ -293,7 +305,7 @@ class Manager:
                     self._charges.reprice(node)
                     self.roster.changed[node] = None
                 if sent_ms > node.beat_ms:
-                    node.beat_ms = sent_ms
+                    node.beat_ms, node.beat_heard_ms = sent_ms, now_ms
                     if node.measure(message.readings):
                         self.roster.changed[node] = None
                     self._assignments.hear_pauses(node, message.pauses)
@@ -318,8 +330,14 @@ class Manager:
 
     def _send_renewal(self, node: NodeView, sent_ms: int, lease_ms: int | None) -> None:
         _, interval_ms = self._terms_of_lease(node)
-        terms = (node.version, lease_ms, interval_ms, self.present.sites)
+        left_ms = tuple(max(0, end - node.beat_heard_ms) for end in self.present.guests_until_ms)
+        interval_ms = heartbeat_interval_ms(left_ms, interval_ms)
+        terms = (node.version, lease_ms, interval_ms, self.present.sites, left_ms)
         self.roster.send(node, messages.Renewal(sent_ms, *terms))
+
+    def _tell_all_nodes(self) -> None:
+        for node in self.roster.sessions.values():
+            self._send_renewal(node, node.beat_ms, 0)  # It adds nothing to the lease.
 
     def _tick(self, now_ms: int) -> None:
         self._assignments.backdate()

@@ -104,6 +104,7 @@ class NodeView:
         self.only_owner = ""
         self.heard_ms = 0
         self.beat_ms = -1  # When the latest heartbeat was sent, by the node's clock.
+        self.beat_heard_ms = 0
         self.expires_ms = 0
         self.alarm_ms = FOREVER_MS
         self.answer_due_ms = 0  # Until then its room is kept for the shape last offered.

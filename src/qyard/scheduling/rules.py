@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 LONGEST_HEARTBEAT_MS = 10_000
+SITE_REJOINS_WITHIN_MS = 2_000
 EVERYONE = "*"  # Among the users: the terms of those who have none of their own.
 
 
@@ -40,7 +41,8 @@ class Rules(Struct, frozen=True):
         """Its length, and the time between heartbeats."""
         if is_site:
             interval_ms = min(self.heartbeat_ms, self.site_lease_ms // 8)
-            return self.site_lease_ms + 2 * interval_ms, interval_ms  # A cut begins between two.
+            # A cut begins between two heartbeats, and its end takes a while to notice.
+            return self.site_lease_ms + 2 * interval_ms + SITE_REJOINS_WITHIN_MS, interval_ms
         lease_ms = min(self.lease_ms, self.pilot_lease_ms) if is_pilot else self.lease_ms
         return lease_ms, min(self.heartbeat_ms, lease_ms // 8)
 
@@ -72,4 +74,5 @@ class Present:
     def __init__(self, rules: Rules, now_ms: int) -> None:
         self.rules, self.now_ms = rules, now_ms
         self.sites: tuple[str, ...] = ()  # As in a `Renewal`.
+        self.guests_until_ms: tuple[int, ...] = ()  # See `GuestLeases`.
         self.wall_s = 0.0  # For dates in ads and policies that read the clock.

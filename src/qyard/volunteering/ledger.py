@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from qyard.model import resources
 from qyard.model.attempts import Attempt, Result, Template
+from qyard.model.guest_leases import LEASE_RAN_OUT, GuestLeases
 from qyard.model.orders import (
     Evict,
     Forget,
@@ -95,6 +96,7 @@ class Ledger:
         self.running: dict[int, Spawn] = {}
         self.results = {result.serial: result for result in saved}
         self._lease_until_ms: int | None = None
+        self._guest_leases = GuestLeases()
         self._total: dict[str, int] = {}
         self._free: dict[str, int] = {}
         self._terminated: set[int] = set()
@@ -114,6 +116,8 @@ class Ledger:
             self._lease_until_ms = None
             self._return_waiting()
             self._kill_running("the node's lease ran out")
+        if self._guest_leases.ends_ms and self._guest_leases.expire(now_ms):
+            self._end_overstaying_guests()
         match event:
             case Finished(result):
                 self._finish(result)
@@ -127,8 +131,9 @@ class Ledger:
             case Forget(serials):
                 for serial in serials:
                     self.results.pop(serial, None)
-            case Lease(until_ms) if until_ms > now_ms:
+            case Lease(until_ms, guests_until_ms) if until_ms > now_ms:
                 self._lease_until_ms = max(until_ms, self._lease_until_ms or 0)
+                self._guest_leases.renew(guests_until_ms, now_ms)
             case Recall(serials, even_running, fate):
                 self._recall(serials, even_running, fate)
             case Terms():
@@ -154,16 +159,16 @@ class Ledger:
         return effects
 
     def wake_at_ms(self) -> int | None:
-        due = [at for at in (self._lease_until_ms, self._news_due_ms) if at is not None]
-        return min(due, default=None)
+        times = (self._lease_until_ms, self._guest_leases.due_ms, self._news_due_ms)
+        return min((at for at in times if at is not None), default=None)
 
     def _accept(self, start: Start) -> None:
         templates = {template.id: template for template in start.templates}
         for attempt in start.attempts:
-            if self._lease_until_ms is None:
+            template = templates[attempt.template]
+            if self._lease_until_ms is None or not self._guest_leases.cover(template.links):
                 self._record(Result(attempt.serial, Outcome.REFUSED))
             elif attempt.serial not in self.running:
-                template = templates[attempt.template]
                 self.waiting[attempt.serial] = Spawn(attempt, template, claim_of(attempt, template))
 
     def _start_what_fits(self, now_ms: int) -> None:
@@ -231,6 +236,14 @@ class Ledger:
     def _kill_running(self, reason: str) -> None:
         self._losing = dict.fromkeys(self.running, reason) | self._losing
         self._effects += map(Kill, self.running)
+
+    def _end_overstaying_guests(self) -> None:
+        spawns, cover = (self.waiting | self.running).items(), self._guest_leases.cover
+        serials = [serial for serial, spawn in spawns if not cover(spawn.template.links)]
+        self._recall(serials, even_running=False)
+        for serial in filter(self.running.__contains__, serials):
+            self._losing.setdefault(serial, LEASE_RAN_OUT)
+            self._effects.append(Kill(serial))
 
     def _resize(self, total: dict[str, int]) -> None:
         if total != self._total:

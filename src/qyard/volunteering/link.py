@@ -12,12 +12,13 @@ LONGEST_REPEAT_MS = 4_000
 
 
 class Link:
-    def __init__(self, rng: Random) -> None:
+    def __init__(self, rng: Random, patience_ms: tuple[int, int]) -> None:
+        """`patience_ms` bounds the longest wait for an answer, which follows the lease."""
         self.open = False  # It has session keys.
         self.answered = False  # The manager has answered within this session.
         self.lease_until_ms = 0
-        self._rng = rng
-        self._repeat = Backoff(rng, FIRST_REPEAT_MS, LONGEST_REPEAT_MS)
+        self._rng, self._patience_ms = rng, patience_ms
+        self._repeat = Backoff(rng, FIRST_REPEAT_MS, patience_ms[1])
         self._next_ms = 0
         self._sent_ms = -1
         self._has_news = False
@@ -70,7 +71,8 @@ class Link:
         self._repeat.reset()
         self._next_ms = now_ms + int(renewal.interval_ms * self._rng.uniform(1.0, 1.2))
         # A manager that is back within half the lease must be found before the lease ends.
-        self._repeat.longest_ms = min(LONGEST_REPEAT_MS, renewal.interval_ms // 3)
+        least_ms, most_ms = self._patience_ms
+        self._repeat.longest_ms = max(least_ms, min(most_ms, renewal.interval_ms // 3))
         if renewal.sent_ms < self._news_sent_ms:
             self._repeat.start(now_ms)
         # From when we asked, so that delay can only shorten it.

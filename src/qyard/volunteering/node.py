@@ -15,7 +15,7 @@ from qyard.model.backoff import Backoff
 from qyard.model.matching import CLOCK_RECHECK_MS
 from qyard.model.messages import Profile
 from qyard.model.states import Outcome, State
-from qyard.volunteering.link import Link
+from qyard.volunteering.link import LONGEST_REPEAT_MS, Link
 from qyard.volunteering.policy import Policy, Verdict, at_sites
 from qyard.volunteering.reporter import Phase, Reporter
 from qyard.volunteering.supervisor import Supervisor
@@ -81,11 +81,12 @@ Effect = messages.ToManager | orders.Order | Register | Upload | Left
 
 class Node:
     first_repeat_ms = 100
+    patience_ms = (0, LONGEST_REPEAT_MS)
 
     def __init__(
         self, profile: Profile, inventory: orders.Inventory, rng: Random, readings: str = ""
     ) -> None:
-        self.link = Link(rng)
+        self.link = Link(rng, self.patience_ms)
         self.claims: dict[int, dict[str, int]] = {}  # Of all that waits or runs.
         # Such results go by `Upload` even without files, so that the shell can hold them back.
         self.is_in_doubt: Callable[[Result], bool] = lambda result: False
@@ -202,7 +203,8 @@ class Node:
         if not self.link.answered:
             self._reporter.begin_session()
         self.link.renew(renewal, now_ms)
-        self._effects.append(orders.Lease(self.link.lease_until_ms))
+        guests_until_ms = tuple(renewal.sent_ms + left_ms for left_ms in renewal.guests_ms)
+        self._effects.append(orders.Lease(self.link.lease_until_ms, guests_until_ms))
         self._version_heard = max(self._version_heard, renewal.version)
         self._locate(renewal.sites)
         if self._version_heard != self._version:
