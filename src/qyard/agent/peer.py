@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from qyard.wire.frames import FrameReader, frame
+from qyard.wire.frames import FrameReader, FrameTooLargeError, frame
 
 
 class Peer:
@@ -41,8 +41,11 @@ class Peer:
         if not data:
             self.close()
         self._reader.feed(data)
-        while (payload := self._reader.next()) is not None:
-            yield payload
+        try:
+            while (payload := self._reader.next()) is not None:
+                yield payload
+        except FrameTooLargeError:
+            self.close()
 
     def close(self) -> None:
         if self.is_open:

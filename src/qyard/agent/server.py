@@ -18,7 +18,7 @@ from qyard.host.accounts import import_ahead
 from qyard.host.clock import boot_ms
 from qyard.host.files import read_if_present, remove_if_present, write_durably
 from qyard.host.state_dir import Post
-from qyard.model import orders
+from qyard.model import foreign, orders
 from qyard.model.attempts import Result
 from qyard.model.messages import Visit
 from qyard.volunteering import ledger
@@ -31,7 +31,7 @@ EXIT_ALONE_AFTER_MS = 600_000
 LONGEST_SLEEP_WITH_JOBS_MS = 1_000
 LONGEST_SLEEP_MS = 60_000
 
-_decode = msgspec.msgpack.Decoder(orders.ToAgent).decode
+_decode = foreign.reader(orders.ToAgent)
 log = logging.getLogger(__name__)
 
 
@@ -64,7 +64,7 @@ class Agent:
         self._crew = Crew(self._poller, output_dir, mark, self._fences)
         self._warrants: Warrants | None = None
         self._capacity: orders.Capacity | None = None  # As qd was last told.
-        self._has_met_qd = False
+        self._has_met_qd = self._has_met_later_qd = False
         handled = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._signals, _ = processes.wake_on_signals(*handled)
         self._listener = post.listen()
@@ -145,12 +145,12 @@ class Agent:
         self._step(ledger.Salvaged(tuple(lost)))
 
     def _obey(self, payload: bytes) -> None:
-        try:
-            order = _decode(payload)
-        except msgspec.ValidationError as error:
-            log.warning("ignored an order of a later qd: %s", error)
-            return
+        order: orders.ToAgent | None = _decode(payload)
         match order:
+            case None:
+                if not self._has_met_later_qd:
+                    log.warning("ignoring orders that cannot be read; qd may be a later version")
+                self._has_met_later_qd = True
             case orders.Exit():
                 self._exit()
             case orders.Start() if self._exiting:

@@ -5,14 +5,14 @@ import os
 
 import msgspec
 
-from qyard.model import messages
+from qyard.model import foreign, messages
 from qyard.model.attempts import Attempt, Template
 from qyard.model.charter import Charter
 from qyard.model.errors import RefusedError
 from qyard.model.orders import Start
 from qyard.wire.warrants import Checker
 
-_decode = msgspec.msgpack.Decoder(messages.Downstream).decode
+_decode = foreign.reader(messages.Downstream)
 log = logging.getLogger(__name__)
 
 
@@ -34,10 +34,7 @@ class Warrants:
         if signed.session != self._session:
             self._past_sessions.add(self._session)
             self._begin(signed.session)
-        try:
-            message: messages.Downstream = _decode(signed.body)
-        except msgspec.DecodeError:
-            return None  # A later version's.
+        message: messages.Downstream | None = _decode(signed.body)
         if isinstance(message, messages.Assign):
             self._keep(message)
         return message

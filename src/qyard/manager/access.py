@@ -47,6 +47,7 @@ class Access:
         self.on_review: list[Callable[[], Awaitable[None]]] = []
         self._credentials, self._has_left_root = credentials, has_left_root
         self._keepers = {uid: user_name(uid) for uid in (0, os.getuid())}
+        self.most_connections = 1 << 30  # For one user, so that places are left for the others.
         self._people = People()
         self._known: set[object] = set()  # Connections, by their protocols.
         self._guests: dict[object, _Guest] = {}
@@ -168,6 +169,9 @@ class Access:
             if self._connections[caller.name] >= limit:
                 cause = f"{caller.name} has reached max_connections, which is {limit:,}"
                 raise TooManyError(cause, fix="let one qs wait for many jobs, or end some commands")
+            if self._connections[caller.name] >= self.most_connections:
+                cause = f"{caller.name} has {self.most_connections:,} connections, half of qm's"
+                raise TooManyError(cause, fix="end some commands, or raise qm's ulimit -n")
         guest = _Guest(caller, request.transport)
         if request.transport:
             self.let_stay(request)

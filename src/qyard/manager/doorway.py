@@ -9,17 +9,20 @@ import contextlib
 import logging
 import socket
 import ssl
+import time
 from collections import Counter
 from collections.abc import Callable
 
 from qyard.manager.access import Access, peer_uid
+from qyard.manager.failed_logins import source_of
+from qyard.manager.gateway import Tunnel
+from qyard.manager.loitering import Loitering
 from qyard.manager.relay import Relay
 from qyard.wire import tls
-from qyard.wire.framed_protocol import Framed
-from qyard.wire.frames import MAX_FRAME_BYTES
 from qyard.wire.line import RELAY_MARK
 
-GREETING_TIMEOUT_S = 10
+GREETING_TIMEOUT_S = 10  # For each of the first byte, the TLS handshake, and a credential.
+STALL_S = 20  # For a body that stops coming, and for an answer that is not read.
 TUNNEL_IDLE_S = 60  # A node closes its own much sooner, or sends heartbeats through it.
 
 log = logging.getLogger(__name__)
@@ -32,6 +35,7 @@ class _Switch(asyncio.Protocol):
         self._choose = choose
         self.chosen = asyncio.Protocol()
         self.closed = asyncio.Event()
+        self.drains = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.chosen = self._choose(transport)
@@ -48,19 +52,37 @@ class _Switch(asyncio.Protocol):
         self.chosen.pause_writing()
 
     def resume_writing(self) -> None:
+        self.drains += 1
         self.chosen.resume_writing()
+
+    async def closes_within(self, timeout_s: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                await self.closed.wait()
+        return self.closed.is_set()
+
+
+async def _abort_when_unread(switch: _Switch, transport: asyncio.Transport) -> None:
+    before = None
+    while not switch.closed.is_set():
+        unsent = transport.get_write_buffer_size()
+        if unsent and before == (unsent, switch.drains):
+            transport.abort()
+        before = unsent, switch.drains
+        await switch.closes_within(STALL_S)
 
 
 class Doorway:
     def __init__(
         self,
         http: Callable[[], asyncio.Protocol],
-        tunnel: Callable[[], Framed],
+        tunnel: Callable[[], Tunnel],
         relay: Relay,
         access: Access,
     ) -> None:
         self._http, self._tunnel, self._relay = http, tunnel, relay
         self._access, self._by_uid = access, Counter[int]()
+        self._loitering = Loitering()
         self._loop = asyncio.get_running_loop()
         self._visits: set[asyncio.Task[None]] = set()
 
@@ -69,43 +91,62 @@ class Doorway:
     ) -> None:
         """Beyond the cap, callers wait in the kernel's queue."""
         listener.setblocking(False)
-        room = asyncio.Semaphore(cap)
+        room, warned_until_s = asyncio.Semaphore(cap), 0.0
         while True:
             await room.acquire()
             try:
-                sock, _ = await self._loop.sock_accept(listener)
+                sock, peer = await self._loop.sock_accept(listener)
             except OSError as error:
-                log.warning("cannot accept a connection: %s", error)
+                if time.monotonic() >= warned_until_s:
+                    log.warning("cannot accept a connection: %s", error)
+                    warned_until_s = time.monotonic() + 60
                 room.release()
                 await asyncio.sleep(0.1)
                 continue
-            self._visits.add(visit := asyncio.create_task(self._admit(sock, context, cap)))
+            if context:
+                admitting = self._admit_remote(sock, context, source_of(peer[0]), cap)
+            else:
+                admitting = self._admit_local(sock, cap)
+            self._visits.add(visit := asyncio.create_task(admitting))
             visit.add_done_callback(self._visits.discard)
             visit.add_done_callback(lambda _: room.release())
 
-    async def _admit(self, sock: socket.socket, context: ssl.SSLContext | None, cap: int) -> None:
+    async def _admit_remote(
+        self, sock: socket.socket, context: ssl.SSLContext, source: str, cap: int
+    ) -> None:
+        if self._loitering.has_had_enough(source, cap // 2):
+            sock.close()
+            return
+        with self._loitering.watching(source) as on_proof:
+            await self._receive(sock, context, on_proof)
+
+    async def _admit_local(self, sock: socket.socket, cap: int) -> None:
         """No local user can take all the places, even with connections that never ask anything."""
         if (uid := peer_uid(sock)) is None or self._access.is_keeper(uid):
-            await self._receive(sock, context)
+            await self._receive(sock, None, lambda: None)
         elif self._by_uid[uid] >= cap // 2:
             sock.close()
         else:
             self._by_uid[uid] += 1
             try:
-                await self._receive(sock, context)
+                await self._receive(sock, None, lambda: None)
             finally:
                 self._by_uid[uid] -= 1
 
-    async def _receive(self, sock: socket.socket, context: ssl.SSLContext | None) -> None:
+    async def _receive(
+        self, sock: socket.socket, context: ssl.SSLContext | None, on_proof: Callable[[], None]
+    ) -> None:
         with sock, contextlib.suppress(OSError):
             if context:
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             first = await asyncio.wait_for(self._peek(sock), GREETING_TIMEOUT_S)
             if first == RELAY_MARK:
-                await self._relay.serve(sock)
+                await self._relay.serve(sock, on_proof)
             elif first:
-                await self._converse(socket.socket(fileno=sock.detach()), context)
+                if context:  # Under TLS only the kernel sees that nothing is being read.
+                    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALL_S * 1000)
+                await self._converse(socket.socket(fileno=sock.detach()), context, on_proof)
 
     async def _peek(self, sock: socket.socket) -> bytes:
         readable = asyncio.Event()
@@ -116,24 +157,24 @@ class Doorway:
             self._loop.remove_reader(sock.fileno())
         return sock.recv(1, socket.MSG_PEEK)
 
-    async def _converse(self, sock: socket.socket, context: ssl.SSLContext | None) -> None:
+    async def _converse(
+        self, sock: socket.socket, context: ssl.SSLContext | None, on_proof: Callable[[], None]
+    ) -> None:
         switch = _Switch(self._choose)
         timeout_s = GREETING_TIMEOUT_S if context else None
         transport, _ = await self._loop.connect_accepted_socket(
             lambda: switch, sock, ssl=context, ssl_handshake_timeout=timeout_s
         )
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(switch.closed.wait(), GREETING_TIMEOUT_S)
-        tunnel = switch.chosen if isinstance(switch.chosen, Framed) else None
-        is_known = (
-            tunnel.reader.limit == MAX_FRAME_BYTES
-            if tunnel
-            else self._access.may_stay(switch.chosen)
-        )
-        if not is_known:
+        await switch.closes_within(GREETING_TIMEOUT_S)
+        tunnel = switch.chosen if isinstance(switch.chosen, Tunnel) else None
+        if not (tunnel.is_known if tunnel else self._access.may_stay(switch.chosen)):
             transport.abort()
-        elif tunnel:
-            await tunnel.close_when_idle(TUNNEL_IDLE_S)
+        else:
+            on_proof()
+            if tunnel:
+                await tunnel.close_when_idle(TUNNEL_IDLE_S)
+            elif not context:
+                await _abort_when_unread(switch, transport)
         await switch.closed.wait()
         self._access.forget(switch.chosen)
 

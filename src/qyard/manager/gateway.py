@@ -11,7 +11,9 @@ import msgspec
 
 from qyard.manager.credentials import EXPIRED, Credentials
 from qyard.manager.engine import Engine
-from qyard.model import messages
+from qyard.manager.greetings import Greetings
+from qyard.manager.vetting import vetted_report, vetted_usage
+from qyard.model import foreign, messages
 from qyard.scheduling.effects import Admit, Close, Send
 from qyard.scheduling.manager import Expelled, Heard
 from qyard.scheduling.node_view import NodeView
@@ -19,17 +21,30 @@ from qyard.scheduling.roster import Hello
 from qyard.wire import packets
 from qyard.wire.addresses import Address
 from qyard.wire.framed_protocol import Framed
-from qyard.wire.frames import MAX_FRAME_BYTES
 from qyard.wire.noise import ForgeryError
 
 MAX_QUEUED_PACKETS = 16  # For one node, while it opens a tunnel.
 DATAGRAMS_PER_TURN = 256
+MAX_MESSAGE_BYTES = 8 << 20  # From a node.
+MAX_IDLE_FRAMES = 128  # That open nothing, in one tunnel. A restart of qm causes up to half.
 _NOT_FOR_NODES = "its token is not one for nodes"
 
 _TICKET = msgspec.msgpack.encode(messages.Ticket())
 
 Route = Address | Framed
-_decode = msgspec.msgpack.Decoder(messages.Upstream).decode
+_decode: Callable[[bytes], messages.Upstream | None] = foreign.reader(messages.Upstream)
+
+
+class Tunnel(Framed):
+    """Until it has carried something genuine, it takes only what would fit a datagram."""
+
+    def __init__(self, on_frame: Callable[[bytes, Framed], None]) -> None:
+        super().__init__(on_frame, packets.MAX_DATAGRAM_BYTES)
+        self.idle_frames = 0
+
+    @property
+    def is_known(self) -> bool:
+        return self.reader.limit == MAX_MESSAGE_BYTES
 
 
 class _Link:
@@ -50,7 +65,8 @@ class Gateway:
         self.on_note: dict[str, Callable[[NodeView, bytes], None]] = {}  # From sites, by topic.
         self._sock, self._credentials, self._engine = sock, credentials, engine
         self._links: dict[int, _Link] = {}
-        self._receptions: dict[int, tuple[packets.Reception, Route]] = {}
+        self._receptions: dict[int, tuple[packets.Reception, Route, bytes]] = {}
+        self._greetings = Greetings()
         self._site_file, self._site_digest = messages.SiteFile(""), ""
         engine.to_nodes = self._perform
         sock.setblocking(False)
@@ -62,9 +78,15 @@ class Gateway:
             if node.record.address:
                 self._transmit(packets.unknown(packets.NO_SESSION), node.record.address)
 
-    def new_tunnel(self) -> Framed:
-        """Until it has carried something genuine, it takes only what would fit a datagram."""
-        return Framed(self._receive, packets.MAX_DATAGRAM_BYTES)
+    def new_tunnel(self) -> Tunnel:
+        def take(packet: bytes, _: Framed) -> None:
+            if not self._receive(packet, tunnel):
+                tunnel.idle_frames += 1
+                if tunnel.idle_frames > MAX_IDLE_FRAMES:
+                    tunnel.abort()
+
+        tunnel = Tunnel(take)
+        return tunnel
 
     def send(self, session: int, message: messages.Downstream) -> None:
         if (link := self._links.get(session)) is None:
@@ -117,10 +139,11 @@ class Gateway:
             case Send(session, message):
                 self.send(session, message)
             case Admit(number, refusal):
-                reception, route = self._receptions.pop(number)
+                reception, route, hello = self._receptions.pop(number)
                 packet, opened = reception.welcome(number, refusal)
                 if not refusal:
                     self._links[number] = _Link(opened, reception.token_id)
+                self._greetings.remember(hello, packet)
                 self._transmit(packet, route)
             case Close(session):
                 self._links.pop(session, None)
@@ -140,23 +163,36 @@ class Gateway:
                 return
             self._receive(packet, address[:2])
 
-    def _receive(self, packet: bytes, route: Route) -> None:
+    def _receive(self, packet: bytes, route: Route) -> bool:
+        """Returns whether it was sealed in a session, and new."""
         kind = packets.kind_of(packet)
-        if kind == packets.HELLO:
-            with contextlib.suppress(ForgeryError):
-                self._greet(packet, route)
+        if kind == packets.HELLO and len(packet) <= packets.MAX_DATAGRAM_BYTES:
+            self._screen(packet, route)
         elif kind == packets.SEALED:
             session = packets.session_of(packet)
             if (link := self._links.get(session)) is None:
                 self._transmit(packets.unknown(session), route)
             elif plain := link.session.open(packet):
-                try:
-                    message = _decode(plain)
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    return  # A later version's.
-                is_small = len(packet) <= packets.MAX_DATAGRAM_BYTES
-                self._note_route(link, route, is_small and not isinstance(message, messages.Attach))
-                self._hear(link, message)
+                if (message := _decode(plain)) is not None:  # Or it is a later version's.
+                    is_small = len(packet) <= packets.MAX_DATAGRAM_BYTES
+                    is_chosen = is_small and not isinstance(message, messages.Attach)
+                    self._note_route(link, route, is_chosen)
+                    self._hear(link, message)
+                return True
+        return False
+
+    def _screen(self, hello: bytes, route: Route) -> None:
+        """A handshake costs a hundred times what it costs to send a hello."""
+        greetings = self._greetings
+        if (answer := greetings.answer_to(hello)) is not None:
+            if answer:
+                self._transmit(answer, route)
+        elif not greetings.is_flooded or self._credentials.find(packets.token_of(hello)):
+            greetings.remember(hello, b"")
+            try:
+                self._greet(hello, route)
+            except ForgeryError:
+                greetings.note_forgery(hello)
 
     def _greet(self, packet: bytes, route: Route) -> None:
         credentials = self._credentials
@@ -172,10 +208,12 @@ class Gateway:
         if grant and grant.only_name not in ("", reception.identity.name):
             refusal = f"its token is for the pilot {grant.only_name}, which has started before"
         if grant is None or (refusal and not (refusal == EXPIRED and is_busy)):
-            self._transmit(reception.welcome(packets.NO_SESSION, refusal)[0], route)
+            answer, _ = reception.welcome(packets.NO_SESSION, refusal)
+            self._greetings.remember(packet, answer)
+            self._transmit(answer, route)
             return
         session, identity = 1 + secrets.randbits(62), reception.identity
-        self._receptions[session] = reception, route
+        self._receptions[session] = reception, route, packet
         address = None if isinstance(route, Framed) else route
         terms = (grant.only_owner, grant.personal, grant.kind == "site")
         self._engine.step(Hello(session, identity.name, identity.key, address, *terms))
@@ -184,7 +222,7 @@ class Gateway:
         if not isinstance(route, Framed):
             link.address = route
             return
-        route.reader.limit = MAX_FRAME_BYTES
+        route.reader.limit = MAX_MESSAGE_BYTES
         if link.tunnel not in (None, route) and link.tunnel:
             link.tunnel.abort()
         link.tunnel = route
@@ -195,7 +233,11 @@ class Gateway:
 
     def _hear(self, link: _Link, message: messages.Upstream) -> None:
         session = link.session.id
-        if isinstance(message, messages.OutputChunk | messages.Tail):
+        if isinstance(message, messages.Report):
+            self._engine.step(Heard(session, vetted_report(message)))
+        elif isinstance(message, messages.Usage):
+            self._engine.step(Heard(session, vetted_usage(message)))
+        elif isinstance(message, messages.OutputChunk | messages.Tail):
             self.on_output(session, message)
         elif isinstance(message, messages.Heartbeat):
             self._hear_heartbeat(link, message)

@@ -5,6 +5,8 @@ import contextlib
 import hmac
 import socket
 import time
+from collections import Counter
+from collections.abc import Callable
 
 from qyard.manager.engine import Engine
 from qyard.manager.noticeboard import Noticeboard
@@ -27,6 +29,8 @@ class Relay:
         self._runners: dict[int, list[_Meeting]] = {}
         self._expected: dict[int, tuple[str, str, float]] = {}  # Secret, user and until when.
         self._noticeboard = Noticeboard(engine)
+        self.most_per_user = 1 << 30
+        self._places = Counter[str]()
         self._began = time.monotonic()
 
     def expect(self, meeting: int, secret: str, user: str) -> None:
@@ -41,7 +45,7 @@ class Relay:
     def waiting(self, cluster: int) -> int:
         return len(self._runners.get(cluster, ()))
 
-    async def serve(self, sock: socket.socket) -> None:
+    async def serve(self, sock: socket.socket, on_proof: Callable[[], None]) -> None:
         async with asyncio.timeout(REQUEST_TIMEOUT_S):
             request = await self._read(sock, line.RELAY_REQUEST_BYTES)
             side, number = request[1:2], int.from_bytes(request[2:10])
@@ -58,8 +62,19 @@ class Relay:
             return  # It will call again, and by then its qs may have found us restarted.
         proof = b"" if secret is None else line.relay_request(side, number, secret)
         host = self._host_runner if side == line.RUNNER else self._host_client
-        if not (hmac.compare_digest(request, proof) and await host(sock, number)):
-            await self._loop.sock_sendall(sock, line.RELAY_ALONE)
+        if hmac.compare_digest(request, proof):
+            on_proof()
+            # Their owner knows the secret, and must not be able to take every place with it.
+            user = cluster.record.owner if cluster and callback else self._expected[number][1]
+            if side == line.RUNNER and self._places[user] >= self.most_per_user:
+                return  # It will call again.
+            self._places[user] += 1
+            try:
+                if await host(sock, number):
+                    return
+            finally:
+                self._places[user] -= 1
+        await self._loop.sock_sendall(sock, line.RELAY_ALONE)
 
     async def _read(self, sock: socket.socket, size: int) -> bytes:
         read = b""

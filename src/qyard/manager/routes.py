@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from qyard.manager.access import COURIER_HEADER, Access, DeniedError, TooManyError, bearer_of
 from qyard.manager.catalog import Caller
+from qyard.manager.doorway import STALL_S
 from qyard.manager.gateway import Gateway
 from qyard.manager.listings import Json
 from qyard.manager.requests import Nothing
@@ -22,11 +25,17 @@ MAX_QUERY_BYTES = 16 << 20
 MAX_PACK_HEADER_BYTES = 64 << 10
 PACKS_AT_ONCE = 8  # In memory. More wait in their sockets.
 PACK_WITHIN_S = 30
+LARGE_BYTES = 1 << 20
+LARGE_AT_ONCE = 3  # Packs and large bodies of one user or node, who thus cannot take all turns.
 _STATUSES = {InputError: 400, DeniedError: 401, TooManyError: 429}
 
 _Body = TypeVar("_Body", bound=msgspec.Struct)
 _Who = TypeVar("_Who")
 Handler = Callable[[web.BaseRequest, _Who], Awaitable[web.StreamResponse]]
+
+
+class _StalledError(Exception):
+    """The rest of a body does not come."""
 
 
 class Routes:
@@ -40,19 +49,24 @@ class Routes:
         self.for_nodes: dict[str, Handler[NodeView]] = {}
         self._access, self._gateway, self._undelivered = access, gateway, undelivered
         self._pack_slots = asyncio.Semaphore(PACKS_AT_ONCE)
+        self._pack_handlers: set[object] = set()
+        self._turns = WeakValueDictionary[object, asyncio.Semaphore]()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             if request.method != "POST":
                 return reply({"cause": "every route takes POST"}, 405)
             if for_node := self.for_nodes.get(request.path):
-                return await for_node(request, self._identify_node(request))
+                node = self._identify_node(request)
+                return await self._in_turn(for_node, request, node, node)
             if for_anyone := self.for_anyone.get(request.path):
                 response = await for_anyone(request, None)
                 response.force_close()
                 return response
             async with self._access.admitting(request) as caller:
                 return await self._serve_user(request, caller)
+        except _StalledError:
+            return _hang_up(request)
         except QyardError as error:
             if request.writer.output_size:  # Broken off in the middle of a pack.
                 return _hang_up(request)
@@ -74,10 +88,20 @@ class Routes:
             caller.require_admin(f"use {request.path.rpartition('/')[2]}")
         elif (handler := self.for_users.get(request.path)) is None:
             return reply({"cause": f"there is no route {request.path}"}, 404)
-        response = await handler(request, caller)
+        response = await self._in_turn(handler, request, caller, caller.name)
         if caller.courier and not response.prepared and self._undelivered.of_caller(caller):
             response.headers[COURIER_HEADER] = "wanted"
         return response
+
+    async def _in_turn(
+        self, handler: Handler[_Who], request: web.BaseRequest, who: _Who, key: object
+    ) -> web.StreamResponse:
+        size = request.content_length
+        is_small = not request.body_exists if size is None else size <= LARGE_BYTES
+        if is_small and handler not in self._pack_handlers:
+            return await handler(request, who)
+        async with self._turns.setdefault(key, asyncio.Semaphore(LARGE_AT_ONCE)):
+            return await handler(request, who)
 
     def taking_pack(
         self, kind: type[_Body], answer: Callable[[_Body, memoryview, _Who], Awaitable[Json]]
@@ -94,6 +118,7 @@ class Routes:
                 header = decode_body(body[:end], kind)
                 return reply(await answer(header, memoryview(body)[end + 1 :], who))
 
+        self._pack_handlers.add(handle)
         return handle
 
     def giving_pack(
@@ -114,6 +139,7 @@ class Routes:
                 response.body = None  # The connection keeps its last response.
                 return response
 
+        self._pack_handlers.add(handle)
         return handle
 
     def _identify_node(self, request: web.BaseRequest) -> NodeView:
@@ -139,11 +165,24 @@ async def decode(request: web.BaseRequest, kind: type[_Body]) -> _Body:
 async def read(request: web.BaseRequest, limit: int) -> bytes:
     pieces, size = list[bytes](), 0
     while max(size, request.content_length or 0) <= limit:
-        if not (data := await request.content.readany()):
+        if not (data := await _next_piece(request)):
             return b"".join(pieces)
         pieces.append(data)
         size += len(data)
     raise InputError(f"the request is larger than the limit of {limit:,} bytes")
+
+
+async def _next_piece(request: web.BaseRequest) -> bytes:
+    content = request.content
+    try:
+        if content.is_eof():
+            return content.read_nowait()
+        async with asyncio.timeout(STALL_S):
+            return await content.readany()
+    except TimeoutError:
+        raise _StalledError from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise InputError("the request's body is malformed, or was broken off") from None
 
 
 def reply(answer: Json, status: int = 200) -> web.Response:
@@ -155,4 +194,4 @@ def _hang_up(request: web.BaseRequest) -> web.Response:
     """To the caller it is a break, after which it goes on."""
     if request.transport:
         request.transport.abort()
-    return reply({"cause": "the pack took too long"}, 408)
+    return reply({"cause": "the request took too long"}, 408)

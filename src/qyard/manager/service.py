@@ -25,6 +25,7 @@ from qyard.manager.directory import PoolDirectory
 from qyard.manager.doorway import Doorway
 from qyard.manager.engine import Engine
 from qyard.manager.gateway import Gateway
+from qyard.manager.http_log import http_log
 from qyard.manager.logins import Logins
 from qyard.manager.passwords import PasswordChecker
 from qyard.manager.pilots.bundle import Bundle
@@ -115,9 +116,12 @@ async def _run(
         desks.routes.handle,
         handler_cancellation=True,
         access_log=None,
+        logger=http_log(),
+        auto_decompress=False,
         read_bufsize=READ_BUFFER_BYTES,
     )
     doorway, cap = Doorway(http, gateway.new_tunnel, relay, access), _connection_cap()
+    access.most_connections, relay.most_per_user = max(2, cap // 2), max(2, cap // 3)
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)

@@ -7,6 +7,7 @@ import msgspec
 
 from qyard.host.clock import boot_ms
 from qyard.manager.gateway import Gateway
+from qyard.model.foreign import UNREADABLE
 from qyard.model.messages import Note
 from qyard.model.units import format_seconds
 from qyard.scheduling.node_view import NodeView
@@ -36,7 +37,7 @@ class SiteQuestions:
         return f"{site.name} does not answer, and keeps its jobs for another {left}"
 
     def _hear(self, site: NodeView, body: bytes) -> None:
-        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+        with contextlib.suppress(*UNREADABLE):
             serial, text = msgspec.msgpack.decode(body, type=tuple[int, str])
             if (answer := self._asked.get((site, serial))) and not answer.done():
                 answer.set_result(text[:MAX_ANSWER_CHARS])

@@ -5,6 +5,7 @@ These travel and are stored as arrays: add fields at the end only, with a defaul
 
 from msgspec import Struct
 
+from qyard.model.bounds import Natural, Requests
 from qyard.model.spec import Callback, JobSpec
 from qyard.model.states import Outcome
 from qyard.model.text import MEMBER, variables
@@ -18,7 +19,7 @@ class Template(Struct, frozen=True, array_like=True):
     """What many attempts share. Its id holds within one session."""
 
     id: int
-    cluster: int
+    cluster: Natural
     owner: str
     job: JobSpec
     environment: dict[str, str]
@@ -39,22 +40,22 @@ class Member(Struct, frozen=True, array_like=True):
 
 
 class Attempt(Struct, frozen=True, array_like=True, gc=False):
-    serial: int  # Unique in the pool, and rising.
+    serial: Natural  # Unique in the pool, and rising.
     template: int
-    proc: int
+    proc: Natural
     ahead: bool  # It may wait on the node for room.
-    step: int = 0
+    step: Natural = 0
     item: str | None = None
     cells: tuple[str, ...] = ()
-    claim: dict[str, int] | None = None  # What it takes from the node, if not its job's requests.
+    claim: Requests | None = None  # What it takes from the node, if not its job's requests.
     inputs: tuple[Entry, ...] = ()  # Beside its template's: its own, and then its checkpoint.
-    starts: int = 0  # How often its job has started before.
+    starts: Natural = 0  # How often its job has started before.
     matched: dict[str, str] | None = None  # The values of its job's references.
     member: Member | None = None
 
 
 class Result(Struct, frozen=True, array_like=True, gc=False):
-    serial: int
+    serial: Natural
     outcome: Outcome
     code: int = 0  # The exit code, or the signal's number.
     message: str = ""
@@ -64,7 +65,7 @@ class Result(Struct, frozen=True, array_like=True, gc=False):
     system_ms: int = 0
     peak_kib: int = 0
     # Output that the pool keeps: the bytes themselves, or the size of the file that holds them.
-    kept: tuple[bytes | int, bytes | int] = (b"", b"")
+    kept: tuple[bytes | Natural, bytes | Natural] = (b"", b"")
     parcel: Entry | None = None  # The tree of what it left: its outputs, or a checkpoint.
     cut_off: int = 0  # If its pilot ended under it: how much that weighs.
 

@@ -1,16 +1,30 @@
 """What `qm` and `qd` say to each other within a session.
 
 Any message may be lost, repeated, delayed or reordered. They are arrays led by a tag: a reader
-ignores tags and trailing fields that it does not know, so add both at the end only.
+ignores tags and trailing fields that it does not know, so add both at the end only. `foreign.py`
+reads them.
 """
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from qyard.model.attempts import Attempt, Result, Template, Use
+from qyard.model.bounds import (
+    HeldSerials,
+    Natural,
+    Requests,
+    Resources,
+    Serials,
+    Span,
+    StreamNumber,
+)
 from qyard.model.spec import Callback, JobSpec
 from qyard.model.states import State
 
 NAME_TAKEN = "that name belongs to another node"  # A refusal that a node can act on.
+
+_Text = Annotated[str, Meta(max_length=1_000)]
 
 
 class _Message(Struct, frozen=True, array_like=True): ...
@@ -22,16 +36,16 @@ class SiteTerms(Struct, frozen=True, array_like=True):
     epoch: int = 0  # It rises when its nodes or its policy change, and so its answers may.
     pools: tuple[str, ...] = ()  # The marks of itself and of all sites below it.
     reads: tuple[str, ...] = ()  # What it and its nodes may read of a job.
-    max_running: int | None = None
-    max_running_per_user: int | None = None
-    max_cpus_per_user: int | None = None
+    max_running: Natural | None = None
+    max_running_per_user: Natural | None = None
+    max_cpus_per_user: Natural | None = None
 
 
 class Profile(Struct, frozen=True, array_like=True):
     """How a node describes itself."""
 
     ad: str
-    resources: dict[str, int]
+    resources: Resources
     accepting: bool = True
     offline: str = ""  # Why it can take no jobs for now.
     is_shared: bool = False  # Its jobs run as their owners, so what starts one must be signed.
@@ -44,22 +58,22 @@ class Profile(Struct, frozen=True, array_like=True):
 class Holdings(Struct, frozen=True, array_like=True):
     """Every attempt that a node has accepted and whose result is not yet acknowledged."""
 
-    incarnation: str
-    serials: tuple[int, ...]
-    started: tuple[int, ...]
+    incarnation: _Text
+    serials: HeldSerials
+    started: HeldSerials
 
 
 class Pause(Struct, frozen=True, array_like=True):
     """How a running attempt stands that has ever been suspended, or asked to be."""
 
-    serial: int
-    turn: int  # The last `Suspend` that was obeyed, or 0.
+    serial: Natural
+    turn: Natural  # The last `Suspend` that was obeyed, or 0.
     suspended: bool  # By that, or by the node's own policy.
 
 
 class Heartbeat(_Message, frozen=True, tag=1):
-    sent_ms: int
-    version: int  # Of the node's profile.
+    sent_ms: Natural
+    version: Natural  # Of the node's profile.
     profile: Profile | None = None  # Until the manager shows that it has this version.
     holdings: Holdings | None = None  # Until the session's first answer.
     readings: str = ""  # An ad of what changes all the time, such as the load. It needs no version.
@@ -67,10 +81,10 @@ class Heartbeat(_Message, frozen=True, tag=1):
 
 
 class Renewal(_Message, frozen=True, tag=2):
-    sent_ms: int  # Of the heartbeat that this answers.
-    version: int
-    lease_ms: int | None  # None: the lease has no end.
-    interval_ms: int
+    sent_ms: Natural  # Of the heartbeat that this answers.
+    version: Natural
+    lease_ms: Span | None  # None: the lease has no end.
+    interval_ms: Annotated[int, Meta(ge=1, le=1 << 44)]
     sites: tuple[str, ...] = ()  # If the pool is a site: the names of those above it, and its own.
     guests_ms: tuple[int, ...] = ()  # What is left of the `GuestLeases`, counted like the lease.
 
@@ -78,55 +92,55 @@ class Renewal(_Message, frozen=True, tag=2):
 class Offer(_Message, frozen=True, tag=3):
     shape: int
     ad: str
-    requests: dict[str, int]
-    waiting: int
+    requests: Requests
+    waiting: Natural
     displacing: bool = False  # Room would be made for it, so its lack is no reason to decline.
-    version: int | None = None  # Of the node's profile, on which the requests may depend.
+    version: Natural | None = None  # Of the node's profile, on which the requests may depend.
     sketch: JobSpec | None = None  # For a site: what it needs to size the job for its own nodes.
 
 
 class Volunteer(_Message, frozen=True, tag=4):
     shape: int
-    version: int
-    count: int  # How many of them it would run at once.
+    version: Natural
+    count: Natural  # How many of them it would run at once.
     rank: float = 0  # From a site: the job's Rank of the best of its nodes.
 
 
 class Decline(_Message, frozen=True, tag=5):
     shape: int
-    version: int
-    retry_ms: int | None  # None: not until the node's profile changes.
+    version: Natural
+    retry_ms: Span | None  # None: not until the node's profile changes.
     reason: str = ""  # From a site, as is the next.
     wants_detail: bool = False  # It read something that the shape withholds.
 
 
 class Assign(_Message, frozen=True, tag=6):
     attempts: tuple[Attempt, ...]
-    floor: int  # No attempt below this will be assigned again, so the node may forget those.
+    floor: Natural  # No attempt below this will be assigned again, so the node may forget those.
     templates: tuple[Template, ...] = ()
 
 
 class Report(_Message, frozen=True, tag=7):
     """A refusal is a result, so that it too is kept until it is acknowledged."""
 
-    committed: tuple[int, ...] = ()
-    started: tuple[int, ...] = ()
-    vacated: tuple[int, ...] = ()  # Ended; the result follows once its output is uploaded.
-    results: tuple[Result, ...] = ()
+    committed: Serials = ()
+    started: Serials = ()
+    vacated: Serials = ()  # Ended; the result follows once its output is uploaded.
+    results: Annotated[tuple[Result, ...], Meta(max_length=4_096)] = ()
 
 
 class Ack(_Message, frozen=True, tag=8):
-    serials: tuple[int, ...]
+    serials: Serials
 
 
 class Revoke(_Message, frozen=True, tag=9):
     """Give these back if they have not started, and say so if they have."""
 
-    serials: tuple[int, ...]
+    serials: Serials
 
 
 class Stop(_Message, frozen=True, tag=10):
-    serials: tuple[int, ...]
+    serials: Serials
     fate: State | None = None  # Of their jobs, which may want a signal of its own for it.
 
 
@@ -137,25 +151,25 @@ class Farewell(_Message, frozen=True, tag=12): ...
 
 
 class OutputChunk(_Message, frozen=True, tag=13):
-    serial: int
-    stream: int
-    offset: int
+    serial: Natural
+    stream: StreamNumber
+    offset: Natural
     data: bytes
     last: bool
 
 
 class OutputStored(_Message, frozen=True, tag=14):
-    serial: int
-    stream: int
-    offset: int  # Where the next chunk must begin.
+    serial: Natural
+    stream: StreamNumber
+    offset: Natural  # Where the next chunk must begin.
     complete: bool
 
 
 class TailRequest(_Message, frozen=True, tag=15):
     ticket: int
-    serial: int
-    stream: int
-    offset: int
+    serial: Natural
+    stream: StreamNumber
+    offset: Natural
 
 
 class Tail(_Message, frozen=True, tag=16):
@@ -174,7 +188,7 @@ class Attach(_Message, frozen=True, tag=18):
 class Suspend(_Message, frozen=True, tag=19):
     """Pairs of serial and turn. An odd turn suspends, an even one resumes, and the highest wins."""
 
-    turns: tuple[tuple[int, int], ...]
+    turns: tuple[tuple[Natural, Natural], ...]
 
 
 class Ticket(_Message, frozen=True, tag=20):
@@ -210,7 +224,7 @@ class Usage(_Message, frozen=True, tag=23):
 class Visit(_Message, frozen=True, tag=30):
     """A command to run inside an attempt, once for each callback's secret."""
 
-    serial: int
+    serial: Natural
     argv: tuple[str, ...]  # Empty: end those that are running.
     term: str
     callback: Callback
@@ -220,7 +234,7 @@ class Visit(_Message, frozen=True, tag=30):
 class Inquire(_Message, frozen=True, tag=41):
     """Say again how these stand."""
 
-    serials: tuple[int, ...]
+    serials: Serials
 
 
 class Note(_Message, frozen=True, tag=40):

@@ -79,7 +79,7 @@ def gpus_in(amounts: Amounts) -> dict[str, int]:
 
 
 def times_it_fits(requests: Amounts, free: Amounts) -> int:
-    """How many such jobs fit. Every job asks for something, so the number is finite."""
+    """How many such jobs fit. One that asks for nothing, as no true job does, never fits."""
     times = [
         _times_on_gpus(name, requests, free)
         if name in GPU_REQUESTS
@@ -87,7 +87,7 @@ def times_it_fits(requests: Amounts, free: Amounts) -> int:
         for name, amount in requests.items()
         if amount
     ]
-    return max(0, min(times))
+    return max(0, min(times, default=0))
 
 
 def _rooms(requests: Amounts, free: Amounts) -> dict[str, int]:

@@ -8,11 +8,11 @@ import msgspec
 
 from qyard.host.launch import Launch
 from qyard.host.state_dir import Post
-from qyard.model import orders
+from qyard.model import foreign, orders
 from qyard.model.errors import RefusedError
 from qyard.wire.framed_protocol import Framed
 
-_decode = msgspec.msgpack.Decoder(orders.FromAgent).decode
+_decode: Callable[[bytes], orders.FromAgent | None] = foreign.reader(orders.FromAgent)
 _Notice = TypeVar("_Notice")
 POLL_S = 0.005
 
@@ -92,7 +92,8 @@ class AgentLink:
             self._launch = Launch(self._post, "qyard.cli.qe", "serve", self._post.directory)
 
     def _receive(self, payload: bytes, _: Framed) -> None:
-        notice = _decode(payload)
+        if (notice := _decode(payload)) is None:
+            return  # A later qe's.
         if self._hear:
             self._hear(notice)
         else:

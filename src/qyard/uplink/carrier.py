@@ -15,7 +15,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from qyard.host.clock import boot_ms
-from qyard.model import messages
+from qyard.model import foreign, messages
 from qyard.model.errors import RefusedError
 from qyard.volunteering.node import Disowned, Welcomed
 from qyard.wire import packets, tls
@@ -41,16 +41,8 @@ class Refused(msgspec.Struct, frozen=True):
 
 
 Arrival = messages.Downstream | Welcomed | Disowned | Refused
-_decode = msgspec.msgpack.Decoder(messages.Downstream).decode
+decode_message: Callable[[bytes], messages.Downstream | None] = foreign.reader(messages.Downstream)
 log = logging.getLogger(__name__)
-
-
-def decode_message(plain: bytes) -> messages.Downstream | None:
-    try:
-        message: messages.Downstream = _decode(plain)
-    except msgspec.DecodeError:
-        return None  # A later version's.
-    return message
 
 
 class Carrier:

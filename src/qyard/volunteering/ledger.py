@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from qyard.model import resources
 from qyard.model.attempts import Attempt, Result, Template
+from qyard.model.foreign import NO_AD
 from qyard.model.guest_leases import LEASE_RAN_OUT, GuestLeases
 from qyard.model.orders import (
     Evict,
@@ -163,13 +164,18 @@ class Ledger:
         return min((at for at in times if at is not None), default=None)
 
     def _accept(self, start: Start) -> None:
-        templates = {template.id: template for template in start.templates}
+        templates = {one.id: one for one in start.templates if one.shape_ad != NO_AD}
         for attempt in start.attempts:
             template = templates[attempt.template]
             if self._lease_until_ms is None or not self._guest_leases.cover(template.links):
                 self._record(Result(attempt.serial, Outcome.REFUSED))
             elif attempt.serial not in self.running:
                 self.waiting[attempt.serial] = Spawn(attempt, template, claim_of(attempt, template))
+                if template := templates.get(attempt.template):
+                    claim = claim_of(attempt, template)
+                    self.waiting[attempt.serial] = Spawn(attempt, template, claim)
+                else:  # A later qd could read it, and we cannot.
+                    self._record(Result(attempt.serial, Outcome.REFUSED))
 
     def _start_what_fits(self, now_ms: int) -> None:
         # Strictly in order of arrival, so that a stream of small jobs cannot starve a large one.

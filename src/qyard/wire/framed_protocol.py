@@ -17,7 +17,7 @@ class Framed(asyncio.Protocol):
         self.transport: asyncio.Transport | None = None
         self.closed = asyncio.Event()
         self._on_frame = on_frame
-        self._used = False
+        self._used = self._is_aborted = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -30,7 +30,7 @@ class Framed(asyncio.Protocol):
         self._used = True
         self.reader.feed(data)
         try:
-            while (payload := self.reader.next()) is not None:
+            while not self._is_aborted and (payload := self.reader.next()) is not None:
                 self._on_frame(payload, self)
         except FrameTooLargeError:
             self.abort()
@@ -50,6 +50,7 @@ class Framed(asyncio.Protocol):
 
     def abort(self) -> None:
         if self.transport:
+            self._is_aborted = True
             self.transport.abort()
 
     async def close_when_idle(self, idle_s: float, keep: Callable[[], bool] = bool) -> None:

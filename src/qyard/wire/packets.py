@@ -16,6 +16,8 @@ import msgspec
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from qyard.model.bounds import Natural
+from qyard.model.foreign import UNREADABLE, read_as
 from qyard.wire.noise import Cipher, ForgeryError, Initiator, Responder
 from qyard.wire.tokens import ID_BYTES, Token
 
@@ -38,7 +40,7 @@ class Identity(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True):
-    session: int
+    session: Natural
     refusal: str = ""
 
 
@@ -48,6 +50,10 @@ def kind_of(packet: bytes) -> int | None:
 
 def session_of(packet: bytes) -> int:
     return int(_SESSION_HEADER.unpack_from(packet)[2])
+
+
+def token_of(hello: bytes) -> bytes:
+    return hello[2 : 2 + ID_BYTES]
 
 
 def unknown(session: int) -> bytes:
@@ -108,7 +114,8 @@ class Greeting:
     def read_welcome(self, packet: bytes) -> tuple[Session, str]:
         """The session, and the manager's refusal if there is one."""
         payload, sending, receiving = self._noise.read(packet[2:])
-        verdict = msgspec.msgpack.decode(payload, type=Verdict)
+        if (verdict := read_as(payload, Verdict)) is None:
+            raise ForgeryError
         return Session(verdict.session, sending, receiving), verdict.refusal
 
 
@@ -123,7 +130,7 @@ class Reception:
             self.identity = msgspec.msgpack.decode(self._noise.payload, type=Identity)
             key = Ed25519PublicKey.from_public_bytes(self.identity.key)
             key.verify(self.identity.signature, _SIGNED + self._noise.their_ephemeral)
-        except (msgspec.DecodeError, ValueError, InvalidSignature):
+        except (*UNREADABLE, InvalidSignature):
             raise ForgeryError from None
         if not re.fullmatch(NAME_PATTERN, self.identity.name):
             raise ForgeryError
