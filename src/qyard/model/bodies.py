@@ -13,14 +13,24 @@ from qyard.model.errors import InputError, suggestion
 
 _Body = TypeVar("_Body", bound=msgspec.Struct)
 
+_SMALL_BYTES = 1 << 20
+
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw] | None).decode
 _elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def decode_body(body: bytes, kind: type[_Body]) -> _Body:
     try:
-        _refuse_unknown_keys(msgspec.Raw(body), kind)
-        return msgspec.json.decode(body, type=kind)
+        # A misspelling is the likelier cause of a fault, but costs more memory to look for.
+        if is_small := len(body) <= _SMALL_BYTES:
+            _refuse_unknown_keys(msgspec.Raw(body), kind)
+        decoded = msgspec.json.decode(body, type=kind)
+        if not is_small:
+            _refuse_unknown_keys(msgspec.Raw(body), kind)
+        msgspec.msgpack.encode(decoded)  # As the store may have to.
+        return decoded
+    except OverflowError:
+        raise InputError("the request holds a number that does not fit 64 bits") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"the request is malformed: {error}") from None
 
@@ -29,7 +39,8 @@ def _refuse_unknown_keys(raw: msgspec.Raw, kind: type[msgspec.Struct]) -> None:
     fields = _fields(kind)
     for key, value in (_members(raw) or {}).items():
         if key not in fields:
-            fix = suggestion(key, fields) or f"the keys are {', '.join(fields)}"
+            known = f"the keys are {', '.join(fields)}; if your qyard is newer, upgrade the pool's"
+            fix = suggestion(key[:100], fields) or known
             raise InputError(f"the request has an unknown key {key[:100]!r}", fix=fix)
         inner, is_list = fields[key]
         if inner:

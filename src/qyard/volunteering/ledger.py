@@ -166,16 +166,10 @@ class Ledger:
     def _accept(self, start: Start) -> None:
         templates = {one.id: one for one in start.templates if one.shape_ad != NO_AD}
         for attempt in start.attempts:
-            template = templates[attempt.template]
-            if self._lease_until_ms is None or not self._guest_leases.cover(template.links):
+            if (template := templates.get(attempt.template)) is None or self._lease_until_ms is None or not self._guest_leases.cover(template.links):  # We could not read it.
                 self._record(Result(attempt.serial, Outcome.REFUSED))
             elif attempt.serial not in self.running:
                 self.waiting[attempt.serial] = Spawn(attempt, template, claim_of(attempt, template))
-                if template := templates.get(attempt.template):
-                    claim = claim_of(attempt, template)
-                    self.waiting[attempt.serial] = Spawn(attempt, template, claim)
-                else:  # A later qd could read it, and we cannot.
-                    self._record(Result(attempt.serial, Outcome.REFUSED))
 
     def _start_what_fits(self, now_ms: int) -> None:
         # Strictly in order of arrival, so that a stream of small jobs cannot starve a large one.
