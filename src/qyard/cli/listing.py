@@ -186,11 +186,12 @@ def _job_row(ad: Json) -> list[str]:
 
 def _node_row(ad: Json) -> list[str]:
     cpus = f"{ad.get('FreeCpus', '?')}/{ad.get('Cpus', '?')}"
-    memory = "/".join(format_size(ad.get(name, 0) * MIB) for name in ("FreeMemory", "Memory"))
+    sizes = (ad.get(name, 0) for name in ("FreeMemory", "Memory"))  # A node may say anything.
+    memory = "/".join(format_size(n * MIB) if isinstance(n, int) else "?" for n in sizes)
     rest = (str(ad.get("Arch", "?")), tables.cell(ad.get("StateReason")))
-    if ad.get("IsSite"):
+    if ad.get("IsSite") and isinstance(ad.get("Nodes"), int):
         memory, size = "-", f"a site of {counted(ad['Nodes'], 'node')}"
-        rest = ("-", ad.get("StateReason") or size)
+        rest = ("-", str(ad.get("StateReason") or size))
     return [ad["Name"], ad["State"], str(ad["RunningJobs"]), cpus, memory, *rest]
 
 

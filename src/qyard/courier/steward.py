@@ -104,6 +104,7 @@ class Steward:
             overtaken = self._overtaken[mark := object()] = set()
         try:
             given = self._connection.call("steps", msgspec.to_builtins(asked), POLL_S)
+            given["steps"] = [*map(_readable, given.get("steps", ()))]
             answer = msgspec.convert(given, StepsGiven, str_keys=True)
             if not self._directory:
                 return self._take_office(answer)
@@ -166,6 +167,8 @@ class Steward:
         def perform() -> StepResult | None:
             if held.is_withdrawn and not is_script:
                 return StepResult(*key, REMOVED)
+            if step.kind == "unknown":
+                return StepResult(*key, 1, "the courier cannot read this step; upgrade qyard")
             try:
                 with contextlib.nullcontext() if is_script else self._submitting:
                     return errands.perform(self._queue, step, workflow.context, held.slip)
@@ -198,6 +201,13 @@ class Steward:
                 del self._held[key]
                 for overtaken in self._overtaken.values():
                     overtaken.add(key)
+
+
+def _readable(step: dict[str, object]) -> object:
+    try:
+        return msgspec.convert(step, Step)
+    except msgspec.ValidationError:
+        return {"workflow": step["workflow"], "ticket": step["ticket"], "kind": "unknown"}
 
 
 def _awaited(key: "Key", slip: "Slip") -> StepResult | None:

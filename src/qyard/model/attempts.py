@@ -27,7 +27,7 @@ class Template(Struct, frozen=True, array_like=True):
     callback: Callback | None
     shape_ad: str
     domain: str | None = None  # The FileSystemDomain that sees its directory. None: all do.
-    links: int = 0  # How many a guest has crossed, from pool to site.
+    links: Natural = 0  # How many a guest has crossed, from pool to site.
 
 
 class Member(Struct, frozen=True, array_like=True):

@@ -86,7 +86,7 @@ class Renewal(_Message, frozen=True, tag=2):
     lease_ms: Span | None  # None: the lease has no end.
     interval_ms: Annotated[int, Meta(ge=1, le=1 << 44)]
     sites: tuple[str, ...] = ()  # If the pool is a site: the names of those above it, and its own.
-    guests_ms: tuple[int, ...] = ()  # What is left of the `GuestLeases`, counted like the lease.
+    guests_ms: tuple[Natural, ...] = ()  # What is left of the `GuestLeases`, counted as the lease.
 
 
 class Offer(_Message, frozen=True, tag=3):

@@ -16,7 +16,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     # Unique in the workflow, and the same after any restart. A new try has a new one.
     ticket: str
     # "submit" queues the node's job, or its DAG. "end" writes the rescue file, if it has failed.
-    kind: Literal["pre", "post", "hold", "submit", "begin", "status", "end"]
+    # A courier takes a later manager's step as "unknown", and fails it.
+    kind: Literal["pre", "post", "hold", "submit", "begin", "status", "end", "unknown"]
     node: Node | None = None
     description: Description | None = None
     # What the graph knows, by the name of DAGMan's macro without the $: RETRY, RETURN, JOBID, ...

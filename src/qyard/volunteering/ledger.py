@@ -166,7 +166,12 @@ class Ledger:
     def _accept(self, start: Start) -> None:
         templates = {one.id: one for one in start.templates if one.shape_ad != NO_AD}
         for attempt in start.attempts:
-            if (template := templates.get(attempt.template)) is None or self._lease_until_ms is None or not self._guest_leases.cover(template.links):  # We could not read it.
+            template = templates.get(attempt.template)  # None if only a later qd could read it.
+            if (
+                template is None
+                or self._lease_until_ms is None
+                or not self._guest_leases.cover(template.links)
+            ):
                 self._record(Result(attempt.serial, Outcome.REFUSED))
             elif attempt.serial not in self.running:
                 self.waiting[attempt.serial] = Spawn(attempt, template, claim_of(attempt, template))
