@@ -86,6 +86,8 @@ def test_nothing_queued_behind_a_record_happens_before_its_commit(store):
     disk, batches, happened = threading.Semaphore(0), [], []
 
     class SlowStore:
+        database = store.database
+
         def commit(self, batch):
             disk.acquire()
             store.commit(batch)

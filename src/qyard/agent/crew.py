@@ -16,6 +16,7 @@ from qyard.agent import control, kept_output, processes, runner
 from qyard.agent.fences import Fences
 from qyard.agent.peer import Peer
 from qyard.host.clock import boot_ms
+from qyard.host.disk import has_room
 from qyard.model.attempts import Attempt, Result, Template, Use
 from qyard.model.messages import Visit
 from qyard.model.orders import FOREVER_MS, Terms, claim_of
@@ -30,6 +31,7 @@ ADMIT_WITHIN_MS = 60_000
 OBEY_WITHIN_MS = 2_000  # Beyond the grace period. A runner can hang on a FIFO or a dead mount.
 SWEEP_INTERVAL_MS = 20
 
+DISK_FULL = "its disk is full"
 _KILLED = "its runner was killed"
 _decode = msgspec.msgpack.Decoder(control.FromRunner).decode
 
@@ -52,6 +54,7 @@ class Crew:
         self.quarters: Quarters | None = None  # On a shared node.
         self.uses: dict[int, Use] = {}  # Those that qd has not been told.
         self.due_ms = FOREVER_MS  # When to `tend`, at the latest.
+        self.lacks_room = False  # A job was turned away for that.
         self._poller, self._output_dir, self._mark, self._fences = poller, output_dir, mark, fences
         self._by_descriptor: dict[int, _Hand] = {}
         self._busy: dict[int, _Hand] = {}
@@ -171,6 +174,10 @@ class Crew:
         serial, place = attempt.serial, (self._output_dir, b"")
         if (capacity := self._fences.capacity) and capacity.offline:
             self._dismiss(hand, Result(serial, Outcome.REFUSED, message=capacity.offline))
+            return
+        if not has_room(self._output_dir):  # It would fail at its first word.
+            self.lacks_room = True
+            self._dismiss(hand, Result(serial, Outcome.REFUSED, message=DISK_FULL))
             return
         try:
             if self.quarters and hand.uid is not None:

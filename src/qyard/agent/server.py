@@ -10,12 +10,13 @@ import msgspec
 from msgspec.structs import replace
 
 from qyard.agent import kept_output, processes
-from qyard.agent.crew import Crew
+from qyard.agent.crew import DISK_FULL, Crew
 from qyard.agent.fences import Fences
 from qyard.agent.peer import Peer
 from qyard.host import daemon, layout
 from qyard.host.accounts import import_ahead
 from qyard.host.clock import boot_ms
+from qyard.host.disk import has_room
 from qyard.host.files import read_if_present, remove_if_present, write_durably
 from qyard.host.state_dir import Post
 from qyard.model import foreign, orders
@@ -78,7 +79,8 @@ class Agent:
     def run(self) -> None:
         while self._ledger.running or not self._exiting:
             now_ms = boot_ms()
-            longest_ms = LONGEST_SLEEP_WITH_JOBS_MS if self._ledger.running else LONGEST_SLEEP_MS
+            is_watchful = self._ledger.running or self._crew.lacks_room
+            longest_ms = LONGEST_SLEEP_WITH_JOBS_MS if is_watchful else LONGEST_SLEEP_MS
             tend_at_ms = min(
                 self._tended_at_ms + longest_ms, self._crew.due_ms, self._fences.due_ms
             )
@@ -90,6 +92,7 @@ class Agent:
         self._listener.close()
         if self._ledger.results and not self._post.is_abolished():
             results = list(self._ledger.results.values())
+            self._post.reserve.release()
             write_durably(self._saved_path, msgspec.msgpack.encode(results))
         else:
             remove_if_present(self._saved_path)
@@ -185,7 +188,9 @@ class Agent:
             self._crew.quarters.take_back([result.serial])
 
     def _tell_capacity(self) -> None:
-        if self._qd and (capacity := self._fences.capacity) != self._capacity:
+        if (capacity := self._fences.capacity) and not capacity.offline and self._crew.lacks_room:
+            capacity = replace(capacity, offline=DISK_FULL)
+        if self._qd and capacity != self._capacity:
             self._capacity = capacity
             self._qd.send(capacity)
 
@@ -195,6 +200,7 @@ class Agent:
             self._finish(result)
         self._step(ledger.Ticked())
         self._fences.tend(now_ms)
+        self._crew.lacks_room = self._crew.lacks_room and not has_room(self._output_dir)
         self._tell_capacity()
         if self._qd and self._crew.uses:
             self._qd.send(orders.Uses(tuple(self._crew.uses.values())))

@@ -1,5 +1,6 @@
 """Calls to a pool, which carry on across a restart of its manager."""
 
+import contextlib
 import json
 import os
 import socket
@@ -10,7 +11,7 @@ from typing import Any
 from qyard.client.courier_post import CourierPost
 from qyard.client.endpoints import Endpoint
 from qyard.client.http import Response, exchange
-from qyard.model.errors import DamagedError, InputError, RefusedError, UnreachableError
+from qyard.model.errors import DamagedError, InputError, NoRoomError, RefusedError, UnreachableError
 from qyard.model.limits import MAX_BODY_BYTES
 from qyard.model.text import native, portable
 
@@ -53,7 +54,7 @@ class Connection:
         self._as_courier, self._first_patience_s = as_courier, first_patience_s
         self._idle: list[socket.socket] = []
         self._process = os.getpid()
-        self._has_reached = False
+        self._has_reached, self._trouble = False, ""
 
     def close(self) -> None:
         while self._idle:
@@ -76,6 +77,11 @@ class Connection:
             self.endpoint.prepare(first_use=not self._has_reached)
             try:
                 return _checked(self._exchange(f"/v1/{route}", body))
+            except NoRoomError as error:
+                if not self._as_courier:  # Nobody is there to try again.
+                    raise
+                self._tell_of(error.cause.partition(", so ")[0])
+                failing_since = None
             except OSError as error:
                 failing_since = failing_since or time.monotonic()
                 waited_s = time.monotonic() - failing_since
@@ -105,9 +111,17 @@ class Connection:
             sock.close()
             raise
         self._idle.append(sock)
+        if trouble := response.headers.get("qyard-trouble"):
+            self._tell_of(trouble)
         if "qyard-courier" in response.headers and not self._as_courier:
             self.courier.revive()
         return response
+
+    def _tell_of(self, trouble: str) -> None:
+        if trouble != self._trouble:
+            self._trouble = trouble
+            with contextlib.suppress(OSError):  # Our own log may be on that disk.
+                os.write(2, f"qs: warning: {trouble}, so results wait on their nodes\n".encode())
 
 
 def _checked(response: Response) -> Response:
@@ -118,5 +132,5 @@ def _checked(response: Response) -> Response:
     error = decode(response.body)
     if "damaged" in error:
         raise DamagedError(error["cause"], error["damaged"])
-    kind = InputError if response.status == 400 else RefusedError
+    kind = {400: InputError, 507: NoRoomError}.get(response.status, RefusedError)
     raise kind(error["cause"], fix=error.get("fix", ""))

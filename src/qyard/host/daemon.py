@@ -2,11 +2,11 @@
 
 import contextlib
 import ctypes
-import logging
 import os
 import resource
-import sys
 import threading
+
+from qyard.host import logs
 
 _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
 _libc = ctypes.PyDLL(None, use_errno=True)
@@ -16,9 +16,7 @@ INHERITED_OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
 
 def begin(program: str) -> None:
     set_process_name(program)
-    logging.basicConfig(
-        stream=sys.stderr, level=logging.INFO, format=f"%(asctime)s {program}: %(message)s"
-    )
+    logs.begin(program)
 
 
 def set_process_name(name: str) -> None:

@@ -6,9 +6,15 @@ import os
 def write_durably(path: str, data: bytes) -> None:
     """Replaces the file in one step. Only its owner can read it."""
     scratch = f"{path}.{os.getpid()}.new"
-    with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(data)
-    move_durably(scratch, path)
+    descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        move_durably(scratch, path)
+    except OSError as error:
+        remove_if_present(scratch)
+        error.filename = error.filename or path
+        raise
 
 
 def replace_whole(path: str, data: bytes, umask: int) -> None:

@@ -5,11 +5,13 @@ import os
 import socket
 import struct
 
+from qyard.host.disk import Reserve, means_full
 from qyard.host.files import read_if_present, remove_if_present, write_durably
 from qyard.model.errors import RefusedError
 
 _FLOCK = "hhqqi"  # Linux's struct flock: type, whence, start, length, pid.
 _LONGEST_SOCKET_PATH = 100
+RESERVE_BYTES = 256 << 10  # So that it can start and stop on a full disk.
 
 
 class Post:
@@ -20,7 +22,7 @@ class Post:
         stem = os.path.join(self.directory, program)
         self.socket_path, self.log_path = f"{stem}.sock", f"{stem}.log"
         self._lock_path, self._host_path = f"{stem}.lock", f"{stem}.host"
-        self._lock = -1
+        self._lock, self.reserve = -1, Reserve(f"{stem}.reserve", RESERVE_BYTES)
 
     def occupy(self) -> None:
         """Takes the post until this process ends. A forked child does not inherit it."""
@@ -35,11 +37,17 @@ class Post:
             raise RefusedError(cause, fix=f"use another directory, or: kill {pid}") from None
         os.ftruncate(descriptor, 0)
         self._lock = descriptor
+        self.reserve.release()
         if self.host() is None:
             write_durably(self._host_path, socket.gethostname().encode())
 
     def announce_ready(self) -> None:
-        os.pwrite(self._lock, b"%d\n" % os.getpid(), 0)
+        try:
+            os.pwrite(self._lock, b"%d\n" % os.getpid(), 0)
+        except OSError as error:
+            if not means_full(error):  # It serves all the same.
+                raise
+        self.reserve.take()
 
     def is_ready(self) -> bool:
         pid = self.pid()
@@ -57,6 +65,7 @@ class Post:
         if self.is_abolished():
             return  # These may be a successor's.
         self.evict()
+        self.reserve.take()
 
     def evict(self) -> None:
         """Forgets which host has served the directory."""

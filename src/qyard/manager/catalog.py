@@ -12,11 +12,11 @@ from weakref import WeakValueDictionary
 from qyard.classad import Ad
 from qyard.manager.engine import Engine
 from qyard.manager.store import Store
-from qyard.model.attempts import Use
+from qyard.model.attempts import Result, Use
 from qyard.model.errors import InputError, RefusedError
 from qyard.model.job_ad import delivery_attributes, live_attributes
 from qyard.model.ranges import RangeSet
-from qyard.model.records import JobRecord
+from qyard.model.records import JobRecord, ResultRecord, StatesRecord, StoredCluster
 from qyard.model.states import ENDED, STARTED
 from qyard.scheduling.cluster import Cluster
 
@@ -67,12 +67,17 @@ class Catalog:
         await self._engine.journal.durable()
         return await self.read_committed(query)
 
+    async def look(self, query: Callable[[Store], _T]) -> _T:
+        """The same, for a listing: on a full disk it makes do with what has been stored."""
+        await self._engine.journal.settled()
+        return await self.read_committed(query)
+
     async def read_committed(self, query: Callable[[Store], _T]) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._reader, query, self._store)
 
     async def cluster(self, number: int, caller: Caller) -> Cluster:
         cluster = self._known.get(number)
-        if cluster is None and (stored := await self.read(lambda store: store.cluster(number))):
+        if cluster is None and (stored := await self._stored(number)):
             cluster = self.note(Cluster.restore(stored))
         if cluster is None or not caller.may_see(cluster):
             raise RefusedError(f"there is no job {number}", fix="qs jobs --all lists yours")
@@ -119,9 +124,11 @@ class Catalog:
         """Those of the jobs that were ever dispatched."""
         found = {proc: cluster.jobs[proc] for proc in procs if proc in cluster.jobs}
         ended = cluster.among(ENDED, procs) - RangeSet.of(found)
-        await self._engine.journal.durable()
+        unstored = await self._engine.journal.settled()
         if ended:
             stored = await self.read_committed(lambda store: store.jobs(cluster.id, ended))
+            later = (one for one in unstored if isinstance(one, JobRecord))
+            stored += (job for job in later if job.cluster == cluster.id and job.proc in ended)
             found |= {job.proc: job for job in stored}
         return found
 
@@ -146,11 +153,27 @@ class Catalog:
     def use_of(self, job: JobRecord) -> Use | None:
         return self._engine.core.roster.use_of(job.placement) if job.placement else None
 
+    async def result(self, cluster: int, proc: int, serial: int) -> Result | None:
+        for record in await self._engine.journal.settled():
+            match record:
+                case ResultRecord() if (record.cluster, record.proc) == (cluster, proc):
+                    if record.result.serial == serial:
+                        return record.result
+        return await self.read_committed(lambda store: store.result(cluster, proc, serial))
+
+    async def _stored(self, number: int) -> StoredCluster | None:
+        unstored = await self._engine.journal.settled()
+        stored = await self.read_committed(lambda store: store.cluster(number))
+        for record in reversed(unstored):
+            if stored and isinstance(record, StatesRecord) and record.cluster == number:
+                return StoredCluster(stored.record, record, undelivered=stored.undelivered)
+        return stored
+
     async def _clusters_from(self, first: int, caller: Caller) -> list[int]:
         owner = None if caller.is_admin else caller.name
-        return await self.read(lambda store: store.clusters_from(first, owner, 500))
+        return await self.look(lambda store: store.clusters_from(first, owner, 500))
 
     async def _last(self, caller: Caller) -> int:
-        if number := await self.read(lambda store: store.last_cluster(caller.name)):
+        if number := await self.look(lambda store: store.last_cluster(caller.name)):
             return number
         raise RefusedError("you have not submitted anything yet")

@@ -22,7 +22,7 @@ from qyard.manager.workflows.steering import Steering
 from qyard.manager.workflows.steps import Steps
 from qyard.model.changes import Changes
 from qyard.model.edits import with_attributes
-from qyard.model.errors import InputError, RefusedError
+from qyard.model.errors import InputError, NoRoomError, RefusedError
 from qyard.model.gangs import open_members
 from qyard.model.history import HELD_BY_OWNER, Cause
 from qyard.model.limits import MAX_EDITS
@@ -60,8 +60,9 @@ class Commands:
         self._uncommitted_keys: dict[tuple[str, str], int] = {}
 
     async def submit(
-        self, submission: Submission, caller: Caller, flow: Flow | None = None
+        self, submission: Submission, caller: Caller, size: int, flow: Flow | None = None
     ) -> Json:
+        """`size` is that of the request, in bytes."""
         draft = None
         if submission.after and not await self._with_key(submission, caller):
             submission = await parents.pin(submission, self._catalog, caller)
@@ -70,11 +71,13 @@ class Commands:
             is_new = not await self._with_key(submission, caller)
             if is_new:
                 self._admit(submission, caller)  # Before any upload.
+                self._engine.journal.require_room(size)
                 if lacking := await self._intake.gather(draft):
                     return lacking
         # A caller who hangs up must not leave a hold on its way to a number that another gets.
-        cluster, earlier = await asyncio.shield(self._accept(submission, draft, flow, caller))
-        await self._engine.journal.durable()
+        cluster, earlier = await asyncio.shield(self._accept(submission, draft, flow, caller, size))
+        if not earlier or (caller.name, submission.key) in self._uncommitted_keys:
+            await self._await_commit(cluster)
         warned = (
             []
             if earlier or flow or submission.step
@@ -126,6 +129,7 @@ class Commands:
 
     async def number_guest(self, draft: Draft | None, admit: Callable[[int], None]) -> None:
         async with self._submitting:
+            self._engine.journal.require_room(0)
             if draft:
                 await self._spool.run(partial(draft.commit, self._last_cluster + 1))
             self._last_cluster += 1
@@ -146,8 +150,25 @@ class Commands:
             return self._uncommitted_keys.get(key)
         return await self._catalog.read_committed(lambda store: store.cluster_with_key(*key))
 
+    async def _await_commit(self, cluster: Cluster) -> None:
+        try:
+            await self._engine.journal.durable()
+        except NoRoomError:
+            trouble, number = self._engine.journal.trouble, cluster.id
+            cause = f"{trouble}, and submission {number} was taken but is not yet stored"
+            fix = (
+                "it is queued once there is room, unless qm is restarted first; "
+                f"see qs jobs {number} before you submit it again"
+            )
+            raise NoRoomError(cause, fix=fix) from None
+
     async def _accept(
-        self, submission: Submission, draft: Draft | None, flow: Flow | None, caller: Caller
+        self,
+        submission: Submission,
+        draft: Draft | None,
+        flow: Flow | None,
+        caller: Caller,
+        size: int,
     ) -> tuple[Cluster, bool]:
         """The cluster, and whether an earlier submission made it."""
         async with self._submitting:
@@ -157,6 +178,7 @@ class Commands:
             if flow:
                 self._steps.require_room(caller.name, len(flow.graph.nodes))
             awaited = await parents.load(submission, self._catalog)
+            self._engine.journal.require_room(size)
             if draft:
                 await self._spool.run(partial(draft.commit, self._last_cluster + 1))
                 submission = draft.submission

@@ -90,7 +90,7 @@ class Desks:
             gateway.expel_revoked,
             partial(self._commands.end_revoked_streams, access),
         ]
-        self.routes = routes = Routes(access, gateway, undelivered)
+        self.routes = routes = Routes(access, gateway, undelivered, engine.journal)
         self.configure(settings)
         logs = EventLogs(engine, catalog, undelivered, reader)
         engine.on_record, engine.on_event = self._hear, logs.hear
@@ -183,12 +183,12 @@ class Desks:
             submission = await asyncio.to_thread(decode_submission, body)
         else:
             submission = decode_submission(body)
-        return reply(await self._commands.submit(submission, caller))
+        return reply(await self._commands.submit(submission, caller, len(body)))
 
     async def _submit_workflow(self, request: web.BaseRequest, caller: Caller) -> web.Response:
         body = await read(request, MAX_BODY_BYTES)
         submission, flow = await asyncio.to_thread(decode_workflow, body)
-        return reply(await self._commands.submit(submission, caller, flow))
+        return reply(await self._commands.submit(submission, caller, len(body), flow))
 
     async def _output(self, request: web.BaseRequest, caller: Caller) -> web.Response:
         piece = await self._outputs.read(await decode(request, requests.OutputQuery), caller)

@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from random import Random, SystemRandom
 
+from msgspec.structs import replace
+
 from qyard.host.clock import boot_ms
 from qyard.host.pacer import Pacer, crash
 from qyard.manager.journal import Journal
 from qyard.manager.store import Store
+from qyard.model.messages import Renewal, Report
 from qyard.model.progress import NodeProgress
-from qyard.model.records import DeliveryRecord, JobRecord, Record, StatesRecord
+from qyard.model.records import DeliveryRecord, JobRecord, NodeRecord, Record, StatesRecord
 from qyard.scheduling.effects import Admit, Befell, Close, Effect, Log, Send
-from qyard.scheduling.manager import Event, Manager, Ticked
+from qyard.scheduling.manager import Event, Heard, Manager, Ticked
 from qyard.scheduling.rules import Rules
 
 _HEARD = (DeliveryRecord, StatesRecord)
@@ -40,7 +43,9 @@ class Watch:
 
 class Engine:
     def __init__(self, store: Store, rules: Rules) -> None:
-        self.core = Manager(rules, store.recover(), Random(), boot_ms(), SystemRandom())
+        recovered = store.recover()
+        self.core = Manager(rules, recovered, Random(), boot_ms(), SystemRandom())
+        self._stored_nodes = {record.name: record for record in recovered.nodes}
         self.journal = Journal(store, self._committed)
         self.to_nodes: Callable[[Send | Admit | Close], None] = lambda effect: None
         self.on_record: Callable[[DeliveryRecord | StatesRecord], None] = lambda record: None
@@ -57,12 +62,17 @@ class Engine:
         self._pacer.soon()
 
     def step(self, event: Event) -> None:
+        is_stalled = self.journal.trouble
+        if is_stalled and isinstance(event, Heard) and isinstance(event.message, Report):
+            return  # Its node repeats it.
         try:
             effects = self.core.step(event, boot_ms())
         except Exception as error:  # A route's handler would swallow it and carry on.
             crash(error)
         for effect in effects:
-            if isinstance(effect, Send | Admit | Close):
+            if is_stalled and isinstance(effect, Send | Admit):
+                self._keep_in_touch(effect)
+            elif isinstance(effect, Send | Admit | Close):
                 self.journal.then(partial(self.to_nodes, effect))
             elif isinstance(effect, Log):
                 log.info("%s", effect.text)
@@ -110,6 +120,18 @@ class Engine:
             watch.touched.add(cluster)
             watch.stirred.set()
 
+    def _keep_in_touch(self, effect: Send | Admit) -> None:
+        """In a stall, nodes get only the leases that the store would honour. All else is lost."""
+        if isinstance(effect, Admit):
+            self.to_nodes(effect)
+        elif isinstance(renewal := effect.message, Renewal):
+            node = self.core.roster.sessions.get(effect.session)
+            stored = self._stored_nodes.get(node.name) if node else None
+            if node and stored and stored.key == node.record.key:
+                lengths = (ms for ms in (stored.lease_ms, renewal.lease_ms) if ms is not None)
+                renewal = replace(renewal, lease_ms=min(lengths, default=None))
+                self.to_nodes(Send(effect.session, renewal))
+
     def _tick(self) -> int | None:
         self.before_tick()
         self.step(Ticked(time.time()))
@@ -119,6 +141,11 @@ class Engine:
         return boot_ms() if self.wants_tick() else self.core.wake_at_ms()
 
     def _committed(self, records: list[Record]) -> None:
+        for node in [record for record in records if type(record) is NodeRecord]:
+            if node.key:
+                self._stored_nodes[node.name] = node
+            else:
+                self._stored_nodes.pop(node.name, None)
         if self._watches:
             for cluster in {r.cluster for r in records if isinstance(r, _WATCHED)}:
                 self.stir(cluster)

@@ -97,7 +97,7 @@ class Listings:
             if len(found) == SUBMISSIONS_PER_PAGE:
                 after = (cluster.id + 1, 0)
                 break
-        await self._engine.journal.durable()
+        await self._engine.journal.settled()
         return {"submissions": found, "next": after}
 
     async def nodes(self, query: NodeQuery, caller: Caller) -> Json:
@@ -105,7 +105,7 @@ class Listings:
         ads = (self._node_ad(node) for _, node in nodes if node.session or node.attempts)
         chosen = matching(enumerate(ads), constraint(query.where))
         found = [to_json(ad) async for _, ad in chosen]
-        await self._engine.journal.durable()
+        await self._engine.journal.settled()
         return {"nodes": found}
 
     def _is_shown_above(self, node_job: Cluster, query: Query) -> bool:

@@ -21,7 +21,7 @@ from qyard.manager.site_questions import WHY
 from qyard.manager.spool import Spool
 from qyard.model import messages
 from qyard.model.attempts import STDERR, Result
-from qyard.model.errors import QyardError
+from qyard.model.errors import NoRoomError, QyardError
 from qyard.model.records import SubmissionRecord
 from qyard.model.states import Outcome
 from qyard.uplink.carrier import Carrier
@@ -85,6 +85,8 @@ class Lobby:
             await self._commands.number_guest(draft, admit)
         except AbandonedError:
             pass
+        except NoRoomError:
+            self._upstream.step(site.Unfetched(Result(serial, Outcome.RETURNED)))
         except (QyardError, OSError) as error:
             cause = error.cause if isinstance(error, QyardError) else error.strerror
             message = f"its inputs could not be brought to {self._upstream.name}: {cause}"

@@ -2,16 +2,20 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
+import time
 from dataclasses import dataclass
 from itertools import count
 
+from qyard.host.disk import has_room
 from qyard.host.files import move_durably, read_if_present, remove_if_present
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.gateway import Gateway
 from qyard.manager.requests import OutputQuery
+from qyard.manager.store.database import DISK_FULL
 from qyard.model import messages
 from qyard.model.attempts import STDERR, STDOUT, Result, output_file_name
 from qyard.model.errors import InputError, RefusedError
@@ -23,6 +27,7 @@ from qyard.model.states import ENDED
 PIECE_BYTES = 1 << 20
 MAX_CHUNKS_IN_HAND = 64
 TAIL_WAITS_S = (0.25, 0.25, 0.5, 0.5, 1, 1, 2, 2)
+COMPLAIN_EVERY_S = 60
 _PARTIAL = ".part"
 
 log = logging.getLogger(__name__)
@@ -43,7 +48,7 @@ class Outputs:
         self._catalog, self._gateway = catalog, gateway
         self._writing: dict[tuple[int, int], asyncio.Task[None]] = {}
         self._tails: dict[tuple[int, int], asyncio.Future[bytes]] = {}
-        self._tickets = count()
+        self._tickets, self._complain_at_s = count(), 0.0
         gateway.on_output = self._hear
         nodes = engine.core.roster.nodes.values()
         still_open = {str(serial) for node in nodes for serial in node.attempts}
@@ -73,7 +78,7 @@ class Outputs:
             if data:
                 return Piece(data, serial, latest, status)
         # Also after an empty tail: the attempt may just have ended, and its file gone.
-        result = await self._catalog.read(lambda store: store.result(cluster.id, proc, wanted))
+        result = await self._catalog.result(cluster.id, proc, wanted)
         data = await self._stored(result, stream, query.offset) if result else b""
         return Piece(data, serial, latest, status)
 
@@ -127,7 +132,9 @@ class Outputs:
             offset, complete = await asyncio.to_thread(_append, self._path(*key), chunk)
             self._gateway.send(session, messages.OutputStored(*key, offset, complete))
         except OSError as error:
-            log.error("cannot keep a job's output, which waits on its node: %s", error)
+            if time.monotonic() >= self._complain_at_s:
+                self._complain_at_s = time.monotonic() + COMPLAIN_EVERY_S
+                log.error("cannot keep a job's output, which waits on its node: %s", error)
         finally:
             del self._writing[key]
 
@@ -139,6 +146,8 @@ def _append(path: str, chunk: messages.OutputChunk) -> tuple[int, bool]:
     """How much of the file is here, and whether that is all of it and on the disk."""
     if os.path.exists(path):
         return os.path.getsize(path), True
+    if not has_room(os.path.dirname(path), len(chunk.data)):  # The rest is for the store.
+        raise OSError(errno.ENOSPC, DISK_FULL)
     with open(path + _PARTIAL, "ab") as file:
         if file.tell() == chunk.offset:
             file.write(chunk.data)

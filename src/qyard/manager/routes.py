@@ -13,11 +13,12 @@ from qyard.manager.access import COURIER_HEADER, Access, DeniedError, TooManyErr
 from qyard.manager.catalog import Caller
 from qyard.manager.doorway import STALL_S
 from qyard.manager.gateway import Gateway
+from qyard.manager.journal import Journal
 from qyard.manager.listings import Json
 from qyard.manager.requests import Nothing
 from qyard.manager.undelivered import Undelivered
 from qyard.model.bodies import decode_body
-from qyard.model.errors import InputError, QyardError
+from qyard.model.errors import InputError, NoRoomError, QyardError
 from qyard.scheduling.node_view import NodeView
 from qyard.spool.packs import MAX_PACK_BYTES, reuse_memory
 
@@ -27,7 +28,18 @@ PACKS_AT_ONCE = 8  # In memory. More wait in their sockets.
 PACK_WITHIN_S = 30
 LARGE_BYTES = 1 << 20
 LARGE_AT_ONCE = 3  # Packs and large bodies of one user or node, who thus cannot take all turns.
-_STATUSES = {InputError: 400, DeniedError: 401, TooManyError: 429}
+_STATUSES = {InputError: 400, DeniedError: 401, TooManyError: 429, NoRoomError: 507}
+# While the store cannot be written the others are refused. A submit sees to that itself.
+_SERVED_IN_A_STALL = frozenset(
+    f"/v1/{name}"
+    for names in (
+        ("whoami", "logout", "routes", "terms", "review", "exec", "submit", "submit_workflow"),
+        ("jobs", "submissions", "workflow_nodes", "graph", "output", "why"),
+        ("nodes", "sites", "pilots", "shares", "wait", "harvest", "announced", "deliveries"),
+    )
+    for name in names
+)
+TROUBLE_HEADER = "Qyard-Trouble"
 
 _Body = TypeVar("_Body", bound=msgspec.Struct)
 _Who = TypeVar("_Who")
@@ -42,12 +54,15 @@ class Routes:
     """The table that a route is in says who may call it. A user's handler gets at jobs only
     through the `Catalog`, to which another's job does not exist."""
 
-    def __init__(self, access: Access, gateway: Gateway, undelivered: Undelivered) -> None:
+    def __init__(
+        self, access: Access, gateway: Gateway, undelivered: Undelivered, journal: Journal
+    ) -> None:
         self.for_anyone: dict[str, Handler[None]] = {}
         self.for_users: dict[str, Handler[Caller]] = {}
         self.for_admins: dict[str, Handler[Caller]] = {}
         self.for_nodes: dict[str, Handler[NodeView]] = {}
         self._access, self._gateway, self._undelivered = access, gateway, undelivered
+        self._journal = journal
         self._pack_slots = asyncio.Semaphore(PACKS_AT_ONCE)
         self._pack_handlers: set[object] = set()
         self._turns = WeakValueDictionary[object, asyncio.Semaphore]()
@@ -88,7 +103,11 @@ class Routes:
             caller.require_admin(f"use {request.path.rpartition('/')[2]}")
         elif (handler := self.for_users.get(request.path)) is None:
             return reply({"cause": f"there is no route {request.path}"}, 404)
+        if request.path not in _SERVED_IN_A_STALL:
+            self._journal.require_writable()
         response = await self._in_turn(handler, request, caller, caller.name)
+        if self._journal.trouble and not response.prepared:
+            response.headers[TROUBLE_HEADER] = self._journal.trouble
         if caller.courier and not response.prepared and self._undelivered.of_caller(caller):
             response.headers[COURIER_HEADER] = "wanted"
         return response

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import os
 import shutil
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
+from qyard.host.disk import means_full
 from qyard.manager.settings import ManagerSettings
-from qyard.model.errors import InputError, RefusedError
+from qyard.model.errors import InputError, NoRoomError, RefusedError
 from qyard.model.limits import MAX_MANIFEST_BYTES
 from qyard.model.manifests import decode_manifest
 from qyard.model.transfer import Entry
@@ -21,7 +21,7 @@ from qyard.spool.packs import MAX_PACK_BYTES, MAX_PIECES, Piece, Span, split
 from qyard.spool.shelf import INDEX, JOBS, PARCELS, PREFIX, Shelf
 from qyard.spool.sweeping import entries
 
-# Kept free for the store, without which the manager stops.
+# Kept free for the store.
 MOST_RESERVED_BYTES, RESERVED_SHARE = 256 << 20, 0.05
 
 _T = TypeVar("_T")
@@ -151,7 +151,7 @@ class Spool:
         spare = max(0, disk.free - min(MOST_RESERVED_BYTES, RESERVED_SHARE * disk.total))
         if size > spare:
             cause = f"the pool's disk is full: it has {format_size(spare)} for {format_size(size)}"
-            return RefusedError(cause, fix="ask its admin to make room")
+            return NoRoomError(cause, fix="ask its admin to make room")
         return None
 
 
@@ -172,6 +172,6 @@ def _as_refusal() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        is_full = means_full(error)
         cause = f"the pool's {'disk is full' if is_full else 'spool has failed'}: {error.strerror}"
-        raise RefusedError(cause, fix="tell its admin") from None
+        raise (NoRoomError if is_full else RefusedError)(cause, fix="tell its admin") from None

@@ -98,7 +98,7 @@ class Waiting:
             answer["outputs"] = await self._outputs(selection, caller, is_over=not unfinished)
         if any(cluster.logged for cluster in selection):
             answer["log"] = self._log(selection, caller)
-        await self._engine.journal.durable()
+        await self._engine.journal.settled()
         return answer
 
     async def harvest(self, request: Harvest, caller: Caller) -> Json:
@@ -176,7 +176,7 @@ class Waiting:
                 query = partial(
                     Store.deliveries, cluster=cluster.id, procs=procs, noted_at_most=room
                 )
-                for record in await self._catalog.read(query):
+                for record in await self._catalog.look(query):
                     message = record.note if record.delivered_at else record.problem
                     notes.append(f"{cluster.id}.{record.proc}: {message}")
         return {**counts, "notes": notes}

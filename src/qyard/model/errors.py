@@ -27,6 +27,10 @@ class RefusedError(QyardError):
     """The pool understood the request and said no."""
 
 
+class NoRoomError(RefusedError):
+    """The pool cannot store it now. The same request will do once its disk has room."""
+
+
 class UnreachableError(QyardError):
     """The pool did not answer."""
 

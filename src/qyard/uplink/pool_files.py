@@ -55,7 +55,7 @@ class PoolFiles:
             else:
                 if response.status == 200:
                     return response.body
-                if response.status in (400, 409):
+                if response.status in (400, 409, 507):
                     answer = json.loads(response.body)
                     if "damaged" in answer:
                         raise DamagedError(answer["cause"], answer["damaged"])

@@ -66,7 +66,7 @@ class Gazetteer:
                     await self._publishing.has_read.wait()
             self._holdings.expire(boot_ms())
             await self._census.take()
-            await self._engine.journal.durable()
+            await self._engine.journal.settled()
         return await page.fill()
 
     def withdraw(self, site: str) -> None:

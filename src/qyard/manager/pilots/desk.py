@@ -46,7 +46,7 @@ class PilotDesk:
             self._yard.observe(berth)
         told = [stories.listed(berth, self._engine.core) for berth in berths]
         addresses = await asyncio.to_thread(self._directory.addresses)
-        await self._engine.journal.durable()
+        await self._engine.journal.settled()
         return {"sources": told, "addresses": [*map(format_address, addresses)]}
 
     async def add(self, source: Source, caller: Caller) -> Json:

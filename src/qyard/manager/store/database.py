@@ -6,9 +6,15 @@ from typing import Any, Protocol
 
 Row = tuple[Any, ...]  # Of int, str, bytes and None.
 
+DISK_FULL = "the pool's disk is full"
+
 
 class DamagedStoreError(Exception):
     """It can be read, and what it holds makes no sense."""
+
+
+class UnwritableError(Exception):
+    """A write was given up whole, and may work later. The message is for users."""
 
 
 class Database(Protocol):

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from urllib.parse import quote
 
-from qyard.manager.store.database import Row
+from qyard.manager.store.database import DISK_FULL, Row, UnwritableError
 from qyard.manager.store.schema import FORMAT_VERSION, MIGRATIONS
 from qyard.model.errors import RefusedError
 
@@ -42,8 +42,16 @@ class Sqlite:
         return self._db.execute(query, values)
 
     def write(self, work: Callable[[], object]) -> None:
-        with self._transaction("BEGIN IMMEDIATE"):
-            work()
+        try:
+            with self._transaction("BEGIN IMMEDIATE"):
+                work()
+        except sqlite3.OperationalError as error:
+            code = error.sqlite_errorcode
+            if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
+                raise UnwritableError(DISK_FULL) from None
+            if code & 0xFF == sqlite3.SQLITE_IOERR:  # As which SQLite reports a quota, too.
+                raise UnwritableError(f"{DISK_FULL}, over its quota or failing") from None
+            raise
 
     def snapshot(self) -> contextlib.AbstractContextManager[None]:
         return self._transaction("BEGIN")

@@ -41,7 +41,7 @@ class NodeListings:
             if run.standing(place) in wanted:
                 ads.append(await self._ad(run, place, caller))
         found = [to_json(ad) async for _, ad in matching(enumerate(ads), condition)]
-        await self._engine.journal.durable()
+        await self._engine.journal.settled()
         return {"nodes": found, "next": following, "others": others}
 
     async def graph(self, query: GraphQuery, caller: Caller) -> Json:
@@ -52,7 +52,7 @@ class NodeListings:
             write = partial(status_text, Snapshot(flow.graph.workflow, *seen), int(time.time()))
         else:
             write = partial(dot, flow.graph.workflow, run.standings() if query.states else [])
-        await self._engine.journal.durable()
+        await self._engine.journal.settled()
         return {query.form: await asyncio.to_thread(write)}
 
     async def _ad(self, run: Run, place: int, caller: Caller) -> Ad:
