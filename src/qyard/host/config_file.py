@@ -51,6 +51,8 @@ def _fault(keys: tuple[str, ...], value: object, kind: type[msgspec.Struct]) -> 
         msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
         return InputError(str(error).split(" - at")[0])
+    except OverflowError:
+        return InputError("the number is too large")
     except InputError as error:
         return error
     return None

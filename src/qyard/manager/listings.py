@@ -6,6 +6,9 @@ from collections.abc import AsyncIterator, Iterable
 from functools import reduce
 from itertools import chain
 
+import msgspec
+from msgspec.structs import replace
+
 from qyard.classad import Ad, Expr, Memo, is_true, to_json
 from qyard.host.clock import boot_ms
 from qyard.manager import folding
@@ -24,6 +27,7 @@ from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.node_view import NodeView
 
 JOBS_PER_PAGE = 1_000
+MAX_PAGE_BYTES = 16 << 20  # A small submission can have many jobs with a large ad each.
 SUBMISSIONS_PER_PAGE = 500
 SILENT_AFTER_HEARTBEATS = 3
 
@@ -47,6 +51,20 @@ async def matching(
         await turns.pause_if_due()
 
 
+class Page:
+    def __init__(self) -> None:
+        self.ads: list[msgspec.Raw] = []
+        self._bytes = 0
+
+    async def takes_all(self, ads: AsyncIterator[tuple[int, Ad]]) -> bool:
+        async for _, ad in ads:
+            if self._bytes > MAX_PAGE_BYTES:
+                return False
+            self.ads.append(encoded := msgspec.Raw(msgspec.json.encode(to_json(ad))))
+            self._bytes += len(encoded)
+        return True
+
+
 def count_states(cluster: Cluster, procs: RangeSet) -> Counter[str]:
     whole = len(procs) == cluster.size
     return Counter(
@@ -63,10 +81,8 @@ class Listings:
     def __init__(self, engine: Engine, catalog: Catalog) -> None:
         self._engine, self._catalog = engine, catalog
 
-    async def jobs(self, query: Query, caller: Caller) -> Json:
-        condition = constraint(query.where)
-        found: list[Json] = []
-        room = JOBS_PER_PAGE
+    async def jobs(self, query: Query, caller: Caller, most: int = JOBS_PER_PAGE) -> Json:
+        condition, found, room = constraint(query.where), Page(), most
         async for cluster, procs in self._walk(query, caller):
             groups = list(folding.groups(cluster, procs)) if query.fold else []
             page = reduce(RangeSet.__sub__, groups, procs).head(room)
@@ -75,10 +91,12 @@ class Listings:
             # They are made before anything is awaited, since jobs move meanwhile.
             folded = [(group.bounds[0], folding.as_one(cluster, group)) for group in cut]
             ads = chain(await self._catalog.ads(cluster, page), folded)
-            found += [to_json(ad) async for _, ad in matching(ads, condition)]
+            if not await found.takes_all(matching(ads, condition)):
+                fewer = replace(query, fold=query.fold and most > 1)
+                return await self.jobs(fewer, caller, max(1, min(len(found.ads), most // 2)))
             if (room := room - len(page) - len(folded)) <= 0:
-                return {"jobs": found, "next": (cluster.id, stop)}
-        return {"jobs": found, "next": None}
+                return {"jobs": found.ads, "next": (cluster.id, stop)}
+        return {"jobs": found.ads, "next": None}
 
     async def submissions(self, query: Query, caller: Caller) -> Json:
         found: list[Json] = []

@@ -5,10 +5,9 @@ import contextlib
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from qyard.classad import to_json
 from qyard.manager.catalog import Caller, Catalog, Selection
 from qyard.manager.engine import Engine
-from qyard.manager.listings import JOBS_PER_PAGE, Json, count_states, matching
+from qyard.manager.listings import JOBS_PER_PAGE, Json, Page, count_states, matching
 from qyard.manager.relay import Relay
 from qyard.manager.requests import Announcement, Harvest, Wait
 from qyard.manager.store import Store
@@ -114,12 +113,13 @@ class Waiting:
             return cluster.among(ENDED, procs) - self._coming(cluster, procs, caller)
 
         await until(self._engine, awaited, request.timeout_s, lambda news: any(map(ended, news)))
-        found: list[Json] = []
+        found = Page()
         for number, (cluster, _) in awaited.items():
-            if page := ended(number).head(JOBS_PER_PAGE - len(found)):
+            if page := ended(number).head(JOBS_PER_PAGE - len(found.ads)):
                 ads = await self._catalog.ads(cluster, page)
-                found += [to_json(ad) async for _, ad in matching(ads, None)]
-        return {"jobs": found}
+                if not await found.takes_all(matching(ads, None)):
+                    break
+        return {"jobs": found.ads}
 
     async def announced(self, request: Announcement, caller: Caller) -> Json:
         """How many of the jobs' submit events are yet to be written, as soon as none is."""

@@ -1,8 +1,8 @@
 """What an ad's expressions depend on."""
 
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Iterator, Set
 
-from qyard.classad import Ad, Expr, parse_expr, unparse
+from qyard.classad import Ad, Expr
 from qyard.model.pilot_terms import OTHER_DOMAINS
 
 # How often a verdict that depends on the clock is asked for again.
@@ -24,19 +24,21 @@ UPSTREAM_JOB, UPSTREAM_OWNER, UPSTREAM_POOLS = "UpstreamJob", "UpstreamOwner", "
 ANY_NAME = "*"  # Stands for every attribute, where a name is computed as in TARGET[key].
 
 
-def _expression(value: object) -> Expr | None:
+def _expressions(value: object) -> Iterator[Expr]:
     if isinstance(value, Expr):
-        return value
-    return parse_expr(unparse(value)) if isinstance(value, Ad | list | tuple) else None
+        yield value
+    elif isinstance(value, Ad | list | tuple):
+        for inner in value.values() if isinstance(value, Ad) else value:
+            yield from _expressions(inner)
 
 
 def reachable(ad: Ad, roots: Iterable[str] = ("requirements", "rank")) -> set[str]:
     """The lower-case names that evaluating `roots` may read, in this ad or in the other."""
     found, todo = set(roots), list(roots)
     while todo:
-        if expression := _expression(ad.get(todo.pop())):
+        for expression in _expressions(ad.get(todo.pop())):
             names = set(expression.references)
-            if expression.reads_whole_ad:
+            if expression.reads_whole_ad and ANY_NAME not in found:
                 names |= {ANY_NAME, *map(str.lower, ad)}
             todo += names - found
             found |= names

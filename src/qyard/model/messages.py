@@ -24,7 +24,11 @@ from qyard.model.states import State
 
 NAME_TAKEN = "that name belongs to another node"  # A refusal that a node can act on.
 
+MAX_NODE_AD_CHARS = 1 << 20
+
+_Readings = Annotated[str, Meta(max_length=16 << 10)]
 _Text = Annotated[str, Meta(max_length=1_000)]
+_Names = Annotated[tuple[_Text, ...], Meta(max_length=100)]
 
 
 class _Message(Struct, frozen=True, array_like=True): ...
@@ -44,7 +48,7 @@ class SiteTerms(Struct, frozen=True, array_like=True):
 class Profile(Struct, frozen=True, array_like=True):
     """How a node describes itself."""
 
-    ad: str
+    ad: Annotated[str, Meta(max_length=MAX_NODE_AD_CHARS)]
     resources: Resources
     accepting: bool = True
     offline: str = ""  # Why it can take no jobs for now.
@@ -76,7 +80,7 @@ class Heartbeat(_Message, frozen=True, tag=1):
     version: Natural  # Of the node's profile.
     profile: Profile | None = None  # Until the manager shows that it has this version.
     holdings: Holdings | None = None  # Until the session's first answer.
-    readings: str = ""  # An ad of what changes all the time, such as the load. It needs no version.
+    readings: _Readings = ""  # An ad of what changes all the time. It needs no version.
     pauses: tuple[Pause, ...] = ()  # All of them. The heartbeat that was sent last is right.
 
 
@@ -85,7 +89,7 @@ class Renewal(_Message, frozen=True, tag=2):
     version: Natural
     lease_ms: Span | None  # None: the lease has no end.
     interval_ms: Annotated[int, Meta(ge=1, le=1 << 44)]
-    sites: tuple[str, ...] = ()  # If the pool is a site: the names of those above it, and its own.
+    sites: _Names = ()  # If the pool is a site: the names of those above it, and its own.
     guests_ms: tuple[Natural, ...] = ()  # What is left of the `GuestLeases`, counted as the lease.
 
 

@@ -330,7 +330,10 @@ class Manager:
 
     def _send_renewal(self, node: NodeView, sent_ms: int, lease_ms: int | None) -> None:
         _, interval_ms = self._terms_of_lease(node)
-        left_ms = tuple(max(0, end - node.beat_heard_ms) for end in self.present.guests_until_ms)
+        left_ms = tuple(
+            max(0, min(end, FOREVER_MS) - node.beat_heard_ms)
+            for end in self.present.guests_until_ms
+        )
         interval_ms = heartbeat_interval_ms(left_ms, interval_ms)
         terms = (node.version, lease_ms, interval_ms, self.present.sites, left_ms)
         self.roster.send(node, messages.Renewal(sent_ms, *terms))

@@ -55,6 +55,8 @@ def parse_token(text: str) -> Token:
         keys.append(bytes.fromhex(fields.get("signer", "")))
         token = Token(fields["kind"], [*map(parse_address, fields["addresses"])], *keys)
         token.name = str(fields.get("name", ""))
+        if not token.addresses:
+            raise ValueError
         return token
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         fix = "copy the whole line that `qm token` printed"
