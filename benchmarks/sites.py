@@ -6,7 +6,9 @@ import os
 import subprocess
 import time
 from collections import Counter
+from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.far_pool import FarPool
 from benchmarks.long_line import LongLine
@@ -22,6 +24,13 @@ _GO_AWAY = """
 ip link set lo up; until ip link set far$0 up 2> /dev/null; do sleep 0.05; done
 ip address add 10.79.$0.2/24 dev far$0; ip route add default dev far$0; exec "$@"
 """
+
+
+class _Run(NamedTuple):
+    proc: int
+    site: str
+    began: float
+    ended: float
 
 
 class _Grid(FarPool):
@@ -58,35 +67,35 @@ class _Grid(FarPool):
         return line
 
 
+def _busy_s(runs: list[_Run], since: float = 0, until: float = inf) -> float:
+    return sum(max(0, min(run.ended, until) - max(run.began, since)) for run in runs)
+
+
 def three_sites(root: Path) -> None:
     """10,000 jobs of 1 s on three sites 50 ms away, of which one is cut off for 30 s."""
-    trace = root / "trace"
+    trace, slots = root / "trace", len(SITES) * SLOTS
     with contextlib.closing(_Grid(root)) as grid:
         began = time.time()
         array = ("--sandbox", "--array", f"1-{JOBS}")
         job = grid.qs("submit", *array, "--", "bash", "-c", _JOB, str(trace)).strip()
         with subprocess.Popen([QS, "wait", job], env=grid.env, stdout=subprocess.DEVNULL) as waiter:
-            time.sleep(JOBS / (len(SITES) * SLOTS) / 3)
+            time.sleep(JOBS / slots / 3)
             cut_at, grid.lines[0].is_cut = time.time(), True
             time.sleep(CUT_S)
             mended_at, grid.lines[0].is_cut = time.time(), False
         ended = time.time()
-    runs = [line.replace(",", ".").split() for line in trace.read_text().splitlines()]
-    counts = Counter(int(proc) for proc, *_ in runs)
+    rows = (line.replace(",", ".").split() for line in trace.read_text().splitlines())
+    runs = [_Run(int(proc), site, float(start), float(end)) for proc, site, start, end in rows]
+    counts = Counter(run.proc for run in runs)
     is_exact = counts == dict.fromkeys(range(JOBS), 1) and not waiter.returncode
-    busy_s = sum(float(end) - float(start) for *_, start, end in runs)
-    while_cut_s = sum(
-        max(0, min(float(end), mended_at) - max(float(start), cut_at))
-        for _, node, start, end in runs
-        if node == SITES[0]
-    )
-    offered_s = len(SITES) * SLOTS * (ended - began)
-    share = (busy_s - while_cut_s) / (offered_s - SLOTS * (mended_at - cut_at))
-    by_site = ", ".join(f"{n:,} at {node}" for node, n in Counter(r[1] for r in runs).items())
+    offered_s, cut_off = slots * (ended - began), [run for run in runs if run.site == SITES[0]]
+    share = _busy_s(runs) / offered_s
+    reachable_s = offered_s - SLOTS * (mended_at - cut_at)
+    while_reachable = (_busy_s(runs) - _busy_s(cut_off, cut_at, mended_at)) / reachable_s
+    back_s = min((run.began for run in cut_off if run.began > mended_at), default=inf) - mended_at
+    by_site = ", ".join(f"{n:,} at {site}" for site, n in Counter(r.site for r in runs).items())
     print(f"  {len(runs):,} runs of {len(counts):,} jobs in {ended - began:.1f} s: {by_site}")
     print(f"  every job exactly once: {'met' if is_exact else 'MISSED'}")
-    verdict = "met" if share >= 0.9 else "MISSED"
-    print(
-        f"  slots busy, but for the cut site's during the cut {share:6.1%}  at least 90%: {verdict}"
-    )
-    print(f"  slots busy, counting those too                    {busy_s / offered_s:6.1%}")
+    print(f"  all slots busy {share:6.1%}  at least 90%: {'met' if share >= 0.9 else 'MISSED'}")
+    print(f"  leaving out the cut site's during the cut {while_reachable:6.1%}")
+    print(f"  the cut site's next job began {back_s:.1f} s after the line was mended")

@@ -27,6 +27,15 @@ def test_slots_50_ms_away_stay_busy_and_no_site_is_flooded():
     assert 2_000 * 1_000 / (48 * (ended_ms - began_ms)) > 0.95
 
 
+@pytest.mark.parametrize(("slots", "run_ms"), [(1, 1_000), (1, 3_000), (3, 3_500)])
+def test_a_small_site_does_not_wait_for_round_trips_either(slots, run_ms):
+    grid = Grid()
+    grid.site("far", slots, distance_ms=150)
+    number, began_ms = grid.top.submit(30 * slots, run_ms), grid.timeline.now
+    grid.settle()
+    assert 30 * run_ms / (max(run.ended_ms for run in grid.runs(number)) - began_ms) > 0.93
+
+
 def test_long_jobs_are_not_sent_ahead():
     grid = Grid()
     east = grid.site("east", 4)

@@ -32,7 +32,9 @@ def _shared_grid(tmp_path_factory):
         grid.top.host.drop(f"ip saddr {west.host.address} meta l4proto udp")
         join(west, "plain", "[attrs]\nSpeed = 3\n", "--memory", "1G", cpus=1)
         link(west, grid.top)
-        grid.deep = grid.site("deep", under=west, cpus=(1,))
+        grid.deep = deep = grid.pool("deep")
+        join(deep, "deep1", "", "--memory", "1G", cpus=1)
+        link(deep, west)
         until(lambda: [ad["Cpus"] for ad in grid.top.nodes().values()] == [4, 2])
         yield grid
 
@@ -75,6 +77,7 @@ def test_a_job_keeps_its_numbers_and_files_through_three_levels(grid, tmp_path):
     assert [(tmp_path / f"out.{n}").read_text() for n in (7, 8)] == ["carried\n"] * 2
     until(lambda: not os.listdir(grid.deep.pool / "output") + os.listdir(grid.west.pool / "output"))
     assert "a site of 2 nodes" in top.qs("nodes").out
+    assert {ad["OpSys"] for ad in top.nodes().values()} == {"LINUX"}
 
 
 def test_requirements_and_rank_are_judged_against_the_real_nodes(grid):
@@ -167,6 +170,22 @@ def test_policy_mapping_and_limits(grid, gate, tmp_path):
         set_terms(east)
 
 
+def test_a_site_without_room_for_the_inputs_fails_no_job(grid, tmp_path):
+    top, east = grid.top, grid.east
+    (tmp_path / "large").write_bytes(os.urandom(3 << 20))
+    try:
+        set_terms(east, f'{EVERYONE}[users.guest]\nquota = "2M"\n')
+        job = top.sh("wc -c < large", *AT_EAST, "--input", "large")
+        until(lambda: "not at east: it has no room for the inputs" in why(top, job))
+        # The second has room only once the input of the first has gone, though that has failed.
+        for name, status in (("first", 1), ("second", 0)):
+            (tmp_path / name).write_bytes(os.urandom(1_500_000))
+            top.qs("wait", top.sh(f"exit {status}", *AT_EAST, "--input", name), status=status)
+    finally:
+        set_terms(east)
+    assert output(top, job) == str(3 << 20)
+
+
 def test_a_job_that_does_not_start_goes_back_and_runs_elsewhere(make_grid, gate):
     grid = make_grid()
     top, east = grid.top, grid.site("east", cpus=(1,))
@@ -237,6 +256,21 @@ def test_a_node_stops_a_guest_in_time_while_its_site_is_down(make_grid, gate, tm
     gate.open()
     east.qs("wait", own)
     assert east.job(own)["NumJobStarts"] == 1
+
+
+def test_a_new_upstream_is_never_shown_the_guests_of_the_old(make_grid, gate, tmp_path):
+    grid, pid = make_grid(), tmp_path / "pid"
+    east, other = grid.site("east"), grid.pool("other")
+    grid.top.sh(f"echo $$ >> {pid}; {gate.wait}", "--sandbox")
+    old = pid_in(pid)
+    east.site_token.write_text(other.token("--site", "east").read_text())
+    east.qm.send_signal(signal.SIGHUP)
+    until(lambda: "still has guests of another upstream" in east.log("qm"))
+    job = other.sh("echo new", "--sandbox")  # Its serial is that of the old one.
+    kill_and_wait(east.qm.pid)
+    east.serve()
+    assert output(other, job) == "new"
+    until(lambda: not is_alive(old))
 
 
 def test_a_loop_is_harmless_and_drain_and_revocation_apply(make_grid, gate, tmp_path):

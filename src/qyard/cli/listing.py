@@ -191,7 +191,7 @@ def _node_row(ad: Json) -> list[str]:
     rest = (str(ad.get("Arch", "?")), tables.cell(ad.get("StateReason")))
     if ad.get("IsSite") and isinstance(ad.get("Nodes"), int):
         memory, size = "-", f"a site of {counted(ad['Nodes'], 'node')}"
-        rest = ("-", str(ad.get("StateReason") or size))
+        rest = (str(ad.get("Arch", "-")), str(ad.get("StateReason") or size))
     return [ad["Name"], ad["State"], str(ad["RunningJobs"]), cpus, memory, *rest]
 
 

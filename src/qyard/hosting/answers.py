@@ -21,6 +21,7 @@ from qyard.scheduling.node_view import NodeView
 EVALUATIONS_PER_TICK = 100
 MAX_APPRAISALS = 16  # At once. Further offers are repeated by their sender.
 MAX_ANSWERS = 1_024
+REST_MS = 30_000
 
 
 class _Open(Struct):
@@ -33,12 +34,21 @@ class Answers:
     def __init__(self, pool: Manager, send: Callable[[Send], None]) -> None:
         self._pool, self._send = pool, send
         self._known: dict[str, tuple[Answer, int]] = {}  # And until when.
+        self._resting: dict[str, tuple[str, int]] = {}  # By ad: why, and until when.
         self._open: dict[int, _Open] = {}
         self._numbers = count(-1, -1)  # For the sites below. No shape has one of these.
 
     def forget(self) -> None:
         self._known.clear()
         self._open.clear()
+
+    def rest(self, ad: str, reason: str, now_ms: int) -> None:
+        """Such jobs are declined for a while."""
+        self._resting = {key: one for key, one in self._resting.items() if now_ms < one[1]}
+        self._resting[ad] = reason, now_ms + REST_MS
+
+    def end_rests(self) -> None:
+        self._resting.clear()
 
     def wake_at_ms(self) -> int:
         appraisals = (one.appraisal for one in self._open.values())
@@ -49,6 +59,9 @@ class Answers:
         self, offer: messages.Offer, terms: Hospitality, nodes: list[NodeView], now_ms: int
     ) -> Answer | None:
         """None if the answer is to come from `advance`."""
+        reason, until_ms = self._resting.get(offer.ad, ("", 0))
+        if now_ms < until_ms:
+            return Answer(reason=reason, may_change=True)
         answer, until_ms = self._known.get(key := f"{offer.ad} {offer.sketch}", (None, 0))
         if now_ms < until_ms:
             return answer

@@ -10,6 +10,7 @@ from qyard.scheduling.node_view import NodeView
 
 SILENT_AFTER_HEARTBEATS = 3
 SHORTEST_REST_MS = 100
+MIXED = "MIXED"
 COUNTED_PER_MS_OF_REST = 50  # Nodes and attempts.
 
 
@@ -17,6 +18,7 @@ class Capacity:
     def __init__(self, pool: Manager) -> None:
         self.nodes: list[NodeView] = []  # Those that guests can go to.
         self.epoch = self.rest_ms = 0
+        self.is_cramped = False  # Its spool has been too small for some guest's files.
         self._pool = pool
         self._basis: object = None
 
@@ -40,6 +42,8 @@ class Capacity:
         own = max(0, cpus - sum(map(_open_cpus, nodes)))
         reads = reachable(Ad({"policy": parse_expr(terms.policy)}), ["policy"])
         reads |= self._pool.backlog.shapes.read_by_nodes | {UPSTREAM_POOLS.lower()}
+        if self.is_cramped:  # So that jobs with smaller files are offered apart.
+            reads.add("transferinputsizemb")
         site = SiteTerms(
             self.epoch,
             tuple(sorted({terms.mark}.union(*map(_pools, present)))),
@@ -51,6 +55,9 @@ class Capacity:
         ad = {"Name": terms.name, "IsSite": True, "Cpus": cpus, "Requirements": True}
         ad |= {name: sum(_amount(node, name) for node in nodes) for name in ("Memory", "GPUs")}
         ad |= {"Nodes": sum(_amount(node, "Nodes") if node.is_site else 1 for node in nodes)}
+        for name in ("OpSys", "Arch"):
+            if kinds := {str(node.ad[name]) for node in nodes if name in node.ad}:
+                ad[name] = MIXED if len(kinds) > 1 else kinds.pop()
         profile = Profile(str(Ad(ad)), {"cpus": cpus}, offline=terms.closed, site=site)
         return profile, str(Ad({OWN_CPUS: own}))
 

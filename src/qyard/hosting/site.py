@@ -19,7 +19,14 @@ from qyard.model import messages, orders
 from qyard.model.attempts import Attempt, Result, Template, Use
 from qyard.model.errors import InputError
 from qyard.model.matching import CLOCK_RECHECK_MS
-from qyard.model.records import GuestRecord, JobRecord, ResultRecord, StatesRecord, SubmissionRecord
+from qyard.model.records import (
+    GuestRecord,
+    JobRecord,
+    Origin,
+    ResultRecord,
+    StatesRecord,
+    SubmissionRecord,
+)
 from qyard.model.states import Outcome
 from qyard.scheduling import effects, manager
 from qyard.volunteering import node
@@ -44,13 +51,21 @@ class Unfetched(Struct, frozen=True):
     result: Result
 
 
+class Cramped(Struct, frozen=True):
+    """The spool has no room for the guest's files. That is no fault of the job's."""
+
+    serial: int
+    record: SubmissionRecord
+    reason: str
+
+
 class Expelled(Struct, frozen=True):
     """The upstream will not have the site again."""
 
     reason: str
 
 
-Event = node.Event | Hospitality | Observed | Fetched | Unfetched | Expelled
+Event = node.Event | Hospitality | Observed | Fetched | Unfetched | Cramped | Expelled
 Effect = node.Effect | guests.Effect | effects.Send
 
 
@@ -89,6 +104,7 @@ class Site(node.Node):
             self.guests.review(self._unreviewed.pop())
         match event:
             case Hospitality():
+                self._answers.end_rests()
                 self._terms, self._rested_ms, self._is_stale = event, 0, True
                 self._locate(self.sites[:-1] if self.sites else self._first_sites)
                 self._survey()
@@ -96,6 +112,10 @@ class Site(node.Node):
                 self.guests.admit(serial, record)
             case Unfetched(result):
                 self.guests.turn_away(result)
+            case Cramped(serial, SubmissionRecord(origin=Origin() as origin), reason):
+                self._answers.rest(origin.shape_ad, reason, now_ms)
+                self._capacity.is_cramped = self._is_stale = True
+                self.guests.turn_away(Result(serial, Outcome.RETURNED))
             case Expelled(reason):
                 self.guests.evict_all(reason)
             case node.Ticked():
@@ -103,7 +123,7 @@ class Site(node.Node):
                 for shape, answer in self._answers.advance(now_ms):
                     self._reply(shape, answer)
                 self._relay(event)
-            case _ if not isinstance(event, Observed):
+            case _ if not isinstance(event, Observed | Cramped):
                 self._is_stale |= isinstance(event, messages.Renewal)  # Nodes may have gone silent.
                 self._relay(event)
         while self._effects:  # What news of the guests has left there.

@@ -7,7 +7,7 @@ import os
 import time
 from functools import partial
 
-from qyard.manager.catalog import Catalog
+from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.spool import Spool
 from qyard.manager.store import Store
 from qyard.model.errors import RefusedError
@@ -66,7 +66,7 @@ class Collector:
                     await self._release_inputs(shelf)
                     await self._release_parcels(shelf, 0 if in_haste else settings.keep_outputs_s)
                     is_left |= await run(partial(sweep, shelf, unused_s, abandoned_s))
-                    if settings.quota_bytes is not None:
+                    if self._spool.quota_of(shelf) is not None:
                         shelf.used_bytes = await run(partial(measure, shelf))
                 except RefusedError as error:
                     log.error("cannot collect the files of %s: %s", shelf.owner, error.cause)
@@ -94,6 +94,8 @@ class Collector:
                 return states is None and age_s > IN_PROGRESS_S
             if State.FAILED not in states.bounds:
                 return True
+            if (await self._catalog.cluster(number, Caller("", is_admin=True))).record.origin:
+                return True  # A guest is retried upstream.
             self._with_failures.add(number)
         return age_s >= self._spool.settings.keep_failed_s
 

@@ -7,8 +7,9 @@ from functools import partial
 
 from qyard.host.files import remove_if_present
 from qyard.manager.intake import Draft
-from qyard.manager.spool import Spool
+from qyard.manager.spool import Spool, Want
 from qyard.model.attempts import STDERR, STDOUT, Result, output_file_name, parcel_link_name
+from qyard.model.errors import InputError, RefusedError
 from qyard.model.records import SubmissionRecord
 from qyard.spool.packs import Piece, Span, pull
 from qyard.uplink.carrier import Carrier
@@ -41,18 +42,29 @@ class GuestFiles:
     async def bring(
         self, serial: int, record: SubmissionRecord, is_wanted: Callable[[], bool]
     ) -> Draft | None:
-        """None if the guest has no files."""
+        """None if the guest has no files. A `RefusedError` or an `OSError` is this pool's fault."""
         spool, owner = self._spool, record.owner
         entries = sorted(record.submission.parts[0].inputs_of(0), key=lambda e: e.kind == "tree")
         if not (wants := {entry.digest: spool.want(entry) for entry in entries if entry.digest}):
             return None
         draft = Draft(spool, owner, record.submission)
         spool.on_use()
+        try:
+            await self._fill(draft, wants, partial(self._download, serial, draft, is_wanted))
+        except Exception:  # What has come would count against the quota.
+            await spool.run(partial(draft.shelf.discard, draft.hold))
+            raise
+        return draft
+
+    async def _fill(
+        self, draft: Draft, wants: dict[str, Want], download: Callable[[list[Span]], None]
+    ) -> None:
+        spool, owner = self._spool, draft.shelf.owner
         while True:
             before = set(self._coming)
             missing = await spool.run(partial(spool.gather, draft.shelf, draft.hold, wants))
             if not missing:
-                return draft
+                return
             keys = [(owner, digest) for digest in missing]
             if coming := next(filter(None, map(self._coming.get, keys)), None):
                 await coming.wait()
@@ -61,7 +73,7 @@ class GuestFiles:
                 try:
                     spans = await spool.spans(draft.shelf, missing, quota=True)
                     async with self._turn:
-                        await in_thread(partial(self._download, serial, draft, spans, is_wanted))
+                        await in_thread(partial(download, spans))
                 finally:
                     for key in keys:
                         del self._coming[key]
@@ -89,11 +101,14 @@ class GuestFiles:
         return os.path.join(self._left.directory, output_file_name(serial, stream))
 
     def _download(
-        self, serial: int, draft: Draft, spans: Iterable[Span], is_wanted: Callable[[], bool]
+        self, serial: int, draft: Draft, is_wanted: Callable[[], bool], spans: Iterable[Span]
     ) -> None:
         def fetch(pieces: list[Piece]) -> bytes:
             request = {"serial": serial, "pieces": pieces}
-            return self._freight.pool.call("download", request, is_wanted)
+            try:
+                return self._freight.pool.call("download", request, is_wanted)
+            except RefusedError as error:
+                raise InputError(error.cause) from None
 
         for piece, data in pull(spans, fetch):
             if not draft.shelf.receive(draft.hold, piece, data, self._spool.key_of(piece[0])):

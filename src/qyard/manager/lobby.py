@@ -21,7 +21,7 @@ from qyard.manager.site_questions import WHY
 from qyard.manager.spool import Spool
 from qyard.model import messages
 from qyard.model.attempts import STDERR, Result
-from qyard.model.errors import NoRoomError, QyardError
+from qyard.model.errors import QyardError, RefusedError
 from qyard.model.records import SubmissionRecord
 from qyard.model.states import Outcome
 from qyard.uplink.carrier import Carrier
@@ -85,11 +85,12 @@ class Lobby:
             await self._commands.number_guest(draft, admit)
         except AbandonedError:
             pass
-        except NoRoomError:
-            self._upstream.step(site.Unfetched(Result(serial, Outcome.RETURNED)))
-        except (QyardError, OSError) as error:
-            cause = error.cause if isinstance(error, QyardError) else error.strerror
-            message = f"its inputs could not be brought to {self._upstream.name}: {cause}"
+        except (RefusedError, OSError) as error:
+            cause = error.cause if isinstance(error, RefusedError) else error.strerror
+            reason = f"it has no room for the inputs: {cause}"
+            self._upstream.step(site.Cramped(serial, record, reason))
+        except QyardError as error:
+            message = f"its inputs could not be brought to {self._upstream.name}: {error.cause}"
             self._upstream.step(site.Unfetched(Result(serial, Outcome.INPUT_FAILED, 0, message)))
 
     async def _upload(self, result: Result) -> None:

@@ -107,7 +107,7 @@ async def _run(
     gateway.publish(directory.site_file(settings))
     access = Access(credentials, has_left_root=checker is not None)
     logins = Logins(credentials, access, checker)
-    upstream = Upstream(directory, engine, reader)
+    upstream = Upstream(directory, engine, reader, settings)
     desks = Desks(directory, credentials, access, logins, engine, reader, gateway, relay, upstream)
     upstream.configure(settings)
     bundle = Bundle(directory.file("bundle.zip"), credentials, access)

@@ -55,6 +55,9 @@ class Spool:
             self.shelves[owner] = Shelf(self.directory, owner)
         return self.shelves[owner]
 
+    def quota_of(self, shelf: Shelf) -> int | None:
+        return self._limits_of(shelf.owner).quota_bytes
+
     def hold_of(self, cluster: Cluster) -> str:
         return self.shelf(cluster.record.owner).path(JOBS, str(cluster.id))
 
@@ -139,7 +142,7 @@ class Spool:
         return await self.run(lambda: b"".join(shelf.read(holds, *place) for place in places))
 
     def _lack_of_room(self, shelf: Shelf, size: int, quota: bool) -> RefusedError | None:
-        limit = self._limits_of(shelf.owner).quota_bytes if quota else None
+        limit = self.quota_of(shelf) if quota else None
         if limit is not None and size and shelf.used_bytes + size > limit:
             figures = f"{format_size(shelf.used_bytes)} of {format_size(limit)} is in use"
             cause = f"{format_size(size)} more would pass your quota in the pool: {figures}"

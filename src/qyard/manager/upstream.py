@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from random import Random
 
@@ -22,16 +22,20 @@ from qyard.manager.settings import ManagerSettings
 from qyard.manager.store import Store
 from qyard.model import messages
 from qyard.model.errors import InputError
+from qyard.model.history import Cause
 from qyard.model.orders import FOREVER_MS
+from qyard.model.ranges import RangeSet
 from qyard.model.records import GuestRecord, TenureRecord
+from qyard.model.states import Action
 from qyard.scheduling import manager
 from qyard.scheduling.effects import Send
 from qyard.uplink.carrier import Arrival, Carrier, Refused
 from qyard.volunteering import node
 from qyard.wire.addresses import format_address
-from qyard.wire.tokens import read_token
+from qyard.wire.tokens import Token, read_token
 
 MARK_BYTES = 8
+_NO_TENURE = TenureRecord("", 0, 0, ())
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +43,9 @@ log = logging.getLogger(__name__)
 class Upstream:
     """Notes are messages like any other: each may be lost, repeated or late."""
 
-    def __init__(self, directory: PoolDirectory, engine: Engine, store: Store) -> None:
+    def __init__(
+        self, directory: PoolDirectory, engine: Engine, store: Store, settings: ManagerSettings
+    ) -> None:
         self.name = ""  # The site's, as its token has it. Empty without an upstream.
         self.key = Ed25519PrivateKey.from_private_bytes(directory.derive(b"site"))
         self.on_note: dict[str, Callable[[bytes], None]] = {}  # By topic.
@@ -49,12 +55,16 @@ class Upstream:
         self._carrier: Carrier | None = None
         self._terms = Hospitality(mark=directory.fingerprint()[:MARK_BYTES].hex())
         self._greetings, self._refusal = 0, ""
-        tenure = store.tenure() or TenureRecord("", 0, 0, ())
+        tenure, stored = store.tenure() or _NO_TENURE, store.guests()
+        if (token := self._token(settings)) and _mark(token) != tenure.upstream:
+            self._drop(stored)
+            tenure, stored = _NO_TENURE, []
+        self._upstream_mark = tenure.upstream
         until_ms = tenure.until_ms
         if tenure.boot != self._boot:
             until_ms = max(0, boot_ms() + int(1000 * (tenure.until_s - time.time())))
         self._stored: tuple[int | None, tuple[str, ...]] = (until_ms, tenure.sites)
-        past = (store.guests(), until_ms, tenure.sites)
+        past = (stored, until_ms, tenure.sites)
         self.core = site.Site(engine.core, self._terms, *past, Random())
         self._pacer = Pacer(self._tick)
 
@@ -74,10 +84,11 @@ class Upstream:
         """Without a token, the guests that it has are still seen to their end."""
         wishes, access = settings.upstream, settings.access
         terms = replace(self._terms, closed="it takes no more guests")
-        if wishes.token:
-            token = read_token(path := self._directory.file(wishes.token), "site")
-            if (mark := token.fingerprint[:MARK_BYTES].hex()) == terms.mark:
-                raise InputError("a pool cannot be its own upstream", where=path)
+        if token := self._token(settings):
+            if (mark := _mark(token)) != self._upstream_mark and self.core.phases:
+                fix = "leave the token out until they have ended, or restart qm, which drops them"
+                raise InputError(f"it still has guests of another upstream; {fix}")
+            self._upstream_mark = mark
             if not wishes.users:
                 log.warning("no guest can run, since [upstream] maps no users")
             self.name, barred = token.name, frozenset((*access.admins, *access.banned))
@@ -104,6 +115,23 @@ class Upstream:
         for deed in deeds:
             self._perform(deed)
         self._pacer.soon()
+
+    def _token(self, settings: ManagerSettings) -> Token | None:
+        if not settings.upstream.token:
+            return None
+        token = read_token(path := self._directory.file(settings.upstream.token), "site")
+        if _mark(token) == self._terms.mark:
+            raise InputError("a pool cannot be its own upstream", where=path)
+        return token
+
+    def _drop(self, stored: Iterable[GuestRecord]) -> None:
+        """Another upstream would take them for its own, which have the same serials."""
+        cause = Cause("its site has joined another upstream")
+        for guest in stored:
+            if cluster := self._engine.core.jobs.clusters.get(guest.cluster):
+                own = RangeSet.span(0, 1)
+                self._engine.step(manager.Commanded(cluster, Action.CANCEL, own, cause=cause))
+            self._engine.save(GuestRecord(guest.serial))
 
     def _arrive(self, arrival: Arrival) -> None:
         match arrival:
@@ -175,4 +203,10 @@ class Upstream:
         if now != self._stored and self.core.guests.by_cluster:
             self._stored, until_ms = now, until_ms or 0
             until_s = time.time() + (until_ms - boot_ms()) / 1000
-            self._engine.save(TenureRecord(self._boot, until_ms, until_s, sites))
+            self._engine.save(
+                TenureRecord(self._boot, until_ms, until_s, sites, self._upstream_mark)
+            )
+
+
+def _mark(token: Token) -> str:
+    return token.fingerprint[:MARK_BYTES].hex()

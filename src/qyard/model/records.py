@@ -183,6 +183,7 @@ class TenureRecord(Struct, frozen=True, array_like=True):
     until_ms: int
     until_s: float  # By the wall clock, for after another start.
     sites: tuple[str, ...]
+    upstream: str = ""  # The mark of the pool that its guests are from.
 
 
 class SerialRecord(Struct, frozen=True, array_like=True):

@@ -18,6 +18,7 @@ from qyard.scheduling.roster import Roster
 
 AHEAD_MS = 1_000  # How much work each slot may have waiting.
 MAX_AHEAD_PER_SLOT = 8
+BRIEF_MS = 4_000  # Up to this, one job waits even at a site of one slot.
 MAX_LANES_TRIED = 20
 MAX_SCOUTS = 4  # Kinds of job that wait at a full site, for a turn in its fair share.
 MOVE_AFTER_MS = 2_000  # If there is room elsewhere.
@@ -45,6 +46,13 @@ def vacancies(
     )
     rooms = ((most * stretch - used) / each for most, used, each in limits if most is not None)
     return max(0, int(min(rooms, default=1)))
+
+
+def _depth(lane: Lane, pairing: Pairing) -> float:
+    """How many jobs may wait for each slot, so that it does not wait for a round trip."""
+    run_ms = lane.cluster.run_ms or inf
+    just_over_one_job = 1.01 / max(1, pairing.count) if run_ms <= BRIEF_MS else 0
+    return min(max(AHEAD_MS / run_ms, just_over_one_job), MAX_AHEAD_PER_SLOT)
 
 
 class Postings:
@@ -100,8 +108,7 @@ class Postings:
             # A job that may not run twice would fail if the site vanished while it only waited.
             if wanted <= 0 or not lane.template.job.rerun or may_go_elsewhere(lane):
                 continue
-            depth = min(AHEAD_MS / (lane.cluster.run_ms or inf), MAX_AHEAD_PER_SLOT)
-            count = vacancies(site, lane, pairing, 1 + depth)
+            count = vacancies(site, lane, pairing, 1 + _depth(lane, pairing))
             if not count and is_first and vacancies(site, lane, pairing, if_idle=True):
                 is_first = False
                 count = int(lane.shape not in waiting and len(waiting) < MAX_SCOUTS)

@@ -57,11 +57,17 @@ def _as_slot(ad: Json) -> Json:
     return ad | {"State": state, "Activity": activity}
 
 
+def _platform(ad: Json) -> tuple[str, str]:
+    """A site without nodes has none."""
+    return str(ad.get("OpSys", "[????]")), str(ad.get("Arch", "[????]"))
+
+
 def _print_nodes(ads: Sequence[Json]) -> None:
     width = max(18, *(len(ad["Name"]) for ad in ads))
     print(f"{'Name':<{width}} OpSys      Arch     State     Activity LoadAv Mem   ActvtyTime\n")
     for ad in ads:
-        kind = f"{ad['Name']:<{width}} {ad.get('OpSys')!s:<10} {ad.get('Arch')!s:<8}"
+        system, arch = _platform(ad)
+        kind = f"{ad['Name']:<{width}} {system:<10} {arch:<8}"
         load = f"{load:6.3f}" if isinstance(load := ad.get("LoadAvg"), int | float) else " [???]"
         state = f"{ad['State']:<9} {ad['Activity']:<8}"
         print(visible(f"{kind} {state} {load} {ad.get('Memory', 0):<5} [Unknown]"))
@@ -71,7 +77,7 @@ def _print_nodes(ads: Sequence[Json]) -> None:
 def _print_totals(ads: Sequence[Json]) -> None:
     platforms: dict[str, Counter[str]] = {}
     for ad in ads:
-        platforms.setdefault(f"{ad.get('Arch')}/{ad.get('OpSys')}", Counter())[ad["State"]] += 1
+        platforms.setdefault("/".join(reversed(_platform(ad))), Counter())[ad["State"]] += 1
     headings = ["Total", *(state.replace("Drained", " Drain") for state in _COUNTED), "BkIdle"]
     print(" " * 14, *headings)
     for name, counts in (*sorted(platforms.items()), ("Total", sum(platforms.values(), Counter()))):
