@@ -1,17 +1,30 @@
 """Finding submissions and jobs, live or ended, and showing only what is already durable."""
 
 import asyncio
+import contextlib
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from msgspec import DecodeError
+
 from qyard.classad import Ad
 from qyard.manager.engine import Engine
+from qyard.manager.journal import damaged
 from qyard.manager.store import Store
+from qyard.manager.store import history as past
 from qyard.model.attempts import Result, Use
 from qyard.model.errors import InputError, RefusedError
 from qyard.model.job_ad import delivery_attributes, live_attributes
@@ -21,6 +34,7 @@ from qyard.model.states import ENDED, STARTED
 from qyard.scheduling.cluster import Cluster
 
 ENDED_CLUSTERS_KEPT = 4
+_GONE = (past.DROPPED, past.SKIPPED)
 
 _T = TypeVar("_T")
 Selection = dict[Cluster, RangeSet]
@@ -51,6 +65,8 @@ class Catalog:
         for cluster in self.live.values():
             self._known.update(cluster.parents)
         self._recent: deque[Cluster] = deque(maxlen=ENDED_CLUSTERS_KEPT)
+        self._dropping: Collection[int] = ()
+        self._drops = 0
         self.job_of_node: Callable[[str, Caller], Awaitable[str]] | None = None
 
     @property
@@ -73,12 +89,27 @@ class Catalog:
         return await self.read_committed(query)
 
     async def read_committed(self, query: Callable[[Store], _T]) -> _T:
-        return await asyncio.get_running_loop().run_in_executor(self._reader, query, self._store)
+        loop, database = asyncio.get_running_loop(), self._store.database
+        damage: tuple[type[Exception], ...] = (*database.errors, DecodeError)
+        try:
+            return await loop.run_in_executor(self._reader, query, self._store)
+        except damage as error:
+            raise damaged(database, error) from None
+
+    @contextlib.contextmanager
+    def dropping(self, numbers: Collection[int]) -> Iterator[None]:
+        """While their rows go. No object for one of them may be found afterwards."""
+        self._dropping, self._drops = numbers, self._drops + 1
+        for number in numbers:
+            self._known.pop(number, None)
+        try:
+            yield
+        finally:
+            self._dropping, self._drops = (), self._drops + 1
 
     async def cluster(self, number: int, caller: Caller) -> Cluster:
-        cluster = self._known.get(number)
-        if cluster is None and (stored := await self._stored(number)):
-            cluster = self.note(Cluster.restore(stored))
+        if (cluster := await self._find(number)) is None:
+            await self._refuse_if_gone(number)
         if cluster is None or not caller.may_see(cluster):
             raise RefusedError(f"there is no job {number}", fix="qs jobs --all lists yours")
         return cluster
@@ -116,8 +147,8 @@ class Catalog:
         else:
             while numbers := await self._clusters_from(first, caller):
                 for number in numbers:
-                    cluster = await self.cluster(number, caller)
-                    yield cluster, RangeSet.span(0, cluster.size)
+                    if found := await self._find(number):  # Or it has just been dropped.
+                        yield found, RangeSet.span(0, found.size)
                 first = numbers[-1] + 1
 
     async def records(self, cluster: Cluster, procs: RangeSet) -> dict[int, JobRecord]:
@@ -160,6 +191,26 @@ class Catalog:
                     if record.result.serial == serial:
                         return record.result
         return await self.read_committed(lambda store: store.result(cluster, proc, serial))
+
+    async def _find(self, number: int) -> Cluster | None:
+        while (cluster := self._known.get(number)) is None and number not in self._dropping:
+            drops, stored = self._drops, await self._stored(number)
+            if drops == self._drops:
+                return self.note(Cluster.restore(stored)) if stored else None
+        return cluster
+
+    async def _refuse_if_gone(self, number: int) -> None:
+        dropped, skipped = await self.read_committed(
+            lambda store: [past.counter(store.database, name) for name in _GONE]
+        )
+        if 0 < number <= dropped or number in self._dropping:
+            cause = f"job {number} is no longer kept: it ended, and was dropped from the history"
+            lost = ", or was lost when the pool was restored" * (number <= skipped)
+            raise RefusedError(
+                cause + lost, fix="[retention] in qm.toml says how long jobs are kept"
+            )
+        if 0 < number <= skipped:
+            raise RefusedError(f"there is no job {number}: the pool was restored to before it")
 
     async def _stored(self, number: int) -> StoredCluster | None:
         unstored = await self._engine.journal.settled()

@@ -7,10 +7,11 @@ import os
 import time
 from functools import partial
 
+from qyard.manager.care.pause import removing
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.spool import Spool
 from qyard.manager.store import Store
-from qyard.model.errors import RefusedError
+from qyard.model.errors import NoRoomError, RefusedError
 from qyard.model.ranges import RangeSet
 from qyard.model.states import State
 from qyard.spool.shelf import JOBS, NAMES, PARCELS, Shelf
@@ -57,20 +58,28 @@ class Collector:
             self._hasty_s = time.monotonic()
 
     async def _sweep(self, only: Shelf | None, *, in_haste: bool) -> bool:
-        is_left, settings, run = False, self._spool.settings, self._spool.run
-        unused_s = 0 if in_haste else settings.keep_unused_s
-        abandoned_s = IN_PROGRESS_S if in_haste else max(ABANDONED_S, unused_s)
+        is_left = False
         async with self._sweeping:
             for shelf in [only] if only else list(self._spool.shelves.values()):
                 try:
-                    await self._release_inputs(shelf)
-                    await self._release_parcels(shelf, 0 if in_haste else settings.keep_outputs_s)
-                    is_left |= await run(partial(sweep, shelf, unused_s, abandoned_s))
-                    if self._spool.quota_of(shelf) is not None:
-                        shelf.used_bytes = await run(partial(measure, shelf))
+                    with removing(os.path.dirname(self._spool.directory)) as may:
+                        is_left |= not may or await self._sweep_shelf(shelf, in_haste)
+                except NoRoomError:  # The store is behind, so it cannot say what is needed.
+                    is_left = True
                 except RefusedError as error:
                     log.error("cannot collect the files of %s: %s", shelf.owner, error.cause)
                     is_left = True
+        return is_left
+
+    async def _sweep_shelf(self, shelf: Shelf, in_haste: bool) -> bool:
+        settings, run = self._spool.settings, self._spool.run
+        unused_s = 0 if in_haste else settings.keep_unused_s
+        abandoned_s = IN_PROGRESS_S if in_haste else max(ABANDONED_S, unused_s)
+        await self._release_inputs(shelf)
+        await self._release_parcels(shelf, 0 if in_haste else settings.keep_outputs_s)
+        is_left = await run(partial(sweep, shelf, unused_s, abandoned_s))
+        if self._spool.quota_of(shelf) is not None:
+            shelf.used_bytes = await run(partial(measure, shelf))
         return is_left
 
     async def _release_inputs(self, shelf: Shelf) -> None:

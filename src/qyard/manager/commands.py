@@ -1,9 +1,10 @@
 """The routes that change the queue."""
 
 import asyncio
+import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 
 from qyard.classad import Expr
@@ -57,6 +58,7 @@ class Commands:
         self.awaits_pilots: AwaitsPilots
         self.allowances = Allowances(catalog)
         self._submitting, self._retrying = asyncio.Lock(), asyncio.Lock()
+        self._retries = 0  # Requests that are under way.
         self._uncommitted_keys: dict[tuple[str, str], int] = {}
 
     async def submit(
@@ -89,6 +91,19 @@ class Commands:
         return {**answer, "warnings": warned}
 
     async def act(self, command: Command, caller: Caller) -> Json:
+        self._retries += (is_retry := command.action is Action.RETRY)
+        try:
+            return await self._act(command, caller)
+        finally:
+            self._retries -= is_retry
+
+    @contextlib.asynccontextmanager
+    async def nothing_reviving(self) -> AsyncIterator[bool]:
+        """Whether no request holds an ended submission that it may retry, or come to depend on."""
+        async with self._submitting:
+            yield not self._retries
+
+    async def _act(self, command: Command, caller: Caller) -> Json:
         if not command.ids and command.where is None:
             raise InputError("no jobs are named", fix="give job ids, or --where true for all")
         action, changes = command.action, _changes(command, caller)

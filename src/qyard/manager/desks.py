@@ -10,6 +10,7 @@ from qyard.manager import requests
 from qyard.manager.access import Access
 from qyard.manager.administering import Administering
 from qyard.manager.appraising import Appraising
+from qyard.manager.care.retention import Retention
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.collector import Collector
 from qyard.manager.commands import Commands
@@ -84,6 +85,7 @@ class Desks:
         self._commands = Commands(engine, catalog, intake, steps, steering, reader.last_cluster())
         self._outputs = Outputs(directory.file(layout.OUTPUT), engine, catalog, gateway)
         self.collector = Collector(catalog, spool)
+        self.retention = Retention(directory.path, engine.journal, catalog, self._commands, spool)
         self.gazetteer = Gazetteer(directory, engine, gateway, upstream)
         self._access = access
         access.on_review += [
@@ -165,6 +167,7 @@ class Desks:
     def configure(self, settings: ManagerSettings) -> None:
         self._intake.sandbox_by_default = settings.sandbox
         self._spool.configure(settings)
+        self.retention.configure(settings.retention)
         self.gazetteer.configure(settings)
         self._access.configure(settings)
         self._commands.allowances.configure(settings.limits_of)

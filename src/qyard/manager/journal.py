@@ -9,17 +9,20 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import TypeVar
 
 from qyard.host.clock import boot_ms
 from qyard.manager.room import Room
 from qyard.manager.store import Store
-from qyard.manager.store.database import DISK_FULL, UnwritableError
-from qyard.model.errors import NoRoomError
+from qyard.manager.store.database import DISK_FULL, Database, UnwritableError
+from qyard.model.errors import NoRoomError, RefusedError
 from qyard.model.records import Record
 
 RETRY_AFTER_S = 0.5
 MAKE_ROOM = "ask its admin to make room, and try again"
+RUN_CHECK = "qm check tells what is damaged, and what can be done"
 
+_T = TypeVar("_T")
 log = logging.getLogger(__name__)
 
 
@@ -62,6 +65,19 @@ class Journal:
         """The same for one who only looks. In a stall it returns what the store lacks."""
         return () if await self._is_committed() else [*self._writing, *self._records]
 
+    async def write(self, work: Callable[[Database], _T]) -> _T:
+        """A commit of its own, after everything saved so far, for rows that are not in memory."""
+        await self.durable()
+        database, answers = self._store.database, list[_T]()
+        commit = partial(database.write, lambda: answers.append(work(database)))
+        try:
+            await self._loop.run_in_executor(self._writer, commit)
+        except UnwritableError as error:
+            raise NoRoomError(str(error)) from None
+        except database.errors as error:
+            raise damaged(database, error) from None
+        return answers[-1]
+
     def flush(self) -> None:
         if self._writing:
             return
@@ -95,7 +111,8 @@ class Journal:
             return
         if error:
             # Memory is now ahead of the disk. Nobody has been told, so a restart loses nothing.
-            log.critical("stopping, because the store cannot be written: %s", error)
+            name = self._store.database.name
+            log.critical("stopping, because %s cannot be written: %s; %s", name, error, RUN_CHECK)
             os._exit(1)
         if self.trouble:
             log.info("the store can be written again")
@@ -118,6 +135,11 @@ class Journal:
             _answer(waiter, False)
         taken_s = (boot_ms() - self._began_ms) / 1000
         self._loop.call_later(min(max(RETRY_AFTER_S, 10 * taken_s), 10), self._write)
+
+
+def damaged(database: Database, error: Exception) -> RefusedError:
+    log.error("the store %s has failed: %s; %s", database.name, error, RUN_CHECK)
+    return RefusedError("the pool's store is damaged", fix=f"tell its admin; {RUN_CHECK}")
 
 
 def _answer(waiter: asyncio.Future[bool], is_committed: bool) -> None:

@@ -15,6 +15,7 @@ from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.gateway import Gateway
 from qyard.manager.requests import OutputQuery
+from qyard.manager.store import history
 from qyard.manager.store.database import DISK_FULL
 from qyard.model import messages
 from qyard.model.attempts import STDERR, STDOUT, Result, output_file_name
@@ -79,8 +80,14 @@ class Outputs:
                 return Piece(data, serial, latest, status)
         # Also after an empty tail: the attempt may just have ended, and its file gone.
         result = await self._catalog.result(cluster.id, proc, wanted)
+        if latest and not (result or placement) and await self._is_dropped(cluster.id):
+            fix = "[retention] in qm.toml says for how long it is"
+            raise RefusedError(f"the output of {cluster.id}.{proc} is no longer kept", fix=fix)
         data = await self._stored(result, stream, query.offset) if result else b""
         return Piece(data, serial, latest, status)
+
+    async def _is_dropped(self, cluster: int) -> bool:
+        return not await self._catalog.look(lambda store: history.is_whole(store.database, cluster))
 
     async def _stored(self, result: Result, stream: int, offset: int) -> bytes:
         if isinstance(kept := result.kept[stream], bytes):
@@ -88,7 +95,7 @@ class Outputs:
         path = self._path(result.serial, stream)
         data = await asyncio.to_thread(read_if_present, path, offset, PIECE_BYTES)
         if data is None:
-            raise RefusedError(f"the job's output is no longer in {path}")
+            raise RefusedError(f"the job's output is no longer kept in {path}")
         return data
 
     async def _tail(self, placement: Placement, stream: int, offset: int) -> bytes | None:

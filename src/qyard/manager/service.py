@@ -33,6 +33,7 @@ from qyard.manager.relay import Relay
 from qyard.manager.settings import ManagerSettings
 from qyard.manager.store import Store
 from qyard.manager.store.database import DamagedStoreError
+from qyard.manager.store.soundness import require_sound
 from qyard.manager.upstream import Upstream
 from qyard.model.errors import QyardError, RefusedError
 from qyard.wire import tls
@@ -62,6 +63,7 @@ def serve(path: str, *, personal: bool = False, user: str | None = None) -> None
         if personal and not directory.is_made:
             directory.make(PERSONAL_LISTEN)
         credentials = Credentials(directory)
+        require_sound(directory.store_path)
         listener, datagrams = directory.bind()
         if keeper:  # Already, so that users' commands wait for the recovery and do not fail.
             directory.open_to_local_users(True)
@@ -150,6 +152,7 @@ async def _run(
             group.create_task(doorway.serve(listener, tls.server_context(directory.tls_path), cap)),
             group.create_task(doorway.serve(local_listener, None, cap)),
             group.create_task(desks.collector.run()),
+            group.create_task(desks.retention.run()),
             group.create_task(desks.gazetteer.run()),
             group.create_task(desks.pilots.run()),
             group.create_task(reload_when_asked()),

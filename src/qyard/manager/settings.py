@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from qyard.host.config_file import seconds, size
+from qyard.manager.care.settings import RetentionSettings
 from qyard.manager.gazetteer.settings import DirectorySettings
 from qyard.manager.upstream_settings import UpstreamSettings
 from qyard.model import concurrency
@@ -85,6 +86,11 @@ listen = "{listen}"
 # [directory]
 # publish = ["ads/*"]
 # attrs = {{ Country = '"CH"' }}
+
+# How long ended jobs stay, and the output that the pool keeps of them; or "forever".
+# [retention]
+# history = "90d"
+# output = "30d"
 
 # [spool]
 # quota = "100G"
@@ -219,6 +225,7 @@ class ManagerSettings(Struct, frozen=True):
     groups: dict[str, GroupSettings] = {}
     resources: dict[str, int] = {}
     spool: SpoolSettings = SpoolSettings()
+    retention: RetentionSettings = RetentionSettings()
     access: AccessSettings = AccessSettings()
     directory: DirectorySettings = DirectorySettings()
     upstream: UpstreamSettings = UpstreamSettings()

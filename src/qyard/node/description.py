@@ -9,6 +9,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from qyard.classad import parse_ad
+from qyard.host import logs
 from qyard.model import orders
 from qyard.model.matching import domains_of
 from qyard.model.messages import Profile
@@ -41,6 +42,7 @@ class Description:
 
     def configure(self, settings: NodeSettings) -> None:
         self._settings, options = settings, self._options
+        logs.limit(settings.max_log_bytes)
         if not (options.account and self._scratch_prefix):  # qe has it from the charter.
             self._scratch_prefix = options.scratch_prefix(settings, self._identity.fingerprint)
         self._site.resolve(options.name or socket.gethostname(), settings.declared_vntype)

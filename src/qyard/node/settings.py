@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from qyard.classad import Ad, evaluate
 from qyard.host.config_file import read_config, seconds, size
+from qyard.host.logs import MAX_LOG_BYTES
 from qyard.model.errors import InputError, suggestion
 from qyard.model.resources import GPU_SHARE, GPUS, LOCAL_JOBS
 from qyard.model.units import KIB, MIB
@@ -44,6 +45,7 @@ class NodeSettings(Struct, frozen=True):
     warning_signal: str | int = "SIGTERM"
     kill_grace: str | float = "5s"
     max_output: str | int = "8G"
+    max_log: str | int = MAX_LOG_BYTES // MIB
     vntype: str | None = None
     allow_root: bool = False
     local_jobs: int | None = None
@@ -74,7 +76,7 @@ class NodeSettings(Struct, frozen=True):
             raise InputError("a path holds a NUL byte")
         _ = self.declared_resources, self.declared_attributes, self.declared_gpus
         _ = self.checked_probes, self.check_period_s, self.cache_bytes
-        _ = self.kill_grace_s, self.max_output_bytes, self.warning_signal_number
+        _ = self.kill_grace_s, self.max_output_bytes, self.max_log_bytes, self.warning_signal_number
 
     @property
     def checked_probes(self) -> dict[str, Probe]:
@@ -128,6 +130,10 @@ class NodeSettings(Struct, frozen=True):
     @property
     def max_output_bytes(self) -> int:
         return max(1, size(self.max_output, unit=MIB)) * MIB
+
+    @property
+    def max_log_bytes(self) -> int:
+        return max(1, size(self.max_log, unit=MIB)) * MIB
 
     @property
     def declared_resources(self) -> dict[str, int]:

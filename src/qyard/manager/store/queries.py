@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
-from qyard.manager.store import rows
+from qyard.manager.store import history, rows
 from qyard.manager.store.database import DamagedStoreError, Row, connect
 from qyard.manager.store.tables import write_rows
 from qyard.model import records
@@ -156,11 +156,13 @@ class Store:
         return int(row[0]) if row else None
 
     def last_cluster(self, owner: str | None = None) -> int:
-        """Of an owner: leaving out what their workflows have submitted."""
+        """Even if it is no longer kept. Of an owner: not what their workflows have submitted."""
         own = "INDEXED BY own_submissions WHERE owner = ? AND of_node = 0"
         condition, values = ("", ()) if owner is None else (own, (owner,))
         query = f"SELECT max(cluster) FROM submissions {condition}"
-        return int(self._one(query, values)[0] or 0)
+        gone = (history.DROPPED, history.SKIPPED) if owner is None else (history.LAST_OF + owner,)
+        kept = int(self._one(query, values)[0] or 0)
+        return max(kept, *(history.counter(self.database, name) for name in gone))
 
     def clusters_from(self, first: int, owner: str | None, limit: int) -> list[int]:
         condition, values = ("", ()) if owner is None else ("AND owner = ?", (owner,))

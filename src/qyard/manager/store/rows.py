@@ -1,5 +1,6 @@
 """From records to the rows that hold them, and back."""
 
+import time
 from collections.abc import Iterable
 
 from msgspec.msgpack import Decoder, encode
@@ -48,7 +49,7 @@ def _row(record: records.Record) -> tuple[str, object, Row]:
         case records.SerialRecord(next_serial):
             return "counters", "serial", ("serial", next_serial)
         case records.StatesRecord(cluster, is_live):
-            return "states", cluster, (cluster, int(is_live), encode(record))
+            return "states", cluster, (cluster, int(is_live), int(time.time()), 0, encode(record))
         case records.SubmissionRecord(cluster, owner, _, submission):
             key, of_node = submission.key or None, int(record.node is not None)
             return "submissions", cluster, (cluster, owner, key, of_node, encode(record))

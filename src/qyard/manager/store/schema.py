@@ -15,7 +15,10 @@ MIGRATIONS = (
     CREATE UNIQUE INDEX submissions_by_key ON submissions (owner, key);
     CREATE INDEX submissions_by_owner ON submissions (owner, cluster);
     CREATE INDEX own_submissions ON submissions (owner, cluster) WHERE of_node = 0;
-    CREATE TABLE states (cluster INTEGER PRIMARY KEY, live INTEGER NOT NULL, record BLOB NOT NULL);
+    CREATE TABLE states (
+        cluster INTEGER PRIMARY KEY, live INTEGER NOT NULL, changed_at INTEGER NOT NULL,
+        stage INTEGER NOT NULL, record BLOB NOT NULL);
+    CREATE INDEX ended_states ON states (stage, changed_at, cluster) WHERE live = 0;
     CREATE INDEX live_states ON states (cluster) WHERE live = 1;
     CREATE TABLE jobs (
         cluster INTEGER, proc INTEGER, state TEXT NOT NULL, live INTEGER NOT NULL,
@@ -23,6 +26,7 @@ MIGRATIONS = (
     CREATE TABLE results (
         serial INTEGER PRIMARY KEY, cluster INTEGER NOT NULL, proc INTEGER NOT NULL,
         node TEXT NOT NULL, record BLOB NOT NULL);
+    CREATE INDEX results_by_cluster ON results (cluster);
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE usage (owner TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE deliveries (
@@ -54,7 +58,7 @@ class Table(NamedTuple):
 TABLES = {
     "counters": Table(("name",), ("value",)),
     "submissions": Table(("cluster",)),
-    "states": Table(("cluster",), ("live", "record")),
+    "states": Table(("cluster",), ("live", "changed_at", "stage", "record")),
     "jobs": Table(("cluster", "proc"), ("state", "live", "record")),
     "results": Table(("serial",)),
     "nodes": Table(("name",), ("record",)),

@@ -25,12 +25,16 @@ def read_rows(database: Database, table: str) -> Iterator[list[Row]]:
 def write_rows(database: Database, table: str, rows: Sequence[Row]) -> None:
     """Within `database.write`. Only in a table that replaces nothing may two rows share a key."""
     if TABLES[table].passing:
-        for keys in _chunks([row[:-1] for row in rows if row[-1] is None]):
-            database.execute(_delete(table, len(keys)), [value for key in keys for value in key])
+        delete_rows(database, table, [row[:-1] for row in rows if row[-1] is None])
         rows = [row for row in rows if row[-1] is not None]
     for chunk in _chunks(rows):
         statement = _insert(table, len(chunk[0]), len(chunk))
         database.execute(statement, [value for row in chunk for value in row])
+
+
+def delete_rows(database: Database, table: str, keys: Sequence[Row]) -> None:
+    for chunk in _chunks(keys):
+        database.execute(_delete(table, len(chunk)), [value for key in chunk for value in key])
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Looking after a pool's state: backups, checks, repairs and retention."""
