@@ -16,6 +16,7 @@ from qyard.client.queue import Queue
 from qyard.wire.tokens import read_token
 from tests.data import need
 from tests.live.rig import Lab, User, until
+from tests.live.sites import EVERYONE, link
 
 ELSEWHERE = ("--attr", 'FileSystemDomain="far"')
 NODES = {
@@ -36,7 +37,8 @@ def _grid(tmp_path_factory):
             member.qs("login", "--token", lab.token("--user", getpass.getuser()))
             lab.address = (member.home / "default-pool").read_text()
             member.qs("pools", "name", lab.address, name)
-        until(lambda: all(lab.qs("nodes", "--where", "FreeCpus > 0").out for lab in labs.values()))
+        idle = ("nodes", "--where", 'State == "idle"')
+        until(lambda: all(lab.qs(*idle).out for lab in labs.values()))
         yield labs, member.home
 
 
@@ -89,7 +91,7 @@ def test_every_command_finds_the_pool_by_the_printed_id(ada, gate):
     job = brokered(ada, *on("east"), "--", "sh", "-c", f"echo hello; {gate.wait}; exit 3")
     assert re.fullmatch(r"east@\d+", job)
     until(lambda: ada.qs("logs", f"{job}.0").out == "hello\n")
-    assert ada.qs("status", job).out == "running\n"
+    until(lambda: ada.qs("status", job).out == "running\n")
     assert ada.qs("exec", job, "--", "echo", "inside").out == "inside\n"
     assert ada.qs("why", job).out.startswith(f"{job}.0 is running")
     ada.qs("edit", job, "Mark=7")
@@ -290,3 +292,43 @@ def test_a_pool_that_could_only_start_pilots_is_the_last_resort(ada):
     ada.qs("pilots", "--pool", "personal", "add", "slurm", "--cpus", "32")
     assert brokered(ada, *large) == "personal@1"
     assert pool_of(brokered(ada, "--hold", "--", "true")) in ("east", "west")
+
+
+def test_a_pool_of_linked_sites_is_judged_by_what_they_answer(ada, tmp_path):
+    """A site that answers late counts as silent, so each question is put until it is heard."""
+
+    def submit(*words):
+        return ada.qs("submit", "--among", "hub,west", "--hold", *words, "--", "true", status=None)
+
+    def goes_to(pool, *words):
+        return until(
+            lambda: pool_of((done := submit("--sandbox", *words)).out) == pool and not done.err
+        )
+
+    with contextlib.ExitStack() as stack:
+        hub, site = (stack.enter_context(contextlib.closing(Lab(tmp_path / n))) for n in "hs")
+        ada.qs("pools", "name", hub.pool, "hub")
+        site.name = "north"
+        site.join("n1", "--attr", "Speed=7")
+        link(site, hub, EVERYONE + 'policy = "RequestMemory < 200"\n')
+        until(lambda: hub.nodes()["north"]["FreeCpus"] == 2)
+        listed = {ad["Name"]: ad for ad in json.loads(ada.qs("pools", "--json").out)}
+        assert [listed["hub"][name] for name in ("Nodes", "Cpus", "FreeCpus")] == [1, 2, 2]
+
+        small = ("--memory", "100M")
+        goes_to("hub", *small, "--rank", "Speed")
+        goes_to("west", *small, "--rank", "-Speed")
+        goes_to("west", "--memory", "300M", "--rank", "Speed")
+        unmet = ("--sandbox", *small, "--require", "Speed > 8")
+        until(lambda: "hub: north: none of its nodes would do" in submit(*unmet).err)
+        assert "--sandbox" in submit("--require", "Speed == 7").err
+
+        there = ("--sandbox", *small, "--require", 'Site =?= "north"')
+        job = brokered(ada, "--among", "hub,west", *there, "--wait", "--", "echo", "ran")
+        assert pool_of(job) == "hub" and ada.qs("logs", job).out == "ran\n"
+
+        site.qm.send_signal(signal.SIGSTOP)
+        assert pool_of(submit("--sandbox", *small, "--rank", "Speed").out) == "west"
+        assert "in hub it waits" in submit(*there).err
+        site.qm.send_signal(signal.SIGCONT)
+        goes_to("hub", *small, "--rank", "Speed")

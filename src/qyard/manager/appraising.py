@@ -4,26 +4,29 @@ import asyncio
 import hashlib
 import socket
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
 from qyard.classad import as_rank, parse_expr
 from qyard.manager.allowances import Allowances
+from qyard.manager.canvassing import Canvassing
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.forewarning import AwaitsPilots
+from qyard.manager.gateway import Gateway
 from qyard.manager.listings import Json, is_silent
 from qyard.manager.pacing import Turns
 from qyard.model.appraisals import MAX_SAMPLES, Appraisal, Inquiry
 from qyard.model.errors import InputError, RefusedError
+from qyard.model.messages import Volunteer
 from qyard.model.records import SubmissionRecord
 from qyard.model.resources import times_it_fits
 from qyard.model.states import State
 from qyard.model.validation import check_submission
 from qyard.scheduling import gang_prospects, prospects
 from qyard.scheduling.cluster import Cluster
-from qyard.scheduling.diagnosis import JOB, Diagnosis, known_nodes
+from qyard.scheduling.diagnosis import JOB, SITE, Diagnosis, Refusal, known_nodes
 from qyard.scheduling.matcher import share_files, without
 from qyard.scheduling.node_view import NodeView
 from qyard.scheduling.seating import seats_on
@@ -45,10 +48,14 @@ class _Room(NamedTuple):
     free: int
 
 
+_NO_PROMISE = _Room(0, 0, 0, 0)
+
+
 class Appraising:
     def __init__(
         self,
         engine: Engine,
+        gateway: Gateway,
         catalog: Catalog,
         allowances: Allowances,
         awaits_pilots: AwaitsPilots,
@@ -57,6 +64,7 @@ class Appraising:
         self._engine, self._core, self._catalog = engine, engine.core, catalog
         self._allowances, self._fingerprint = allowances, fingerprint
         self._awaits_pilots, self._began_s = awaits_pilots, time.monotonic()
+        self._canvassing = Canvassing(engine.core, gateway)
 
     async def appraise(self, inquiry: Inquiry, caller: Caller) -> Json:
         identity = hashlib.sha256(self._fingerprint + caller.name.encode()).hexdigest()[:32]
@@ -75,7 +83,7 @@ class Appraising:
         return bool(await self._catalog.read_committed(lambda s: s.cluster_with_key(owner, key)))
 
     def _serves(self, node: NodeView) -> bool:
-        return node.serves and not (node.is_site or is_silent(node, self._engine))
+        return node.serves and not is_silent(node, self._engine)
 
     def _serving(self) -> list[NodeView]:
         return list(filter(self._serves, known_nodes(self._core)))
@@ -85,7 +93,8 @@ class Appraising:
         if inquiry.samples is None:
             nodes = self._serving()
             cpus = sum(node.profile.resources.get("cpus", 0) for node in nodes)
-            return _Room(len(nodes), 0, cpus, sum(max(0, n.free.get("cpus", 0)) for n in nodes))
+            free = sum(max(0, node.free.get("cpus", 0)) for node in nodes)
+            return _Room(sum(map(_nodes_in, nodes)), 0, cpus, free)
         samples = check_submission(inquiry.samples)
         cluster = Cluster(SubmissionRecord(0, caller.name, int(time.time()), samples))
         if cluster.size > MAX_SAMPLES or inquiry.count < 1:
@@ -108,26 +117,51 @@ class Appraising:
         known = known_nodes(self._core)
         if diagnosis.trusts_shared_files and not (is_at_home or _is_among(diagnosis, known)):
             raise RefusedError(_UNSEEN)
-        nodes = [node for node in known if not node.is_site]
+        nodes, refusal = [node for node in known if not node.is_site], ""
         ranks, parallel = await self._examine(diagnosis, nodes, began_s), diagnosis.spec.parallel
-        refusal = "" if ranks else _why_not(diagnosis)
         if ranks and parallel and len(diagnosis.refusals) == len(nodes):
             refusal = "; ".join(gang_prospects.shortfall(diagnosis, parallel, [*ranks]))
-        if refusal:
-            # Neither a site nor a pilot that is yet to start has promised any room.
-            sites, turns = [node for node in known if node.is_site], Turns(EXAMINE_WITHIN_S)
-            if await self._examine(diagnosis, sites, began_s) or await self._awaits_pilots(
-                cluster, proc, turns
-            ):
-                return _Room(0, 0, 0, 0)
-            raise RefusedError(refusal)
+        rooms = await self._rooms_at([n for n in known if n.is_site], diagnosis, cluster, proc)
+        if ranks and not refusal:
+            rooms.append(self._own_room(diagnosis, ranks))
+        elif not (rooms or await self._awaits_pilots(cluster, proc, Turns(GIVE_UP_AFTER_S))):
+            raise RefusedError(refusal or _why_not(diagnosis))
+        # A pilot that is yet to start has promised no room.
+        rooms = [room for room in rooms if room.slots] or rooms[-1:] or [_NO_PROMISE]
+        counts, bests, slots, free = zip(*rooms, strict=True)
+        return _Room(sum(counts), max(bests), sum(slots), 0 if reached else sum(free))
+
+    def _own_room(self, diagnosis: Diagnosis, ranks: dict[NodeView, float]) -> _Room:
         serving = [node for node in ranks if self._serves(node)]
         slots = sum(_seats(diagnosis, node, node.profile.resources) for node in serving)
-        is_open = (n for n in serving if not (reached or n.reservation or diagnosis.refusals[n]))
+        is_open = (n for n in serving if not (n.reservation or diagnosis.refusals[n]))
         free = sum(_seats(diagnosis, node, node.free) for node in is_open)
-        members = parallel.members if parallel else 1
+        members = parallel.members if (parallel := diagnosis.spec.parallel) else 1
         rank = max(ranks[node] for node in serving or ranks)
         return _Room(len(serving), rank, slots // members, free // members)
+
+    async def _rooms_at(
+        self, sites: list[NodeView], diagnosis: Diagnosis, cluster: Cluster, proc: int
+    ) -> list[_Room]:
+        """One for each site that might ever run it. The diagnosis gets the others' reasons."""
+        for site in sites:
+            await Turns().finish(diagnosis.examine(site))
+        allowed = [site for site in sites if not diagnosis.refusals[site]]
+        asked = list(filter(self._serves, allowed))
+        rooms = [_NO_PROMISE] * (len(allowed) - len(asked))
+        words = await self._canvassing.ask(asked, cluster, proc) if asked else []
+        for site, word in zip(asked, words, strict=True):
+            if isinstance(word, Volunteer):
+                cpus = max(1, diagnosis.spec.requests.get("cpus", 1))
+                slots = max(0, min(word.count, site.profile.resources.get("cpus", 0) // cpus))
+                free = max(0, min(slots, site.free.get("cpus", 0) // cpus))
+                rooms.append(_Room(_nodes_in(site), _finite(word.rank), slots, free))
+            elif word and word.retry_ms is None and not word.wants_detail:
+                text = f"{site.name}: {word.reason}"
+                diagnosis.refusals[site] = [Refusal(SITE, text, problem=text)]
+            else:
+                rooms.append(_NO_PROMISE)
+        return rooms
 
     async def _examine(
         self, diagnosis: Diagnosis, nodes: list[NodeView], began_s: float
@@ -141,9 +175,17 @@ class Appraising:
             if not await turns.finish(diagnosis.examine(node)):
                 raise RefusedError("matching the job against its nodes takes too long")
             if diagnosis.could_ever_run_on(node):
-                rank = as_rank(diagnosis.trace(_RANK, JOB, node).value)
-                ranks[node] = max(-1e300, min(rank, 1e300))  # JSON has no infinity.
+                ranks[node] = _finite(diagnosis.trace(_RANK, JOB, node).value)
         return ranks
+
+
+def _finite(rank: Any) -> float:
+    return max(-1e300, min(as_rank(rank), 1e300))  # JSON has no infinity.
+
+
+def _nodes_in(node: NodeView) -> int:
+    nodes = node.ad.get("Nodes") if node.is_site else 1
+    return nodes if type(nodes) is int else 0
 
 
 def _is_among(diagnosis: Diagnosis, nodes: list[NodeView]) -> bool:
@@ -165,7 +207,8 @@ def _why_not(diagnosis: Diagnosis) -> str:
     """With the clauses of its Requirements that no node meets."""
     if not diagnosis.refusals:
         return "it has no nodes"
-    lasting = [{r for r in found if not r.is_passing} for found in diagnosis.refusals.values()]
+    of_nodes = [found for node, found in diagnosis.refusals.items() if not node.is_site] or [[]]
+    lasting = [{r for r in found if not r.is_passing} for found in of_nodes]
     unmet = set.intersection(
         *({r.text for r in rs if r.clause and r.side == JOB} for rs in lasting)
     )

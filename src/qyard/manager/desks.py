@@ -113,7 +113,9 @@ class Desks:
         explaining.about_pilots = partial(pilot_stories.notes, yard, engine.core)
         self._commands.awaits_pilots = partial(pilot_stories.could_run, yard, engine.core)
         allowances, awaits_pilots = self._commands.allowances, self._commands.awaits_pilots
-        appraising = Appraising(engine, catalog, allowances, awaits_pilots, directory.fingerprint())
+        appraising = Appraising(
+            engine, gateway, catalog, allowances, awaits_pilots, directory.fingerprint()
+        )
         routes.for_anyone = {"/v1/login": logins.login}
         routes.for_users = {
             "/v1/whoami": taking_json(requests.Nothing, _whoami),

@@ -63,6 +63,7 @@ class Gateway:
     def __init__(self, sock: socket.socket, credentials: Credentials, engine: Engine) -> None:
         self.on_output: Callable[[int, messages.OutputChunk | messages.Tail], None]
         self.on_note: dict[str, Callable[[NodeView, bytes], None]] = {}  # From sites, by topic.
+        self.on_answer: Callable[[int, messages.Volunteer | messages.Decline], None]
         self._sock, self._credentials, self._engine = sock, credentials, engine
         self._links: dict[int, _Link] = {}
         self._receptions: dict[int, tuple[packets.Reception, Route, bytes]] = {}
@@ -247,6 +248,8 @@ class Gateway:
                 listener(site, message.body)
         elif not isinstance(message, messages.Attach):
             self._engine.step(Heard(session, message))
+            if isinstance(message, messages.Volunteer | messages.Decline) and message.shape < 0:
+                self.on_answer(session, message)
 
     def _hear_heartbeat(self, link: _Link, heartbeat: messages.Heartbeat) -> None:
         session = link.session.id

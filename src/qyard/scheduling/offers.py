@@ -6,11 +6,11 @@ from qyard.model.matching import REQUIRE_GPUS
 from qyard.model.orders import FOREVER_MS
 from qyard.model.spec import JobSpec
 from qyard.model.transfer import Transfer
-from qyard.scheduling.lineup import Lane
+from qyard.scheduling.lineup import Lane, Shape
 from qyard.scheduling.matcher import without
 from qyard.scheduling.node_view import NodeView, Pairing, Stance
 from qyard.scheduling.roster import Roster
-from qyard.scheduling.rules import Present
+from qyard.scheduling.rules import Present, Rules
 
 OFFER_PATIENCE_MS = 200
 SITE_PATIENCE_MS = 1_000
@@ -49,7 +49,8 @@ class Offers:
             pairing.stance, pairing.until_ms = Stance.OFFERED, now_ms + delay_ms
             pairing.offers += 1
             terms = (pairing.needs, len(lane.waiting), displacing, node.version)
-            sketch = self._sketch(lane) if node.is_site else None
+            job, rules = lane.template.job, self._present.rules
+            sketch = sketch_of(job, shape, rules) if node.is_site else None
             self._roster.send(node, messages.Offer(shape.id, shape.text, *terms, sketch))
         self._roster.set_alarm(node, pairing.until_ms)
         return False
@@ -74,15 +75,15 @@ class Offers:
         node.answer_due_ms = 0
         self._roster.changed[node] = None
 
-    def _sketch(self, lane: Lane) -> JobSpec:
-        job = lane.template.job
-        return JobSpec(
-            ("job",),
-            "/",
-            requests=without(job.requests, self._present.rules.resources),
-            attrs={REQUIRE_GPUS: "true"} if lane.shape.extras.chooses_gpus else {},
-            exclusive=job.exclusive,
-            transfer=Transfer(),
-            formulas=job.formulas,
-            references=job.references,
-        )
+
+def sketch_of(job: JobSpec, shape: Shape, rules: Rules) -> JobSpec:
+    return JobSpec(
+        ("job",),
+        "/",
+        requests=without(job.requests, rules.resources),
+        attrs={REQUIRE_GPUS: "true"} if shape.extras.chooses_gpus else {},
+        exclusive=job.exclusive,
+        transfer=Transfer(),
+        formulas=job.formulas,
+        references=job.references,
+    )
