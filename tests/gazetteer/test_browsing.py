@@ -23,9 +23,9 @@ def section():
 
 def walk(section, kinds):
     stamps, first = browsing.stamps_of("a/b", section, browsing.Viewpoint("top", 15_000), 2_000), ""
-    while keys := browsing.keys_of(section, kinds, first, 2):
-        yield from browsing.items_of(section, keys, stamps)
-        first = keys[-1] + "\0"
+    while (batch := browsing.batch_of(section, kinds, first, 2))[0]:
+        yield from browsing.items_of(*batch, stamps)
+        first = batch[0][-1] + "\0"
 
 
 @pytest.mark.parametrize("kinds", [(), ("site",), ("disk",), ("tape", "site", "disk"), ("no",)])
@@ -45,3 +45,9 @@ def test_a_nodes_own_silence_adds_to_its_age(section, where):
     assert [(ad["Kind"], ad["Name"], stamps) for ad, _, stamps in chosen] == [
         ("node", "b", ("a/b", 2, 62, True))
     ]
+
+
+def test_a_listing_has_the_changes_since_the_last(section):
+    for name, free in (("a", 1), ("a", 2), ("new", 3), ("new", 4), ("b", 5)):
+        section.write(key_of("disk", name), Ad({"Name": name, "Kind": "disk", "Free": free}))
+        assert {ad["Name"]: ad.get("Free") for ad, *_ in walk(section, ("disk",))}[name] == free

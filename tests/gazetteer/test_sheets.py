@@ -6,7 +6,7 @@ from random import Random
 import msgspec
 import pytest
 
-from qyard.classad import ERROR, Ad, parse_ads, parse_expr, rows, to_json
+from qyard.classad import ERROR, Ad, parse_ads, parse_expr, rows, sheets, to_json
 from qyard.classad.sheets import Sheet
 
 NAMES = ["A", "b", "Cpus", "Long_Name", "x1", "y2", "z3", "odd name", "%b", "é", "true", "n\x9b"]
@@ -61,6 +61,18 @@ def test_a_sheet_says_what_the_ads_hold(seed):
     text = Sheet(("Site", "Age"), columns, is_long=True).write(items).decode()
     assert [*parse_ads("First = 1\n\n" + text)][1:] == expected
     assert not set(text) & set("\x1b\x7f\x9b")
+
+
+@pytest.mark.parametrize("held_bytes", [0, 1 << 20])
+@pytest.mark.parametrize("is_long", [False, True])
+def test_a_sheet_that_has_been_used_writes_as_a_new_one(is_long, held_bytes, monkeypatch):
+    monkeypatch.setattr(sheets, "MAX_HELD_BYTES", held_bytes)
+    rng, used = Random(1), Sheet(("Site", "Age"), [], is_long=is_long)
+    for _ in range(40):
+        ads = [*family(rng)]
+        for further in (("a", 0.5), ("é%", 0.5), ("a", 1.5)):
+            items = [(ad, rows.odd_names(ad), further) for ad in ads]
+            assert used.write(items) == Sheet(("Site", "Age"), [], is_long=is_long).write(items)
 
 
 @pytest.mark.parametrize("seed", range(100))

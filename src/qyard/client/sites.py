@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from threading import Thread
+from queue import SimpleQueue
+from threading import Event, Semaphore, Thread
 
 from qyard.client.connection import Connection, Json
 from qyard.client.http import Response
+
+PAGES_AHEAD = 3
+_NEXT = "qyard-next"
 
 
 def pages(
@@ -18,19 +21,14 @@ def pages(
     *,
     long: bool = False,
 ) -> Iterator[bytes]:
-    """Lines of JSON, or ads in the long form. The pool makes each while the last is being used."""
+    """Lines of JSON, or ads in the long form."""
     query: Json = {"kinds": [*kinds], "where": where, "columns": [*columns], "long": long}
-    page: Response | None = connection.fetch("sites", query)
-    while page:
-        start = page.headers.get("qyard-next")
-        following = (
-            _fetch_ahead(connection, query | {"start": json.loads(start)}) if start else None
-        )
+    first = connection.fetch("sites", query)
+    for page in _from(first, connection, query) if _NEXT in first.headers else [first]:
         if site := page.headers.get("qyard-skipped"):
             warn(f"left out the rest of {site}, where the condition takes too much work")
         if page.body:
             yield page.body
-        page = following.result() if following else None
 
 
 def entries_of(page: bytes) -> list[Json]:
@@ -38,13 +36,26 @@ def entries_of(page: bytes) -> list[Json]:
     return found
 
 
-def _fetch_ahead(connection: Connection, query: Json) -> Future[Response]:
-    def fetch() -> None:
-        try:
-            future.set_result(connection.fetch("sites", query))
-        except Exception as error:
-            future.set_exception(error)
+def _from(first: Response, connection: Connection, query: Json) -> Iterator[Response]:
+    """A thread asks for each page as soon as it has the last, so the pool waits for no reader."""
+    arrivals, room, is_over = SimpleQueue[Response | Exception](), Semaphore(PAGES_AHEAD), Event()
 
-    future: Future[Response] = Future()
-    Thread(target=fetch, daemon=True).start()  # An executor's would keep Ctrl-C waiting.
-    return future
+    def fetch(page: Response) -> None:
+        try:
+            while _NEXT in page.headers and room.acquire() and not is_over.is_set():
+                start = json.loads(page.headers[_NEXT])
+                arrivals.put(page := connection.fetch("sites", query | {"start": start}))
+        except Exception as error:
+            arrivals.put(error)
+
+    Thread(target=fetch, args=[first], daemon=True).start()  # An executor would delay Ctrl-C.
+    try:
+        yield (page := first)
+        while _NEXT in page.headers:
+            if isinstance(arrival := arrivals.get(), Exception):
+                raise arrival
+            room.release()
+            yield (page := arrival)
+    finally:
+        is_over.set()
+        room.release()

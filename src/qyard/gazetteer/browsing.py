@@ -2,22 +2,25 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from qyard.classad import Ad, Expr, Memo, is_true
+from qyard.classad import Expr, Memo, is_true
 from qyard.classad.ad import attribute
 from qyard.classad.scope import WHOLE_AD
 from qyard.classad.sheets import Item
-from qyard.gazetteer.entries import NODE, SITE, STAMPS, SUMMARY, kind_of
+from qyard.gazetteer.entries import NODE, SITE, STAMPS, SUMMARY, Entry
 from qyard.gazetteer.holdings import OWN, Holdings
 from qyard.gazetteer.section import Section
 
 SILENT_FOR = "SilentFor"  # Seconds for which the site itself has not heard from a node.
 MEMO_BYTES = 4 << 20
 BYTES_AT_ONCE = 96 << 10
-_SILENT_FOR_KEY, _AFTER_NODES = SILENT_FOR.lower(), f"{NODE}!"
+_SILENT_FOR_KEY = SILENT_FOR.lower()
+_size = attrgetter("size")
 
 
 class TooCostlyError(Exception):
@@ -37,17 +40,20 @@ def in_order(holdings: Holdings, first: str) -> list[tuple[str, Section]]:
     return [(path, section) for steps, path, section in found if steps >= start]
 
 
-def keys_of(section: Section, kinds: tuple[str, ...], first: str, most: int) -> list[str]:
-    """A few of those kinds, or of all; in order, from that key on."""
-    if kinds == (SITE,):
-        return [SUMMARY] * (first == SUMMARY and SUMMARY in section.entries)
-    keys, found = section.sorted_keys(), list[str]()
+def batch_of(
+    section: Section, kinds: tuple[str, ...], first: str, most: int
+) -> tuple[list[str], list[Entry]]:
+    """A few keys of those kinds, or of all, with their entries; in order, from that key on."""
+    if kinds == (SITE,):  # It needs no sorting.
+        summary = section.entries.get(SUMMARY)
+        return ([SUMMARY], [summary]) if summary and first == SUMMARY else ([], [])
+    keys, held = section.in_order()
     for low, high in _spans(keys, kinds):
-        start = max(low, bisect_left(keys, first))
-        found += keys[start : min(high, start + most - len(found))]
-    while len(found) > 1 and sum([section.entries[key].size for key in found]) > BYTES_AT_ONCE:
-        del found[len(found) // 2 :]
-    return found
+        if (start := max(low, bisect_left(keys, first))) < high:
+            sizes = accumulate(map(_size, held[start : min(high, start + most)]))
+            end = start + max(1, bisect_left([*sizes], BYTES_AT_ONCE))
+            return keys[start:end], held[start:end]
+    return [], []
 
 
 def _spans(keys: list[str], kinds: tuple[str, ...]) -> Iterator[tuple[int, int]]:
@@ -73,18 +79,13 @@ def stamps_of(path: str, section: Section, viewpoint: Viewpoint, now_ms: int) ->
     return Stamps(site, depth, round(age_ms / 1000, 1), age_ms > viewpoint.silent_after_ms)
 
 
-def items_of(section: Section, keys: list[str], stamps: Stamps) -> list[Item]:
-    held = section.entries
-    if keys[0] > _AFTER_NODES or keys[-1] < NODE:
-        return [(held[key].ad, held[key].odd, stamps) for key in keys]
-    return [(held[key].ad, held[key].odd, _aged(held[key].ad, key, stamps)) for key in keys]
-
-
-def _aged(ad: Ad, key: str, stamps: Stamps) -> Stamps:
-    silent_s = attribute(ad, _SILENT_FOR_KEY)
-    if type(silent_s) is not int or silent_s <= 0 or kind_of(key) != NODE:
-        return stamps
-    return stamps._replace(Age=round(stamps.Age + silent_s, 1), Silent=True)
+def items_of(keys: list[str], held: list[Entry], stamps: Stamps) -> list[Item]:
+    items: list[Item] = [(entry.ad, entry.odd, stamps) for entry in held]
+    for at in range(bisect_left(keys, f"{NODE} "), bisect_left(keys, f"{NODE}!")):
+        if type(silent_s := attribute(held[at].ad, _SILENT_FOR_KEY)) is int and silent_s > 0:
+            aged = stamps._replace(Age=round(stamps.Age + silent_s, 1), Silent=True)
+            items[at] = held[at].ad, held[at].odd, aged
+    return items
 
 
 class Sieve:

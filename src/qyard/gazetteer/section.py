@@ -1,7 +1,7 @@
 """One site's entries, and the order in which they last changed."""
 
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from collections.abc import Callable
 
@@ -26,15 +26,17 @@ class Section:
         self._tombstones: OrderedDict[str, int] = OrderedDict()
         # Every change, and among them some that a later one has overtaken.
         self._versions, self._keys = array("q"), list[str]()
-        self._sorted: list[str] | None = None
+        self._sorted: tuple[list[str], list[Entry]] | None = None
 
     @property
     def cursor(self) -> Cursor:
         return Cursor(self.epoch, self.version, self.exact)
 
-    def sorted_keys(self) -> list[str]:
+    def in_order(self) -> tuple[list[str], list[Entry]]:
+        """The keys, and the entry of each."""
         if self._sorted is None:
-            self._sorted = sorted(self.entries)
+            keys = sorted(self.entries)
+            self._sorted = keys, [*map(self.entries.__getitem__, keys)]
         return self._sorted
 
     def write(self, key: str, ad: Ad | None) -> None:
@@ -98,6 +100,8 @@ class Section:
         self.size += (entry.size if entry else 0) - (old.size if old else 0)
         if (old is None) != (entry is None):
             self._sorted, self.turnover = None, self.turnover + 1
+        elif entry and self._sorted:
+            self._sorted[1][bisect_left(self._sorted[0], key)] = entry
         if entry:
             self.entries[key] = entry
         else:

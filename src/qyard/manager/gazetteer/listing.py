@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from functools import lru_cache
 from typing import Annotated
 
 import msgspec
@@ -21,7 +22,7 @@ from qyard.model.errors import InputError
 
 PAGE_BYTES = 1 << 20
 LONGEST_PAGE_S = 1.0
-KEYS_AT_ONCE = 64
+KEYS_AT_ONCE = 160
 
 _Name = Annotated[str, msgspec.Meta(max_length=256)]
 _Names = Annotated[tuple[_Name, ...], msgspec.Meta(max_length=256)]
@@ -43,7 +44,7 @@ class Page:
         self._query, self._holdings, self._viewpoint = query, holdings, viewpoint
         self._kinds = tuple(map(str.lower, query.kinds))
         self._sieve, self._has_sifted = Sieve(condition, wall_s) if condition else None, False
-        self._sheet = Sheet(Stamps._fields, query.columns, is_long=query.long)
+        self._sheet = _sheet(query.columns, query.long)
         self._pieces, self._size = list[bytes](), 0
         self._turns, self._deadline_s = Turns(), time.monotonic() + LONGEST_PAGE_S
 
@@ -68,18 +69,20 @@ class Page:
 
     async def _add(self, path: str, section: Section, first: str) -> str | None:
         """Returns the key with which the next page begins, if this one is full."""
-        while keys := browsing.keys_of(section, self._kinds, first, KEYS_AT_ONCE):
+        while True:
+            keys, held = browsing.batch_of(section, self._kinds, first, KEYS_AT_ONCE)
+            if not keys:
+                return None
             if self._size >= PAGE_BYTES:
                 return keys[0]
             stamps = browsing.stamps_of(path, section, self._viewpoint, boot_ms())
-            items = browsing.items_of(section, keys, stamps)
+            items = browsing.items_of(keys, held, stamps)
             if self._sieve is None:
                 self._write(items)
             elif (done := await self._sift(self._sieve, items)) < len(keys):
                 return keys[done]
             first = f"{keys[-1]}\0"
             await asyncio.sleep(0)  # So short a turn calls for no rest.
-        return None
 
     async def _sift(self, sieve: Sieve, items: list[Item]) -> int:
         """Returns for how many there was time."""
@@ -98,3 +101,9 @@ class Page:
     def _write(self, items: list[Item]) -> None:
         self._pieces.append(self._sheet.write(items))
         self._size += len(self._pieces[-1])
+
+
+@lru_cache(4)
+def _sheet(columns: tuple[str, ...], is_long: bool) -> Sheet:
+    """Its templates serve the following pages too."""
+    return Sheet(Stamps._fields, columns, is_long=is_long)

@@ -22,7 +22,7 @@ from qyard.host.files import read_if_present, remove_if_present
 from qyard.manager.pacing import Turns
 from qyard.model.bulletins import Cursor
 
-SAVE_PERIOD_MS = 60_000  # Sooner if entries have come or gone.
+SAVE_PERIOD_MS = 300_000  # Sooner if entries have come or gone.
 DATE_PERIOD_MS = 10_000
 REST_FACTOR = 9  # Saving takes at most a tenth of the time.
 
