@@ -1,5 +1,6 @@
 """Entries of the three schemas as ads, and ads as GLUE 2."""
 
+import base64
 import random
 import re
 import subprocess
@@ -184,14 +185,19 @@ def test_a_pools_ads_read_back_as_they_were(site, others, figures):
     assert [part(ad, ads[0]) for ad in back] == ads
 
 
-def test_the_command_needs_no_pool_and_names_what_is_wrong(tmp_path):
-    def sites(*words):
+@pytest.fixture
+def sites(tmp_path):
+    def run(*words, stdin=ALL_THREE):
         command = [BIN / "qs", "sites", "--from", "-", *words]
         env = {"QYARD_HOME": str(tmp_path / "home")}
         return subprocess.run(
-            command, input=ALL_THREE, env=env, text=True, capture_output=True, check=False
+            command, input=stdin, env=env, text=True, capture_output=True, check=False
         )
 
+    return run
+
+
+def test_the_command_needs_no_pool_and_names_what_is_wrong(sites, tmp_path):
     rows = [line.split() for line in sites("--kind", "site").stdout.splitlines()[1:]]
     assert [row[0] for row in rows] == ["two", "one", "north"]
     assert {tuple(row[3:7]) for row in rows} == {("24/64", "40", "5", "2:00:00")}
@@ -199,3 +205,31 @@ def test_the_command_needs_no_pool_and_names_what_is_wrong(tmp_path):
     assert "member(" in sites("--where", 'objectClass == "GlueCE"').stderr
     assert sites("--ldif", "--json").returncode == 2
     assert not (tmp_path / "home").exists()
+
+
+def test_names_that_no_entry_has_are_pointed_out(sites):
+    columns = "Name,GlueCEStateStatus,nordugrid-queue-running"
+    told = sites("--kind", "qeue,site", "--columns", columns, "--where", "!(FreeCpu < Age)").stderr
+    assert [line.partition("no entry has the ")[2] for line in told.splitlines()[:-1]] == [
+        "attribute FreeCpu; did you mean FreeCpus?",
+        "attribute nordugrid-queue-running; did you mean nordugrid_queue_running?",
+        "kind qeue; did you mean queue?",
+    ]
+
+
+@pytest.mark.parametrize("form", ["--columns=Name", "--json", "--long", "--csv", "--ldif"])
+def test_a_sources_text_cannot_act_on_a_terminal(sites, form):
+    name = base64.b64encode("=a\x1b[2J\x9b1m\x7f".encode()).decode()
+    entry = f"dn: GLUE2DomainID=a\nobjectClass: GLUE2AdminDomain\nGLUE2EntityName:: {name}\n"
+    text = sites(form, stdin=entry).stdout
+    assert {"--ldif": name, "--csv": ",'=a"}.get(form, "[2J") in text
+    assert not set(text) & set("\x1b\x9b\x7f")
+
+
+def test_other_info_cannot_spoil_what_an_entry_is():
+    claims = ('kind="x"', "Name=1", "Age=-5", "Silent=3", "=1", "DN=3")
+    text = "dn: cn=a\n" + "".join(f"GLUE2EntityOtherInfo: qyard.{claim}\n" for claim in claims)
+    (ad,) = ads_of(text)
+    assert [ad[name] for name in ("Kind", "Name", "Silent")] == ["other", "a", False]
+    assert not ad.keys() & {"kind", "Age", ""}
+    assert ads_of(text, "Name + 1", warn=(warnings := []).append) == [] and "cn=a" in warnings[0]

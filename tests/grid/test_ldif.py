@@ -34,6 +34,7 @@ SAVED = {
     "trailing blanks": CLEAN.replace("\n", " \t\n"),
     "version": "version: 1\n" + CLEAN,
     "changetype": CLEAN.replace("o=x\n", "o=x\nchangetype: add\n"),
+    "a control": CLEAN.replace("o=x\n", "o=x\ncontrol: 1.2 true\nChangeType: Add\n"),
     "comments": CLEAN.replace("cn: a\n", "cn: a\n# one\n folded: x\n"),
     "a fold within a character": CLEAN.encode().replace(b"\xc3", b"\xc3\n "),
     "base64 of latin-1": CLEAN.replace("l: Zürich", "l:: WvxyaWNo"),
@@ -57,6 +58,7 @@ def test_however_it_was_saved_the_entries_are_the_same(form, chunk, monkeypatch)
         ("dn: cn=z\nno colon", 2, "is not NAME: VALUE"),
         ("dn: cn=z\ncn:: !!!", 2, "is not base64"),
         ("cn: z\nl: y", 1, "not with dn:"),
+        ("dn: cn=z\nchangeType: delete", 2, "a change of the type"),
         ("dn: cn=z", 1, "nothing follows"),
         ("dn: cn=z\nchangetype: delete", 2, "change of the type"),
         ("dn: cn=z\nchangetype: modify\nreplace: cn\ncn: y\n-", 2, "change of the type"),
@@ -64,7 +66,7 @@ def test_however_it_was_saved_the_entries_are_the_same(form, chunk, monkeypatch)
         ("dn: cn=z\ncn: x" + "\n x" * 2_000, 1, "limit"),
         ("dn: cn=z" + "\ncn: x" * 2_000, 1, "limit"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_entry_is_named_by_its_line_and_the_rest_is_read(bad, line, cause, monkeypatch):
     monkeypatch.setattr(ldif, "MAX_ENTRY_CHARS", 1_000)
@@ -112,6 +114,16 @@ def test_what_is_not_ldif_is_refused(data):
 def test_a_dn_is_split_at_commas_that_are_not_escaped():
     dn = r'CN=a\,b\2Cc\\, ou="d,e" , l=Z\C3\BCrich\ ,o=x'
     assert components(dn) == [("cn", "a,b,c\\"), ("ou", "d,e"), ("l", "Zürich "), ("o", "x")]
+
+
+def test_a_plus_divides_only_a_name_of_several_attributes():
+    assert components("cn=a+sn=b,o=gcc-c++") == [("cn", "a"), ("sn", "b"), ("o", "gcc-c++")]
+    assert components(r"cn=c++\,1+2,o=x") == [("cn", "c++,1+2"), ("o", "x")]
+
+
+def test_a_change_log_keeps_its_attribute():
+    attributes = {"cn": ["1"], "changeType": ["modify"]}
+    assert read("dn: cn=1\ncn: 1\nchangeType: modify\n") == [("cn=1", attributes)]
 
 
 @SEEDED

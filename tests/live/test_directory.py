@@ -74,6 +74,16 @@ def test_a_pool_alone_lists_itself_and_its_nodes(user):
     assert "not a ClassAd" in user.qs("sites", "--where", "Cpus >", status=2).err
 
 
+def test_a_misspelt_name_gets_a_suggestion(user):
+    for form in ("--json", "--long"):
+        told = user.qs("sites", "--columns", "freecpus,RunningJob,Age,Nope", form).err
+        (warning,) = told.splitlines()
+        assert warning.endswith("RunningJob; did you mean RunningJobs?")
+    assert "FreeCpu; did you mean FreeCpus?" in user.qs("sites", "--where", "FreeCpu > 0").err
+    assert "kind sites; did you mean site?" in user.qs("sites", "--kind", "sites").err
+    assert "warning" not in user.qs("sites", "--where", "cpus < 0 && time() > 0").err
+
+
 def test_changes_rise_through_three_levels_and_tell_nothing_of_jobs(pools, gate):
     top, east, annex = pools("top"), pools("east"), pools("annex")
     top.reload(QUICK + "name = 'grid'\n")
@@ -201,6 +211,8 @@ def test_limits_pages_and_text_from_a_site(pools):
     )
     padding = "x" * 10_000
     publish(east, "wide", "".join(f'Name = "{n:03}"\nPad = "{padding}"\n\n' for n in range(300)))
+    east.reload(QUICK)
+    until(lambda: len(entries(east)) == 302)  # Or the top could first get a copy that fits.
     link(east, "east", top)
     until(lambda: all("max_entries" in lab.log("qm") for lab in (top, east)))
     assert len(entries(top)) == 1

@@ -155,6 +155,19 @@ def test_what_is_no_ldap_server_is_named_as_such(newcomer):
         assert "silent for 0.5 s" in refusal("--timeout", "0.5s")
 
 
+def test_sources_add_up_and_a_dead_or_stalled_one_loses_only_its_own(slapd, newcomer):
+    slapd.add(groups(2))
+    (newcomer.cwd / "more.ldif").write_text(GRID)
+    assert len(ads(newcomer, slapd.url, "--from", "more.ldif")) == 5
+    with socket.create_server(("127.0.0.1", 0)) as stalled, socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        urls = [f"ldaps://127.0.0.1:{one.getsockname()[1]}" for one in (stalled, dead)]
+        words = [f"--from={source}" for source in (*urls, "more.ldif")]
+        done = newcomer.qs("sites", *words, "--timeout", "0.5s", "--json", status=1)
+    assert len(json.loads(done.out)) == 2
+    assert all(f"{url}: cannot connect" in done.err for url in urls)
+
+
 def test_without_the_library_the_message_says_what_to_install(newcomer):
     script = "import sys; sys.modules['ldap3'] = None; from qyard.cli.qs import main; main()"
     words = (sys.executable, "-c", script, "sites", "--from", "ldap://127.0.0.1:1")

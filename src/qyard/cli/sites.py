@@ -4,10 +4,10 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 
-from qyard.cli import listing, options, tables
+from qyard.cli import listing, options, sites_spelling, tables
 from qyard.cli.program import checked, say
 from qyard.client import sites as directory
 from qyard.client.connection import Json
@@ -35,7 +35,13 @@ def sites(words: list[str]) -> int:
     which.add_argument("--all", action="store_true", help="entries of every kind")
     which.add_argument("--kind", action="append", help="such as storage; may be repeated")
     add = parser.add_argument_group("GLUE and LDAP").add_argument
-    add("--from", dest="source", metavar="SOURCE", help="an LDIF file, - or ldap://HOST:PORT/BASE")
+    add(
+        "--from",
+        dest="sources",
+        action="append",
+        metavar="SOURCE",
+        help="an LDIF file, - or ldap://HOST:PORT/BASE; may be repeated",
+    )
     add(
         "--timeout",
         type=checked(parse_seconds),
@@ -46,7 +52,9 @@ def sites(words: list[str]) -> int:
     add("--root", action="store_true", help="with the entry o=glue itself, for an empty server")
     arguments = listing.read_listing_options(parser, words)
     kinds = _kinds(arguments)
-    if arguments.source is not None or arguments.ldif or arguments.root:
+    if arguments.timeout and not arguments.sources:
+        raise InputError("--timeout goes only with --from")
+    if arguments.sources or arguments.ldif or arguments.root:
         return _with_glue(arguments, kinds if arguments.kind or arguments.nodes else [])
     columns, header, row = (
         (_SITE_COLUMNS, "SITE,NODES,FREE CPUS,RUNNING,WAITING,AGE", _site_row)
@@ -63,14 +71,18 @@ def sites(words: list[str]) -> int:
     )
     first = next(pages, None)  # Before anything is printed, in case the pool refuses.
     pages = chain([first] if first else [], pages)
+    if arguments.columns:
+        check = partial(sites_spelling.check_columns, connection, kinds)
+        pages = sites_spelling.watching_columns(pages, arguments.columns, check)
     ads = chain.from_iterable(map(directory.entries_of, pages))
     if arguments.json:
         _print_json(pages)
     elif arguments.long:
         sys.stdout.buffer.writelines(pages)
     elif arguments.csv:
-        tables.print_csv(wanted, map(_harmless, ads))
+        tables.print_csv(wanted, map(tables.harmless, ads))
     elif first is None:
+        sites_spelling.check_search(connection, kinds, arguments.where)
         hint = "; --all looks at nodes and other entries too" * (kinds == ["site"])
         say(f"qs: no {'sites' if kinds == ['site'] else 'entries'} match{hint}")
     elif arguments.columns:
@@ -88,7 +100,7 @@ def _with_glue(arguments: Namespace, kinds: list[str]) -> int:
     for name in ("json", "long", "csv", "columns"):
         if arguments.ldif and getattr(arguments, name):
             raise InputError(f"--{name} does not go with --ldif")
-    if arguments.source is not None:
+    if arguments.sources:
         return sites_glue.show_from(arguments, kinds)
     pages = directory.pages(
         options.open_queue(arguments).connection, options.warn, kinds, arguments.where
@@ -116,11 +128,6 @@ def _print_json(pages: Iterable[bytes]) -> None:
         sys.stdout.buffer.writelines((opening, lines))
         opening = b",\n"
     sys.stdout.buffer.write(b"[]\n" if opening == b"[\n" else b"\n]\n")
-
-
-def _harmless(ad: Json) -> Json:
-    texts = {name: v for name, v in ad.items() if isinstance(v, str | list | dict)}
-    return ad | {name: tables.visible(tables.cell(value)) for name, value in texts.items()}
 
 
 def _site_row(ad: Json) -> list[str]:

@@ -5,7 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import islice
 
 from qyard.client.connection import Json
 
@@ -15,11 +15,12 @@ _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     cells = (row if "".join(row).isprintable() else [*map(visible, row)] for row in rows)
-    first = [header, *islice(cells, ROWS_MEASURED)]
-    widths = [max(map(len, column)) for column in zip(*first, strict=True)]
+    batch = [header, *islice(cells, ROWS_MEASURED)]
+    widths = [max(map(len, column)) for column in zip(*batch, strict=True)]
     template, write = "  ".join(f"%-{width}s" for width in widths), sys.stdout.write
-    for row in chain(first, cells):
-        write((template % tuple(row)).rstrip() + "\n")
+    while batch:
+        write("\n".join([(template % tuple(row)).rstrip() for row in batch]) + "\n")
+        batch = [*islice(cells, ROWS_MEASURED)]
 
 
 def print_json(ads: Iterable[Json]) -> None:
@@ -34,7 +35,12 @@ def print_long(ads: Iterable[Json]) -> None:
     from qyard.classad import from_json, to_long
 
     for ad in ads:
-        print(to_long(from_json(ad)))
+        text = to_long(from_json(ad))
+        if re.search("[\0\x80-\x9f]", text):  # The printer escapes the other control characters.
+            from qyard.classad.sheets import harmless_line
+
+            text = "".join(map(harmless_line, ad, ad.values()))
+        print(text)
 
 
 def print_csv(header: Sequence[str], ads: Iterable[Json]) -> None:
@@ -62,6 +68,12 @@ def command_line(argv: Sequence[str]) -> str:
 
 def visible(text: str) -> str:
     return re.sub(_CONTROL, lambda match: repr(match[0])[1:-1], text)
+
+
+def harmless(ad: Json) -> Json:
+    """For a CSV of what strangers have written."""
+    texts = {name: v for name, v in ad.items() if isinstance(v, str | list | dict)}
+    return ad | {name: visible(cell(value)) for name, value in texts.items()}
 
 
 def _inert(value: object) -> str:

@@ -86,8 +86,10 @@ class _Search:
                 attributes[name].append(_value(at, value))
             else:
                 attributes[name] = [_value(at, value)]
-                if name == "changetype" and (change := attributes.pop(name)[0]).lower() != "add":
-                    raise _BadLineError(at, f"it is a change of the type {shown(change)}")
+                if name.lower() == "changetype" and _is_head(attributes):
+                    if (change := attributes[name][0]).lower() != "add":
+                        raise _BadLineError(at, f"it is a change of the type {shown(change)}")
+                    attributes = {first[:2]: attributes.get(first[:2], [""])}
         dn = attributes.pop(first[:2], [""])[0]
         if not attributes and len(lines) == 1 and not self._awaits_result:
             raise _BadLineError(number, "nothing follows its dn")
@@ -120,6 +122,11 @@ class _Search:
         if is_complaint := bool(_COMPLAINT.fullmatch(line)):
             self.failure = at, shown(line)
         return is_complaint
+
+
+def _is_head(attributes: dict[str, list[str]]) -> bool:
+    """Further on, changeType is an attribute like any other, as in a server's change log."""
+    return {*map(str.lower, attributes)} <= {"dn", "control", "changetype"}
 
 
 @lru_cache(4_096)

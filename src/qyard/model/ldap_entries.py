@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from qyard.model.errors import QyardError
 
-_RDN = re.compile(r'([^=,+]*)=((?:\\.|"[^"]*"|[^,+\\])*)', re.DOTALL)
+# Providers leave a + unescaped, as in gcc-c++. It ends a value only where another name follows.
+_RDN = re.compile(
+    r'([^=,+]{0,200})=((?:\\.|"[^"]*"|[^,+\\]|\+(?! ?[A-Za-z][A-Za-z0-9-]{0,199}=))*)', re.DOTALL
+)
 
 
 class LdapEntry(NamedTuple):
@@ -28,7 +31,7 @@ def text_of(value: bytes) -> str:
 
 def components(dn: str) -> list[tuple[str, str]]:
     """Lower-case names and plain values, the entry's own first."""
-    if "\\" in dn or '"' in dn:
+    if "\\" in dn or '"' in dn or "+" in dn:
         return [(name.strip().lower(), _unescaped(value)) for name, value in _RDN.findall(dn)]
     pairs = (part.partition("=") for part in dn.split(","))
     return [(name.strip().lower(), value.strip()) for name, _, value in pairs]

@@ -38,4 +38,10 @@ def unpacked(other_info: Iterable[str]) -> Row:
                 found |= data if is_plain else to_json(from_json(data))
             except (ValueError, RecursionError):
                 continue
-    return {n: v for n, v in found.items() if isinstance(v, str) or n not in _TEXTS}
+    return {name: value for name, value in found.items() if _could_be_ours(name, value)}
+
+
+def _could_be_ours(name: str, value: object) -> bool:
+    if name.capitalize() in _TEXTS:
+        return name in _TEXTS and isinstance(value, str)
+    return name.lower() not in ("", "age", "silent")  # Those go by the entry's own time stamp.

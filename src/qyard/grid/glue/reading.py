@@ -16,6 +16,7 @@ from qyard.model.errors import InputError
 from qyard.model.ldap_entries import LdapEntry
 
 MAX_NAMES_COMPLAINED_OF = 1_000
+MAX_NAMES_KEPT = 10_000
 _IN_A_CLUSTER = (SITE, CLUSTER, QUEUE, SUBCLUSTER, "manager", "software", "job")
 _EXPR = "/Expr("
 _ODD = r"/Expr\(|\\udc"  # That, and bytes that are not UTF-8.
@@ -28,6 +29,7 @@ class Reading:
         self._warn, self._now_s = warn, now_s
         self._spool, self._joins = tempfile.TemporaryFile(), Joins()  # noqa: SIM115
         self._complained: set[str] = set()
+        self.kinds, self.names = set[str](), set[str]()  # Some of those that the entries have.
         self._memo, self._has_lookalikes = Memo(), False
 
     def __enter__(self) -> Self:
@@ -49,6 +51,9 @@ class Reading:
         self._joins.note(who, figures, extras.as_text(ours.get("Site")))
         if self._joins.facts >= MAX_FACTS:
             complain("this entry", "passes the limit on totals, so sites' figures are too low")
+        if len(self.names) + len(self.kinds) < MAX_NAMES_KEPT:
+            self.kinds.add(ours.get("Kind", who.kind))
+            self.names.update(figures, ours, row)
         data = marshal.dumps((tuple(who), entry.dn, lifetime_of(values), figures, ours, row))
         self._has_lookalikes |= _EXPR.encode() in data
         self._spool.write(len(data).to_bytes(4) + data)
@@ -67,7 +72,7 @@ class Reading:
             if self._has_lookalikes:
                 common, row = _escaped(common), _escaped(row)
             common |= ours
-            if condition is None or self._holds(condition, common | row):
+            if condition is None or self._holds(condition, common | row, dn):
                 yield common, row
 
     def _common(
@@ -88,7 +93,7 @@ class Reading:
         found["DN"] = dn
         return found
 
-    def _holds(self, condition: Expr, ad: Row) -> bool:
+    def _holds(self, condition: Expr, ad: Row, dn: str) -> bool:
         """An ad of only what the condition names is far quicker to make."""
         names = condition.references
         read = {name: value for name, value in ad.items() if name.lower() in names}
@@ -100,7 +105,7 @@ class Reading:
         if trace.value is ERROR and "--where" not in self._complained:
             self._complained.add("--where")
             hint = 'with a list, such as objectClass, write member("VALUE", NAME)'
-            self._warn(f"--where is an error for {ad['DN'][:200]}, so it is left out; {hint}")
+            self._warn(f"--where is an error for {dn[:200]}, so it is left out; {hint}")
         return is_true(trace.value)
 
 
