@@ -1,3 +1,4 @@
+import contextlib
 import signal
 
 import pytest
@@ -15,10 +16,24 @@ def _no_system_pool(monkeypatch):
     monkeypatch.setenv("QYARD_CONFIG_DIR", "/nonexistent")
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.postgres import Postgres, need_postgres
+
+    need_postgres()
+    with contextlib.closing(Postgres()) as server:
+        yield server.set_up()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Two fixed lanes: the order is the same in every run, and each shared pool starts once."""
     if config.pluginmanager.hasplugin("xdist"):
         for item in items:
-            is_live = item.path.parent.name == "live"
+            is_live = item.path.parent.name == "live" or _needs_postgres(item)
             item.add_marker(pytest.mark.xdist_group("live" if is_live else "rest"))
+
+
+def _needs_postgres(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return "postgres" in (*item.fixturenames, *(one for one in parameters if isinstance(one, str)))

@@ -15,9 +15,11 @@ from qyard.model import records
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes
 from qyard.model.errors import RefusedError
+from qyard.model.limits import MAX_NAME_CHARS
 from qyard.model.ranges import RangeSet
 from qyard.model.spec import JobSpec, Part, Submission
 from qyard.model.states import Outcome, State
+from qyard.model.text import portable
 from qyard.model.transfer import Entry
 
 SUBMISSION = records.SubmissionRecord(
@@ -32,18 +34,28 @@ def path(tmp_path):
     return made
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def where(request):
+    if request.param == "sqlite":
+        return request.getfixturevalue("path")
+    server = request.getfixturevalue("postgres")
+    Store.create(url := server.url(server.new_database()))
+    return url
+
+
 @pytest.fixture
-def store(path):
-    with contextlib.closing(Store(path)) as opened:
+def store(where):
+    with contextlib.closing(Store(where)) as opened:
         yield opened
 
 
-def test_it_is_in_wal_mode_with_full_sync(store):
+def test_it_is_in_wal_mode_with_full_sync(path, request):
+    request.addfinalizer((store := Store(path)).close)
     assert store.database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
     assert store.database.execute("PRAGMA synchronous").fetchone() == (2,)
 
 
-def test_recovery_loads_the_live_jobs_and_only_ranges_of_the_others(store, path):
+def test_recovery_loads_the_live_jobs_and_only_ranges_of_the_others(store, where):
     placed = [
         records.JobRecord(1, p, State.IDLE, records.Placement(p, "n", "i")) for p in range(201)
     ]
@@ -51,7 +63,7 @@ def test_recovery_loads_the_live_jobs_and_only_ranges_of_the_others(store, path)
     nodes = [records.NodeRecord("n", b"key", 5), records.NodeRecord("forgotten", b"", 0)]
     store.commit([SUBMISSION, ALL_IDLE, *placed, *done[:77], *nodes, records.SerialRecord(9)])
     store.commit(done[77:])
-    with contextlib.closing(Store(path)) as reopened:
+    with contextlib.closing(Store(where)) as reopened:
         recovered = reopened.recover()
         assert reopened.jobs(1, RangeSet.of([3, 199, 250])) == [done[3], done[199]]
         assert [reopened.cluster_with_key(owner, "k") for owner in ("ada", "bob")] == [1, None]
@@ -64,7 +76,7 @@ def test_recovery_loads_the_live_jobs_and_only_ranges_of_the_others(store, path)
 def test_a_second_result_for_an_attempt_undoes_its_whole_batch(store):
     result = records.ResultRecord(1, 0, "n", Result(7, Outcome.EXITED, kept=(b"out", 99_999)))
     store.commit([result])
-    with pytest.raises(sqlite3.IntegrityError):
+    with pytest.raises(store.database.errors, match=r"(?i)unique"):
         store.commit([SUBMISSION, ALL_IDLE, result])
     assert store.last_cluster() == 0
     assert (store.result(1, 0, 7), store.result(2, 0, 7)) == (result.result, None)
@@ -141,3 +153,36 @@ def test_every_row_of_every_table_can_be_copied(store, tmp_path):
         assert copy.recover() == store.recover()
         assert copy.jobs(1, RangeSet.span(0, len(jobs))) == jobs
     assert set(TABLES) == set(re.findall(r"CREATE TABLE (\w+)", "".join(MIGRATIONS)))
+
+
+def test_any_text_is_a_key_and_comes_back_as_it_was(store):
+    noise = "".join(chr(0x10000 + n * 7919 % 0xFFFF) for n in range(MAX_NAME_CHARS - 1))
+    keys = ["a\0b", "a\0c", "a", "a\\x00b", "é€", "'; --?$1%s", noise + "a", noise + "b"]
+    keys.append(portable("caf\udce9"))
+    for number, key in enumerate(keys, 1):
+        submission = replace(SUBMISSION.submission, key=key)
+        store.commit([replace(SUBMISSION, cluster=number, owner="zoë", submission=submission)])
+    assert [store.cluster_with_key("zoë", key) for key in keys] == [*range(1, len(keys) + 1)]
+    (page,) = read_rows(store.database, "submissions")
+    assert [row[1:3] for row in page[:6]] == [("zoë", key) for key in keys[:6]]
+    assert (store.last_cluster("zoë"), store.last_cluster("zoe")) == (len(keys), 0)
+    assert store.clusters_from(3, "zoë", 2) == store.clusters_from(3, None, 2) == [3, 4]
+
+
+def test_what_passes_is_kept_until_its_record_is_empty(store):
+    guests = [records.GuestRecord((1 << 60) + n, 1) for n in range(100)]
+    page, tenure = records.PageRecord(1, "ticket"), records.TenureRecord("boot", 1, 2.5, ("a",))
+    store.commit([*guests, page, replace(tenure, until_ms=0)])
+    assert store.pages() == [page]
+    store.commit([*(replace(one, cluster=0) for one in guests[1:]), records.PageRecord(1), tenure])
+    assert (store.guests(), store.pages(), store.tenure()) == (guests[:1], [], tenure)
+    assert 0 < store.mark() <= 1 << 20
+
+
+def test_a_snapshot_does_not_see_what_is_written_meanwhile(store, where):
+    with contextlib.closing(Store(where)) as reader:
+        with reader.database.snapshot():
+            assert reader.last_cluster() == 0
+            store.commit([SUBMISSION])
+            assert reader.last_cluster() == 0
+        assert reader.last_cluster() == 1

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterable
 from qyard.agent.launch import CannotStartError
 from qyard.agent.pty import Pty
 from qyard.host.state_dir import connect_unix
+from qyard.model.orders import Terms
 from qyard.model.spec import Callback
 from qyard.wire import duplex
-from qyard.wire.addresses import Address
 from qyard.wire.line import RELAY_PAIRED, RELAY_PATIENCE_S, RUNNER, Line, relay_request
+from qyard.wire.vigilance import watch_stream
 
 DIRECT_TIMEOUT_S = 1.5
 MANAGER_RETRY_S = 0.5
@@ -26,12 +27,12 @@ class Foreground:
         callback: Callback,
         cluster: int,
         serial: int,
-        managers: Iterable[Address],
+        terms: Terms,
         on_gone: Callable[[], None],
     ) -> None:
         self.is_gone = False
         self._callback, self._cluster, self._serial = callback, cluster, serial
-        self._managers, self._on_gone = list(managers), on_gone
+        self._terms, self._on_gone = terms, on_gone
         self._duplex = duplex.Duplex(self._obey, self._recover)
         self._relayed = self._finished = False
         self._signal: Callable[[int], None] | None = None
@@ -151,10 +152,12 @@ class Foreground:
         """Tries for as long as the manager is away: the lease puts an end to that."""
         self._relayed = True
         while not self._finished:
-            for address in self._managers:
+            for address in self._terms.relay:
                 with contextlib.suppress(OSError), contextlib.ExitStack() as unless_used:
                     sock = socket.create_connection(address, DIRECT_TIMEOUT_S)
                     unless_used.enter_context(sock)
+                    if self._terms.has_standby:
+                        watch_stream(sock)
                     sock.sendall(relay_request(RUNNER, self._cluster, self._callback.secret))
                     sock.settimeout(RELAY_PATIENCE_S * 2)
                     if (answer := sock.recv(1)) == RELAY_PAIRED:

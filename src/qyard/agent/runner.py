@@ -246,7 +246,7 @@ class Runner:
                 return Result(serial, Outcome.LOST, 0, portable(failure), int(time.time()))
             while self._is_frozen:
                 self._wait(THAW_INTERVAL_S, None)
-            streams.open(self._terms.relay, self._wake, go_on=carriage is not None)
+            streams.open(self._terms, self._wake, go_on=carriage is not None)
             entrance = Entrance(doors, bounds.lifts_rlimit_as, streams.terminal, ways_back)
             launch = spawner.prepare(run.attempt, streams.descriptors, scratch, place)
             if self._stage:

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import select
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from qyard.agent import kept_output
 from qyard.agent.foreground import Foreground
 from qyard.agent.spawn import WRITE_FLAGS
 from qyard.host.files import remove_if_present
 from qyard.model.attempts import STDERR, STDOUT, Attempt, Template, variables_of
+from qyard.model.orders import Terms
 from qyard.model.spec import DISCARD
 from qyard.model.text import fill
 from qyard.model.transfer import Stream
@@ -56,13 +57,11 @@ class Streams:
     def terminal(self) -> int | None:
         return self.foreground.terminal if self.foreground else None
 
-    def open(
-        self, relay: Sequence[tuple[str, int]], on_gone: Callable[[], None], *, go_on: bool
-    ) -> None:
+    def open(self, terms: Terms, on_gone: Callable[[], None], *, go_on: bool) -> None:
         """With `go_on` the files keep what a checkpoint has put into them."""
         template = self._template
         if template.callback:
-            meeting = (template.callback, template.cluster, self._serial, relay)
+            meeting = (template.callback, template.cluster, self._serial, terms)
             self.foreground = Foreground(*meeting, on_gone=on_gone)
             stdin = [0] if template.job.stdin == DISCARD else []
             self.descriptors = self.foreground.open_streams(stdin + self._shown)

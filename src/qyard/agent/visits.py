@@ -108,7 +108,7 @@ class _Visitor:
         # The warning before a job's end is for the command, whose end is still to be reported.
         warnings = {signal.SIGTERM, terms.warning_signal} - {signal.SIGKILL, signal.SIGSTOP}
         self._woken, waker = processes.wake_on_signals(signal.SIGCHLD, signal.SIGPIPE, *warnings)
-        meeting = (visit.callback, visit.meeting, visit.serial, terms.relay)
+        meeting = (visit.callback, visit.meeting, visit.serial, terms)
         self._foreground = Foreground(*meeting, on_gone=lambda: duplex.write_all(waker, b"\0"))
 
     def serve(self, host: Job, meter: Meter) -> None:

@@ -37,13 +37,14 @@ def login(words: list[str]) -> int:
     if arguments.token:
         token = read_token(arguments.token, "user")
         if arguments.address:
-            token.addresses, _ = parse_pin(arguments.address, token.addresses[0][1])
+            token.prefer(parse_pin(arguments.address, token.addresses[0][1])[0])
         name, until = Connection(RemoteEndpoint(token)).call("whoami", {})["user"], ""
     else:
         addresses, fingerprint = _find_pool(arguments.address)
         answer = _trade_password(addresses, fingerprint, arguments.user or getpass.getuser())
         token, name = parse_token(answer["token"]), answer["user"]
-        token.addresses, token.fingerprint = addresses, fingerprint
+        token.prefer(addresses)
+        token.fingerprint = fingerprint
         until = time.strftime(" until %F %R", time.localtime(answer["expires_at"]))
     endpoints.remember_login(token)
     place = format_address(token.addresses[0])

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import stat
+import sys
 import time
 from argparse import SUPPRESS
 from typing import Any
@@ -14,20 +15,21 @@ from msgspec.structs import replace
 from qyard.cli import program
 from qyard.cli.program import Parser, checked, counted, say
 from qyard.host import layout
+from qyard.host.accounts import user_name
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
 from qyard.manager.credentials import Credentials, Grant
-from qyard.manager.directory import PoolDirectory
+from qyard.manager.directory import PoolDirectory, checked_url
 from qyard.manager.settings import ALL_INTERFACES
 from qyard.model.errors import InputError, QyardError, RefusedError, suggestion
 from qyard.model.units import parse_seconds
-from qyard.wire.addresses import parse_address
+from qyard.wire.addresses import format_address, parse_address
 from qyard.wire.packets import NAME_PATTERN
-from qyard.wire.pins import format_pin
+from qyard.wire.pins import format_pin, parse_pin
 
 _SUMMARIES = {
     "init": "Make a pool: its settings, its keys and an empty store.",
-    "serve": "Run the manager. It reloads on SIGHUP and stops on SIGTERM.",
+    "serve": "Run the manager, or a standby. It reloads on SIGHUP and stops on SIGTERM.",
     "enable": "Have systemd run the manager, and make its pool the default for this host's users.",
     "address": "Print where the pool is and its certificate's fingerprint, for qs login.",
     "token": "Print a token for nodes, a site or a user; or list or revoke tokens.",
@@ -43,22 +45,34 @@ def _init(parser: Parser, words: list[str]) -> None:
         "--listen", type=checked(parse_address), default=ALL_INTERFACES, metavar="HOST:PORT"
     )
     parser.add_argument("--user", metavar="ACCOUNT", help="root gives it to this; default: qyard")
+    parser.add_argument("--database", metavar="URL", help="postgresql://...; - reads stdin")
+    parser.add_argument(
+        "--advertise", type=checked(parse_pin), metavar="HOST:PORT,...", help="of all its managers"
+    )
     arguments = parser.read(words)
+    if (url := arguments.database) is not None:
+        url = checked_url(sys.stdin.readline() if url == "-" else url, "--database")
+    advertise = parse_pin(arguments.advertise)[0] if arguments.advertise else []
     directory = PoolDirectory(arguments.directory)
     directory.refuse_if_made()
     stepping_down.step_down(stepping_down.hand_over(directory.path, arguments.user))
     os.umask(0o077)
-    directory.make(arguments.listen)
+    directory.make(arguments.listen, url or "", [*map(format_address, advertise)])
     say(f"qm: made a pool; its settings are in {directory.config_path}")
 
 
 def _serve(parser: Parser, words: list[str]) -> None:
     parser.add_argument("--personal", action="store_true", help=SUPPRESS)
     parser.add_argument("--user", metavar="ACCOUNT", help="root becomes this; default: DIR's owner")
+    parser.add_argument(
+        "--listen", type=checked(parse_address), metavar="HOST:PORT", help="instead of the setting"
+    )
     arguments = parser.read(words)
     from qyard.manager.service import serve
 
-    serve(os.path.abspath(arguments.directory), personal=arguments.personal, user=arguments.user)
+    path, listen = os.path.abspath(arguments.directory), arguments.listen or ""
+    if status := serve(path, personal=arguments.personal, user=arguments.user, listen=listen):
+        sys.exit(status)
 
 
 def _enable(parser: Parser, words: list[str]) -> None:
@@ -71,11 +85,24 @@ def _enable(parser: Parser, words: list[str]) -> None:
     units = Units()
     units.enable(directory.path, {"qm": ["serve", directory.path]})
     if is_for_all:
-        write_public(layout.system_pool_path(), f"{directory.path}\n")
+        name = _pin_as_keeper(directory.path) if directory.has_standby else directory.path
+        write_public(layout.system_pool_path(), f"{name}\n")
     units.control("start", "qm")
-    units.await_ready(Post(_enter(directory.path).path, "qm"))
+    if not (post := Post(_enter(directory.path).path, "qm")).other_host():
+        units.await_ready(post)
     default = f", and {layout.system_pool_path()} names its pool" * is_for_all
     say(f"qm: systemd runs the manager{default}")
+
+
+def _pin_as_keeper(path: str) -> str:
+    """In another process, since this one must stay root."""
+    import subprocess
+
+    command = [sys.executable, "-m", "qyard.cli.qm", "address", path]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RefusedError(done.stderr.strip().removeprefix("qm: "))
+    return done.stdout.strip()
 
 
 def _address(parser: Parser, words: list[str]) -> None:
@@ -218,11 +245,16 @@ def _unlock(path: str) -> PoolDirectory:
 
 def _call(directory: str, route: str, request: dict[str, Any]) -> dict[str, Any]:
     from qyard.client.connection import Connection
-    from qyard.client.endpoints import LocalEndpoint, find_endpoint
+    from qyard.client.endpoints import LocalEndpoint, RemoteEndpoint, find_endpoint
 
     if os.path.isfile(directory) or (":" in directory and not os.path.isdir(directory)):
         return Connection(find_endpoint(directory)).call(route, request)  # An admin elsewhere.
-    return Connection(LocalEndpoint(_enter(directory).path)).call(route, request)
+    pool = _enter(directory)
+    if pool.has_standby and Post(pool.path, "qm").other_host():
+        keeper = Grant("user", user_name(os.getuid()), personal=True)
+        token = Credentials(_unlock(pool.path)).issue(keeper)
+        return Connection(RemoteEndpoint(token)).call(route, request)
+    return Connection(LocalEndpoint(pool.path)).call(route, request)
 
 
 def _dispatch(words: list[str]) -> int:

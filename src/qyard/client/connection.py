@@ -18,6 +18,7 @@ from qyard.model.text import native, portable
 Json = dict[str, Any]
 
 FIRST_CONTACT_PATIENCE_S = 2
+TAKEOVER_PATIENCE_S = 15  # In its place, if the pool can have a standby.
 PATIENCE_S = 300  # For a manager that has been reached before.
 ANSWER_TIMEOUT_S = 120
 SAY_SO_AFTER_S = 3
@@ -86,13 +87,17 @@ class Connection:
                 failing_since = failing_since or time.monotonic()
                 waited_s = time.monotonic() - failing_since
                 trouble = f"the pool at {self.endpoint.name} does not answer"
-                if waited_s >= (patience_s if self._has_reached else self._first_patience_s):
+                if waited_s >= (patience_s if self._has_reached else self._first_patience()):
                     cause = f"{trouble}: {error.strerror or error}"
                     raise UnreachableError(cause, fix=self.endpoint.silence_fix) from None
                 if waited_s > SAY_SO_AFTER_S and not has_said_so:
                     print(f"qs: {trouble}; still trying", file=sys.stderr)
                     has_said_so = True
             time.sleep(pause_s := min(pause_s * 2, 1))
+
+    def _first_patience(self) -> float:
+        may_take_over = self._first_patience_s and self.endpoint.has_standby
+        return TAKEOVER_PATIENCE_S if may_take_over else self._first_patience_s
 
     def _exchange(self, route: str, body: bytes) -> Response:
         if self._process != os.getpid():  # On a socket shared by a fork, answers would cross.

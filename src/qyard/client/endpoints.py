@@ -13,8 +13,10 @@ from qyard.model.errors import InputError, RefusedError
 from qyard.wire.addresses import Address, format_address, is_loopback, parse_address
 from qyard.wire.pins import parse_pin
 from qyard.wire.tokens import Token, read_token
+from qyard.wire.vigilance import break_on_silence
 
 CONNECT_TIMEOUT_S = 10
+QUICK_CONNECT_TIMEOUT_S = 2  # Where another manager may be the one to ask.
 _DEFAULT_POOL = "default-pool"
 _SEE_TO_QM = "see that its qm is running"
 _BOM = b"\xef\xbb\xbf"
@@ -28,6 +30,10 @@ class LocalEndpoint:
     def __init__(self, directory: str, personal: PersonalPool | None = None) -> None:
         self._post, self._personal = Post(directory, "qm"), personal
         self.name = self._post.directory
+
+    @property
+    def has_standby(self) -> bool:
+        return os.path.exists(os.path.join(self.name, layout.DATABASE))
 
     def prepare(self, *, first_use: bool) -> None:
         if self._personal:
@@ -49,7 +55,7 @@ class LocalEndpoint:
 
 class RemoteEndpoint:
     def __init__(self, token: Token, silence_fix: str = _SEE_TO_QM) -> None:
-        self.silence_fix = silence_fix
+        self.silence_fix, self.has_standby = silence_fix, token.has_standby
         self._token, self.bearer = token, str(token)
         self._addresses = list(token.addresses)
         self.name = format_address(token.addresses[0])
@@ -70,15 +76,19 @@ class RemoteEndpoint:
         return secured
 
     def open_plain(self) -> socket.socket:
+        timeout_s = QUICK_CONNECT_TIMEOUT_S if self.has_standby else CONNECT_TIMEOUT_S
         for address in self._addresses.copy():
             try:
-                sock = socket.create_connection(address, CONNECT_TIMEOUT_S)
+                sock = socket.create_connection(address, timeout_s)
             except OSError as error:
                 failure = error
                 continue
             self._addresses.sort(key=lambda other: other != address)
             self._own_host = sock.getsockname()[0]
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self.has_standby:
+                sock.settimeout(CONNECT_TIMEOUT_S)
+                break_on_silence(sock)
             return sock
         raise failure
 
@@ -188,5 +198,8 @@ def _in_directory(directory: str, personal: PersonalPool | None) -> Endpoint:
         token = read_token(token_path, "user")
         if not is_loopback(token.addresses[0][0]):
             return RemoteEndpoint(token, how_to_revive(post.host()) if personal else _SEE_TO_QM)
+    if (host := post.other_host()) and os.path.exists(os.path.join(directory, layout.DATABASE)):
+        fix = "a login follows the pool from host to host: qs login HOST"
+        raise RefusedError(f"{post.directory} is now served by the host {host}", fix=fix)
     post.refuse_other_host()
     return LocalEndpoint(directory, personal)

@@ -4,6 +4,7 @@ import os
 
 MANAGER_CONFIG, NODE_CONFIG = "qm.toml", "qd.toml"
 ENDPOINT = "endpoint.json"  # Where qm last listened, and under which addresses it is known.
+DATABASE = "database.url"  # Only in a pool on PostgreSQL.
 OUTPUT = "output"
 SPOOL = "spool"
 COURIERS = "couriers"  # In a user's own directory.

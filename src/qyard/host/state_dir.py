@@ -72,6 +72,12 @@ class Post:
         remove_if_present(self.socket_path)
         remove_if_present(self._host_path)
 
+    def usurp(self) -> None:
+        """For one who knows that the holder has ended, though its host may not have said so."""
+        self.evict()
+        remove_if_present(self._lock_path)
+        self.occupy()
+
     def release(self) -> None:
         """Lets another take the post while this process lives on."""
         self.vacate()

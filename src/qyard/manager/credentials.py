@@ -53,6 +53,7 @@ class Credentials:
             token_id = self._directory.derive(b"personal " + grant.kind.encode())[:ID_BYTES]
         pins = (public_key(self.manager_private_key), self._directory.fingerprint())
         token = Token(grant.kind, self._directory.addresses(), token_id, self.key(token_id), *pins)
+        token.has_standby = self._directory.has_standby
         if grant.kind == "node":
             token.signer = self.signer.public_key
         if grant.kind == "site":

@@ -7,26 +7,38 @@ import hmac
 import json
 import logging
 import os
+import re
 import socket
 import ssl
+from collections.abc import Sequence
 
 from qyard.host import layout
 from qyard.host.config_file import read_config
-from qyard.host.files import read_if_present, write_durably
+from qyard.host.files import read_if_present, remove_if_present, write_durably
 from qyard.manager.settings import TEMPLATE, ManagerSettings
 from qyard.manager.store import Store
+from qyard.manager.store.database import is_url
 from qyard.model.errors import InputError, RefusedError
 from qyard.wire.addresses import DEFAULT_PORT, Address, format_address, is_loopback, parse_address
 
 RECEIVE_BUFFER_BYTES = 4 << 20
-_SECRETS = ("pool.key", "tls.pem", "store.sqlite", "tokens", layout.OUTPUT, layout.SPOOL)
+_SECRETS: tuple[str, ...] = (
+    "pool.key",
+    "tls.pem",
+    "store.sqlite",
+    "tokens",
+    layout.OUTPUT,
+    layout.SPOOL,
+)
+_SECRETS += (layout.DATABASE,)
 
 log = logging.getLogger(__name__)
 
 
 class PoolDirectory:
-    def __init__(self, path: str) -> None:
-        self.path = os.path.abspath(path)
+    def __init__(self, path: str, listen: str = "") -> None:
+        """`listen` stands in for the setting, which two managers share."""
+        self.path, self._listen = os.path.abspath(path), listen
         self.config_path = self.file(layout.MANAGER_CONFIG)
         self.store_path, self.tls_path = self.file("store.sqlite"), self.file("tls.pem")
         self._pool_key = b""
@@ -38,22 +50,47 @@ class PoolDirectory:
     def is_made(self) -> bool:
         return os.path.exists(self.file("pool.key"))
 
+    @property
+    def has_standby(self) -> bool:
+        """Whether it can have one, which is so on PostgreSQL."""
+        return os.path.exists(self.file(layout.DATABASE))
+
+    @property
+    def store(self) -> str:
+        """A file, or a URL that must not be shown."""
+        if (raw := read_if_present(path := self.file(layout.DATABASE))) is None:
+            return self.store_path
+        return checked_url(os.fsdecode(raw), path)
+
+    def use_database(self, url: str) -> None:
+        write_durably(self.file(layout.DATABASE), os.fsencode(f"{url}\n"))
+
     def refuse_if_made(self) -> None:
         if self.is_made:
             raise RefusedError(f"{self.path} holds a pool already", fix=f"qm serve {self.path}")
 
-    def make(self, listen: str) -> None:
+    def make(self, listen: str, database: str = "", advertise: Sequence[str] = ()) -> None:
         self.refuse_if_made()
+        if advertise and os.path.exists(self.config_path):
+            raise InputError(f"{self.config_path} is there already", fix="set advertise in it")
         os.makedirs(self.path, 0o700, exist_ok=True)
         for folder in (layout.OUTPUT, "tokens"):
             os.makedirs(self.file(folder), 0o700, exist_ok=True)
+        if database:  # First, since it is the likeliest to fail.
+            Store.create(database)
+            self.use_database(database)
+        else:
+            remove_if_present(self.file(layout.DATABASE))
+            Store.create(self.store_path)
         if not os.path.exists(self.config_path):
             config = TEMPLATE.format(
                 listen=format_address(parse_address(listen)), port=DEFAULT_PORT
             )
+            if advertise:
+                places = json.dumps([format_address(parse_address(text)) for text in advertise])
+                config = re.sub(r"# (advertise = ).*", lambda line: line[1] + places, config)
             write_durably(self.config_path, config.encode())
         write_durably(self.tls_path, _self_signed_certificate())
-        Store.create(self.store_path)
         write_durably(self.file("pool.key"), os.urandom(32))  # Last: it marks the pool as whole.
 
     def require_made(self) -> None:
@@ -102,7 +139,7 @@ class PoolDirectory:
 
     def bind(self) -> tuple[socket.socket, socket.socket]:
         """The TCP listener and the UDP socket, on one port number."""
-        listen = self.settings().listen
+        listen = self._listen or self.settings().listen
         host, port = parse_address(listen)
         for attempt in [port] if port else [self._last_port(), *[0] * 20]:
             try:
@@ -120,6 +157,16 @@ class PoolDirectory:
         write_durably(self.file(layout.ENDPOINT), json.dumps(endpoint).encode())
         return listener, datagrams
 
+    def check_listen(self) -> None:
+        """For a standby, which binds only when it takes over."""
+        host, _ = parse_address(listen := self._listen or self.settings().listen)
+        try:
+            for sock in _bind(host, 0):
+                sock.close()
+        except OSError as error:
+            fix = "give this host's own address with --listen"
+            raise RefusedError(f"cannot listen on {listen}: {error.strerror}", fix=fix) from None
+
     def addresses(self) -> list[Address]:
         port = parse_address(self.settings().listen)[1] or self._last_port()
         if not port:
@@ -133,6 +180,8 @@ class PoolDirectory:
     def _addresses_at(self, port: int) -> list[Address]:
         settings = self.settings()
         host, _ = parse_address(settings.listen)
+        if self._listen:  # Tokens are the same whichever manager gives them out.
+            port = parse_address(settings.listen)[1] or port
         if settings.advertise:
             return [parse_address(text) for text in settings.advertise]
         if host not in ("0.0.0.0", "::"):
@@ -146,6 +195,13 @@ class PoolDirectory:
             socket.gethostname(),
         ]
         return [(name, port) for name in hosts]
+
+
+def checked_url(text: str, where: str) -> str:
+    if not is_url(url := text.strip()):  # It is not quoted, since it may hold a password.
+        fix = "write postgresql://USER:PASSWORD@HOST/NAME"
+        raise InputError("this is not the URL of a PostgreSQL database", fix=fix, where=where)
+    return url
 
 
 def _bind(host: str, port: int) -> tuple[socket.socket, socket.socket]:

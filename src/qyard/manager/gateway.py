@@ -65,6 +65,7 @@ class Gateway:
         self.on_note: dict[str, Callable[[NodeView, bytes], None]] = {}  # From sites, by topic.
         self.on_answer: Callable[[int, messages.Volunteer | messages.Decline], None]
         self._sock, self._credentials, self._engine = sock, credentials, engine
+        self.epoch = 0
         self._links: dict[int, _Link] = {}
         self._receptions: dict[int, tuple[packets.Reception, Route, bytes]] = {}
         self._greetings = Greetings()
@@ -141,7 +142,7 @@ class Gateway:
                 self.send(session, message)
             case Admit(number, refusal):
                 reception, route, hello = self._receptions.pop(number)
-                packet, opened = reception.welcome(number, refusal)
+                packet, opened = reception.welcome(number, refusal, self.epoch)
                 if not refusal:
                     self._links[number] = _Link(opened, reception.token_id)
                 self._greetings.remember(hello, packet)

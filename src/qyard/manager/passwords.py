@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
+import secrets
 import socket
 import subprocess
 import sys
-from itertools import count
 
 import msgspec
 
@@ -31,7 +31,7 @@ class PasswordChecker:
                 command, stdin=theirs.fileno(), cwd="/", start_new_session=True
             )
         self._line.setblocking(False)
-        self._tickets, self._turns = count(), asyncio.Semaphore(CHECKS_AT_ONCE)
+        self._turns = asyncio.Semaphore(CHECKS_AT_ONCE)
         self._awaited: dict[int, asyncio.Future[str]] = {}
 
     async def listen(self) -> None:
@@ -52,7 +52,8 @@ class PasswordChecker:
     async def check(self, name: str, password: bytes, source: str) -> str:
         """The account that the password opens, or nothing."""
         async with self._turns:
-            answer = self._awaited[ticket := next(self._tickets)] = asyncio.Future[str]()
+            ticket = secrets.randbits(62)  # The line may hold answers to an earlier fork of qm.
+            answer = self._awaited[ticket] = asyncio.Future[str]()
             try:
                 self._line.send(msgspec.msgpack.encode(Question(ticket, name, password, source)))
                 return await asyncio.wait_for(answer, CHECK_WITHIN_S)

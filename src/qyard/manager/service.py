@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+from functools import partial
 
 import msgspec
 import uvloop
@@ -31,8 +32,9 @@ from qyard.manager.passwords import PasswordChecker
 from qyard.manager.pilots.bundle import Bundle
 from qyard.manager.relay import Relay
 from qyard.manager.settings import ManagerSettings
+from qyard.manager.standby import Standby, Term
 from qyard.manager.store import Store
-from qyard.manager.store.database import DamagedStoreError
+from qyard.manager.store.database import DamagedStoreError, require_psycopg
 from qyard.manager.store.soundness import require_sound
 from qyard.manager.upstream import Upstream
 from qyard.model.errors import QyardError, RefusedError
@@ -47,29 +49,48 @@ PERSONAL_LISTEN = "127.0.0.1:0"
 log = logging.getLogger(__name__)
 
 
-def serve(path: str, *, personal: bool = False, user: str | None = None) -> None:
+def serve(path: str, *, personal: bool = False, user: str | None = None, listen: str = "") -> int:
     daemon.begin("qm")
     keeper = None if personal else stepping_down.keeper_of(path, user)
     checker = PasswordChecker() if keeper else None
     stepping_down.step_down(keeper)
     os.umask(0o077)
-    directory, post = PoolDirectory(path), Post(path, "qm")
+    directory = PoolDirectory(path, listen)
     if not personal:
         directory.settings()
         if os.geteuid() == 0 and not user:
             log.warning("staying root, since %s is root's; --user root says that is meant", path)
-    post.occupy()
+    if not directory.has_standby:
+        _serve(directory, checker, personal, None)
+        return 0
+    require_psycopg()
+    from qyard.manager.store.seat import SeatRow
+
+    directory.check_listen()
+    row, trust_ms = SeatRow(directory.store), directory.settings().trust_ms
+    return Standby(row, trust_ms, partial(_serve, directory, checker, personal)).run()
+
+
+def _serve(
+    directory: PoolDirectory, checker: PasswordChecker | None, personal: bool, term: Term | None
+) -> None:
+    post = Post(directory.path, "qm")
+    if term:
+        post.usurp()
+    else:
+        post.occupy()
     try:
         if personal and not directory.is_made:
             directory.make(PERSONAL_LISTEN)
         credentials = Credentials(directory)
-        require_sound(directory.store_path)
+        if not term:
+            require_sound(directory.store_path)
         listener, datagrams = directory.bind()
-        if keeper:  # Already, so that users' commands wait for the recovery and do not fail.
+        if checker:  # Already, so that users' commands wait for the recovery and do not fail.
             directory.open_to_local_users(True)
         if personal:
             _write_own_tokens(directory, credentials)
-        uvloop.run(_run(directory, credentials, checker, post, listener, datagrams))
+        uvloop.run(_run(directory, credentials, checker, post, listener, datagrams, term))
     finally:
         post.vacate()
     log.info("stopped")
@@ -88,11 +109,13 @@ async def _run(
     post: Post,
     listener: socket.socket,
     datagrams: socket.socket,
+    term: Term | None,
 ) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     loop.set_exception_handler(crash_on_internal_errors)
     settings = directory.settings()
-    writer, reader = Store(directory.store_path), Store(directory.store_path)
+    epoch = term.epoch if term else 0
+    writer, reader = Store(directory.store, epoch=epoch), Store(directory.store)
     damage: tuple[type[Exception], ...] = (
         *writer.database.errors,
         DamagedStoreError,
@@ -103,9 +126,10 @@ async def _run(
     except damage as error:
         fix = "it was left as it is; restore it from a backup"
         raise RefusedError(
-            f"the store {directory.store_path} is damaged: {error}", fix=fix
+            f"the store {writer.database.name} is damaged: {error}", fix=fix
         ) from None
     relay, gateway = Relay(engine), Gateway(datagrams, credentials, engine)
+    gateway.epoch = epoch
     gateway.publish(directory.site_file(settings))
     access = Access(credentials, has_left_root=checker is not None)
     logins = Logins(credentials, access, checker)
@@ -158,6 +182,7 @@ async def _run(
             group.create_task(reload_when_asked()),
         ]
         doors += [group.create_task(checker.listen())] if checker else []
+        doors += [group.create_task(term.pulse())] if term else []
         doors.append(abolished := group.create_task(until_abolished(post)))
         abolished.add_done_callback(lambda _: stop.set())
         gateway.announce_restart()

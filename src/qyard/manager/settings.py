@@ -31,6 +31,9 @@ listen = "{listen}"
 # The addresses that tokens give out. By default they follow from `listen`.
 # advertise = ["head.example.org:{port}"]
 
+# On PostgreSQL: how long this manager may be silent before a standby takes over.
+# takeover_after = "5s"
+
 # How long a silent node keeps its jobs.
 # lease = "10m"
 # The same for a pilot, if that is shorter: they often end without a word.
@@ -211,6 +214,7 @@ class SpoolSettings(Struct, frozen=True):
 class ManagerSettings(Struct, frozen=True):
     listen: str = ALL_INTERFACES
     advertise: tuple[str, ...] = ()
+    takeover_after: str | float = "5s"
     lease: str | float = "10m"
     pilot_lease: str | float = "2m"
     site_lease: str | float = "1d"
@@ -232,6 +236,11 @@ class ManagerSettings(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         _ = self.rules, [parse_address(text) for text in (self.listen, *self.advertise)]
+        _ = self.trust_ms
+
+    @property
+    def trust_ms(self) -> int:
+        return int(seconds(self.takeover_after, at_least=1) * 1000)
 
     @property
     def rules(self) -> Rules:

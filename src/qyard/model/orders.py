@@ -24,6 +24,7 @@ class Terms(_Frame, frozen=True, tag=1):
     domains: tuple[str, ...] = ()  # The node's FileSystemDomain, and any others that it sees.
     directory: str = ""  # The node's own.
     is_pilot: bool = False  # SIGTERM may reach all of its processes, and no other qd will come.
+    has_standby: bool = False  # Of the manager.
 
 
 class Lease(_Frame, frozen=True, tag=2):

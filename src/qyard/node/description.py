@@ -3,7 +3,7 @@
 import logging
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from qyard.node.options import NodeOptions
 from qyard.node.settings import NodeSettings
 from qyard.node.site import Site
 from qyard.node.survey import Survey
-from qyard.wire.addresses import Address
+from qyard.wire.tokens import Token
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Description:
         self._capacity = capacity
         self.is_settled = True
 
-    def compose(self, managers: Sequence[Address]) -> tuple[Profile, str]:
+    def compose(self, token: Token) -> tuple[Profile, str]:
         """Tells qe the terms, and returns the profile and the readings for the core."""
         name, settings, capacity = self._identity.name, self._settings, self._capacity
         is_shared, is_pilot = bool(self._options.account), bool(self._options.tenure)
@@ -75,7 +75,8 @@ class Description:
             name,
             settings.kill_grace_s,
             settings.max_output_bytes,
-            relay=tuple(managers),
+            relay=tuple(token.addresses),
+            has_standby=token.has_standby,
             warning_signal=settings.warning_signal_number,
             scratch_prefix=os.fsencode(self._scratch_prefix),
             guards_gpus=self._survey.gpus.needs_guard,

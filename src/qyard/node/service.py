@@ -117,7 +117,7 @@ class _Service:
         await self._survey.first_look()
         self._description.fence()
         self._description.hear(await self._agent.first_capacity())
-        profile, readings = self._description.compose(self._token.addresses)
+        profile, readings = self._description.compose(self._token)
         self._core = core.Node(profile, inventory, Random(), readings)
         self._workload.claims, self._survey.on_change = self._core.claims, self._refresh
         if self._tenure:
@@ -198,7 +198,7 @@ class _Service:
     def _refresh(self) -> None:
         self._description.fence()
         if self._description.is_settled:
-            profile, readings = self._description.compose(self._carrier.token.addresses)
+            profile, readings = self._description.compose(self._carrier.token)
             self._step(core.Reconfigured(profile))
             self._step(core.Measured(readings))
 

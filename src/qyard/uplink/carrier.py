@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from qyard.host.clock import boot_ms
 from qyard.model import foreign, messages
 from qyard.model.errors import RefusedError
+from qyard.uplink.scout import Scout
 from qyard.volunteering.node import Disowned, Welcomed
 from qyard.wire import packets, tls
 from qyard.wire.addresses import Address, format_address
@@ -45,6 +46,11 @@ decode_message: Callable[[bytes], messages.Downstream | None] = foreign.reader(m
 log = logging.getLogger(__name__)
 
 
+def _is_answered(message: messages.Upstream) -> bool:
+    has_results = isinstance(message, messages.Report) and bool(message.results)
+    return has_results or isinstance(message, messages.Heartbeat | messages.OutputChunk)
+
+
 class Carrier:
     def __init__(
         self, token: Token, identity: Identity, deliver: Callable[[Arrival], None]
@@ -64,6 +70,8 @@ class Carrier:
         self._tunnel_only = False
         self._queued: deque[bytes] = deque(maxlen=MAX_QUEUED_PACKETS)
         self._hinted_ms = 0
+        self._epochs: dict[bytes, int] = {}  # The highest so far, by the key of the pool.
+        self._scout = Scout(self._follow)
         self._tasks: set[asyncio.Task[None]] = set()
 
     def register(self, tries: int) -> None:
@@ -75,6 +83,7 @@ class Carrier:
         self.address = addresses[(self._first_address + place) % len(addresses)]
         self._tunnel_only = turn % (DATAGRAM_ROUNDS + 1) == DATAGRAM_ROUNDS
         self._session = None
+        self._scout.end()
         self._queued.clear()
         if self._tunnel:
             self._tunnel.abort()  # The manager may have gone without closing it.
@@ -86,6 +95,8 @@ class Carrier:
             self._transmit(self._session.seal(message))
             if self._tunnel_only and isinstance(message, messages.Heartbeat):
                 self._send_datagram(packets.probe())
+            if self.token.has_standby and _is_answered(message):
+                self._scout.begin(self.token.addresses, self._session.id)
 
     def introduction(self) -> tuple[Address, bytes, str] | None:
         """For an HTTP request: the manager's address and fingerprint, and a ticket."""
@@ -184,6 +195,7 @@ class Carrier:
     def _receive(self, packet: bytes) -> None:
         kind, session = packets.kind_of(packet), self._session
         if kind == packets.SEALED and session and (plain := session.open(packet)):
+            self._scout.end()
             message = decode_message(plain)
             if isinstance(message, messages.Dial):
                 self._dial()
@@ -191,12 +203,30 @@ class Carrier:
                 self._deliver(message)
         elif kind == packets.WELCOME and self._greeting:
             with contextlib.suppress(ForgeryError):
-                self._begin(*self._greeting.read_welcome(packet))
+                welcome, epoch = self._greeting.read_welcome(packet), self._greeting.epoch
+                if self._is_current(epoch):
+                    self._begin(*welcome)
         elif kind == packets.UNKNOWN and session:
             names_session = packets.session_of(packet) == session.id
             if names_session or boot_ms() - self._hinted_ms > 1_000:
                 self._hinted_ms = boot_ms()
+                if self.token.has_standby:
+                    self._scout.end()
+                    self._scout.begin(self.token.addresses, session.id, at_once=True)
                 self._deliver(Disowned(names_session))
+
+    def _is_current(self, epoch: int) -> bool:
+        if 0 < epoch < self._epochs.get(pool := self.token.manager_key, 0):
+            log.warning("ignored %s, which has been superseded", format_address(self.address))
+            return False
+        if epoch:
+            self._epochs[pool] = epoch
+        return True
+
+    def _follow(self, successor: Address) -> None:
+        if successor in self.token.addresses:
+            self._first_address = self.token.addresses.index(successor)
+        self._deliver(Disowned(names_session=True))
 
     def _begin(self, session: packets.Session, refusal: str) -> None:
         self._greeting = None

@@ -34,7 +34,7 @@ class Freight:
     ) -> None:
         self._carrier = carrier
         self._loop, self._turn = asyncio.get_running_loop(), asyncio.Semaphore(at_once)
-        self.pool = pool = PoolFiles(self._introduction)
+        self.pool = pool = PoolFiles(self._introduction, carrier.token.has_standby)
         self._parcels = Parcels(files, pool, lambda: self._on_loop(on_progress))
 
     async def hand_in(self, result: Result) -> Result:

@@ -14,6 +14,7 @@ from qyard.client.http import Response, exchange
 from qyard.model.errors import DamagedError, RefusedError
 from qyard.wire import tls
 from qyard.wire.addresses import Address, format_address
+from qyard.wire.vigilance import break_on_silence
 
 ANSWER_TIMEOUT_S = 60
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 4
@@ -31,8 +32,8 @@ class AbandonedError(Exception):
 
 
 class PoolFiles:
-    def __init__(self, introduce: Introduction) -> None:
-        self._introduce = introduce
+    def __init__(self, introduce: Introduction, has_standby: bool) -> None:
+        self._introduce, self._has_standby = introduce, has_standby
         self._idle: list[socket.socket] = []
         self._used_s = 0.0
         self._closer: threading.Thread | None = None
@@ -69,7 +70,10 @@ class PoolFiles:
         address, fingerprint, ticket = introduction
         with self._lock:
             sock = self._idle.pop() if self._idle else None
-        sock = sock or _connect(address, fingerprint)
+        if sock is None:
+            sock = _connect(address, fingerprint)
+            if self._has_standby:
+                break_on_silence(sock)
         try:
             response = exchange(sock, route, body, ticket)
         except BaseException:

@@ -42,6 +42,7 @@ class Identity(msgspec.Struct, frozen=True, array_like=True):
 class Verdict(msgspec.Struct, frozen=True, array_like=True):
     session: Natural
     refusal: str = ""
+    epoch: int = 0  # It rises whenever a manager takes over. 0: the pool can have no standby.
 
 
 def kind_of(packet: bytes) -> int | None:
@@ -60,9 +61,9 @@ def unknown(session: int) -> bytes:
     return _SESSION_HEADER.pack(VERSION, UNKNOWN, session)
 
 
-def probe() -> bytes:
+def probe(session: int = NO_SESSION) -> bytes:
     """A datagram of full size that any manager answers, to learn whether UDP gets through."""
-    return _SESSION_HEADER.pack(VERSION, SEALED, NO_SESSION).ljust(MAX_DATAGRAM_BYTES, b"\0")
+    return _SESSION_HEADER.pack(VERSION, SEALED, session).ljust(MAX_DATAGRAM_BYTES, b"\0")
 
 
 class Session:
@@ -105,6 +106,7 @@ class Greeting:
     """A node's side of one registration."""
 
     def __init__(self, token: Token, name: str, node_key: Ed25519PrivateKey) -> None:
+        self.epoch = 0  # Of the manager that has answered.
         header = bytes([VERSION, HELLO]) + token.id
         self._noise = Initiator(token.manager_key, token.key, prologue=header)
         signature = node_key.sign(_SIGNED + self._noise.ephemeral)
@@ -116,6 +118,7 @@ class Greeting:
         payload, sending, receiving = self._noise.read(packet[2:])
         if (verdict := read_as(payload, Verdict)) is None:
             raise ForgeryError
+        self.epoch = verdict.epoch
         return Session(verdict.session, sending, receiving), verdict.refusal
 
 
@@ -135,7 +138,7 @@ class Reception:
         if not re.fullmatch(NAME_PATTERN, self.identity.name):
             raise ForgeryError
 
-    def welcome(self, session: int, refusal: str = "") -> tuple[bytes, Session]:
-        payload = msgspec.msgpack.encode(Verdict(session, refusal))
+    def welcome(self, session: int, refusal: str = "", epoch: int = 0) -> tuple[bytes, Session]:
+        payload = msgspec.msgpack.encode(Verdict(session, refusal, epoch))
         message, sending, receiving = self._noise.write(payload)
         return bytes([VERSION, WELCOME]) + message, Session(session, sending, receiving)

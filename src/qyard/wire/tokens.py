@@ -28,16 +28,25 @@ class Token:
         self.manager_key, self.fingerprint = manager_key, fingerprint
         self.signer = signer  # The key by which a qe knows the manager's signature.
         self.name = ""  # Of the site that it is for.
+        self.has_standby = False  # Its addresses may be those of several managers.
 
     def __str__(self) -> str:
-        fields = {"kind": self.kind, "addresses": [*map(format_address, self.addresses)]}
+        places = [*map(format_address, self.addresses)]
+        fields: dict[str, object] = {"kind": self.kind, "addresses": places}
         if self.signer:
             fields["signer"] = self.signer.hex()
         if self.name:
             fields["name"] = self.name
+        if self.has_standby:
+            fields["standby"] = True
         raw = self.id + self.key + self.manager_key + self.fingerprint + json.dumps(fields).encode()
         raw += binascii.crc32(raw).to_bytes(4)  # So that a slip in copying is named as one.
         return _PREFIX + binascii.b2a_base64(raw, newline=False).decode()
+
+    def prefer(self, addresses: list[Address]) -> None:
+        """In place of its own, unless those may name a standby."""
+        others = [one for one in self.addresses if self.has_standby and one not in addresses]
+        self.addresses = addresses + others
 
 
 def parse_token(text: str) -> Token:
@@ -57,6 +66,7 @@ def parse_token(text: str) -> Token:
         token.name = str(fields.get("name", ""))
         if not token.addresses:
             raise ValueError
+        token.has_standby = bool(fields.get("standby"))
         return token
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         fix = "copy the whole line that `qm token` printed"

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from qyard.model.errors import RefusedError
+
 Row = tuple[Any, ...]  # Of int, str, bytes and None.
 
 DISK_FULL = "the pool's disk is full"
@@ -37,7 +39,33 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
-def connect(where: str, *, create: bool = False) -> Database:
+class NoAnswerError(RefusedError):
+    """The server cannot be reached, or does not let us in."""
+
+
+class SupersededError(RefusedError):
+    """Another manager has taken over."""
+
+
+def is_url(where: str) -> bool:
+    return where.startswith(("postgresql://", "postgres://"))
+
+
+def require_psycopg() -> None:
+    try:
+        import psycopg  # noqa: F401
+    except ImportError as error:
+        cause = f"a store in PostgreSQL needs psycopg: {str(error).splitlines()[0]}"
+        raise RefusedError(cause, fix="pip install 'qyard[postgresql]'") from None
+
+
+def connect(where: str, *, create: bool = False, epoch: int = 0) -> Database:
+    """To a file or a URL. With an epoch, it can write only until a later one begins."""
+    if is_url(where):
+        require_psycopg()
+        from qyard.manager.store.postgres import Postgres
+
+        return Postgres(where, create=create, epoch=epoch)
     from qyard.manager.store.sqlite import Sqlite
 
     return Sqlite(where, create=create)

@@ -18,8 +18,8 @@ from qyard.model.workflow import Workflow
 class Store:
     """One connection, for one thread at a time."""
 
-    def __init__(self, where: str, *, create: bool = False) -> None:
-        self.database = connect(where, create=create)
+    def __init__(self, where: str, *, create: bool = False, epoch: int = 0) -> None:
+        self.database = connect(where, create=create, epoch=epoch)
 
     @classmethod
     def create(cls, where: str) -> None:
@@ -152,7 +152,7 @@ class Store:
 
     def cluster_with_key(self, owner: str, key: str) -> int | None:
         query = "SELECT cluster FROM submissions WHERE owner = ? AND key = ?"
-        row = self._one(query, (owner, key))
+        row = self._one(query, (owner, rows.lookup_key(key)))
         return int(row[0]) if row else None
 
     def last_cluster(self, owner: str | None = None) -> int:

@@ -1,5 +1,6 @@
 """From records to the rows that hold them, and back."""
 
+import hashlib
 import time
 from collections.abc import Iterable
 
@@ -12,6 +13,8 @@ from qyard.model.pilots import PilotRecord
 from qyard.model.progress import NodeProgress
 from qyard.model.states import LIVE
 from qyard.model.workflow import Workflow
+
+PLAIN_KEY_CHARS = 100
 
 submission = Decoder(records.SubmissionRecord).decode
 states = Decoder(records.StatesRecord).decode
@@ -27,6 +30,13 @@ graph = Decoder(Workflow).decode
 progress = Decoder(NodeProgress).decode
 pilot = Decoder(PilotRecord).decode
 result = Decoder(Result).decode
+
+
+def lookup_key(key: str) -> str:
+    """An entry in one of PostgreSQL's indexes has at most 2,704 bytes."""
+    if len(key) <= PLAIN_KEY_CHARS:
+        return key
+    return key[:PLAIN_KEY_CHARS] + hashlib.sha256(key.encode()).hexdigest()
 
 
 def by_table(batch: Iterable[records.Record]) -> dict[str, list[Row]]:
@@ -51,7 +61,7 @@ def _row(record: records.Record) -> tuple[str, object, Row]:
         case records.StatesRecord(cluster, is_live):
             return "states", cluster, (cluster, int(is_live), int(time.time()), 0, encode(record))
         case records.SubmissionRecord(cluster, owner, _, submission):
-            key, of_node = submission.key or None, int(record.node is not None)
+            key, of_node = lookup_key(submission.key) or None, int(record.node is not None)
             return "submissions", cluster, (cluster, owner, key, of_node, encode(record))
         case records.EventRecord(cluster, number, bounds):
             blob = encode(record) if bounds else None
