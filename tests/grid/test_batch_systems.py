@@ -69,6 +69,8 @@ def test_slurms_reasons_tell_a_wait_from_one_without_end(tmp_path, state, reason
         ("(?P<id>", "((", "s.toml:3: row: it is not a regular expression"),
         ('["list"]', '"list"', "s.toml:2: status"),
         ('status = ["list"]', "", "does not set status"),
+        ("cancel =", 'unset = ["A; b"]\ncancel =', "not the name of a variable"),
+        ("cancel =", 'preamble = "echo {name}"\ncancel =', "not safe in a shell"),
         ('"{mark}", ', "", "could not be found again"),
         ("{script_file}", "{script}", "holds a token"),
     ],

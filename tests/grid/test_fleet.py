@@ -177,3 +177,18 @@ def test_a_pilot_is_replaced_before_its_token_expires_and_a_stray_is_cancelled()
     own = Row(f"id-{site.source.mark(2)}", site.source.mark(2), "queued", "")
     site.fleet.hear(Account(site.fleet.errand(site.now + 60), rows=(late, own)), site.now)
     assert site.fleet.errand(site.now).ids == ("77",)
+
+
+def test_another_removal_tries_at_once_what_had_failed():
+    site = Site(most=1)
+    site.wanted = 1
+    site.run(5)
+    site.fleet.remove(site.now, force=False)
+    for _ in ("cancel", "status"):
+        site.now += 10
+        site.fleet.hear(Account(site.fleet.errand(site.now), "no route"), site.now)
+    assert site.alive() and site.fleet.visits.status_problem == "no route"
+    site.fleet.remove(site.now, force=False)
+    assert not site.fleet.visits.status_problem
+    site.run(2)
+    assert site.fleet.is_gone and not site.alive()

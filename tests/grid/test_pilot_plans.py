@@ -5,11 +5,12 @@ from random import Random
 import pytest
 
 from qyard.grid.demand import heads_of, wants_of
-from qyard.grid.foresight import Foresight
+from qyard.grid.foresight import Foresight, with_lesson
 from qyard.grid.plan import Seat, Share, Supply, Want, plan
 from qyard.model.batch_system import BatchSystem
 from qyard.model.pilots import Source, SourceState
 from qyard.model.spec import JobSpec, Parallel, Part
+from qyard.scheduling.diagnosis import Diagnosis
 from qyard.scheduling.manager import Ticked
 from qyard.scheduling.rules import Rules, Terms
 from tests.cores.instant import InstantPool
@@ -21,9 +22,9 @@ def jobs(count, cpus=1, requests=None, **more):
     return Part(JobSpec(("true",), "/", requests={"cpus": cpus, **(requests or {})}, **more), count)
 
 
-def needed(pool, learned=(), coming=0, **terms):
+def needed(pool, learned=(), coming=0, learned_at=1, **terms):
     source = Source("abcdef", "s", "s", BatchSystem(), **{"cpus": 4, "most": 1_000, **terms})
-    state = SourceState("abcdef", "ann", "", 0, learned=learned, learned_at=1)
+    state = SourceState("abcdef", "ann", "", 0, learned=learned, learned_at=learned_at)
     foresight = Foresight(pool.core, source, state)
     list(foresight.study(heads_of(pool.core, "ann")))
     wants = wants_of(pool.core, "ann", {"s": foresight})
@@ -71,6 +72,28 @@ def test_the_number_of_pilots(part, terms, pilots):
     pool.submit(part)
     pool.submit(jobs(100), owner="bob")
     assert needed(pool, **terms) == pilots
+
+
+def test_a_pilot_with_a_long_ad_teaches_too_and_the_lessons_stay_bounded():
+    pool, learned = InstantPool(), ()
+    pool.submit(jobs(8, requirements="HasFit"))
+    for cpus in (1, 2, 4):
+        pool.add_node(cpus, ad=f'[Cpus = {cpus}; Long = "{"x" * 100_000}"]')
+        learned = with_lesson(learned, [*pool.core.roster.nodes.values()][-1])
+    assert [size["cpus"] for _, size in learned] == [4, 2]
+    assert (needed(pool), needed(pool, learned)) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("age_s", "asked", "pilots"), [(0, None, 0), (2 * 86_400, None, 1), (2 * 86_400, 500, 0)]
+)
+def test_the_memory_that_one_pilot_happened_to_get_is_not_final(age_s, asked, pilots):
+    pool = InstantPool()
+    pool.submit(jobs(8, requests={"memory": 600}))
+    (lane,) = heads_of(pool.core, "ann")
+    submitted_at = Diagnosis(pool.core, lane.cluster, 0).job["QDate"]
+    learned = (("[Memory = 500]", {"cpus": 4, "memory": 500}),)
+    assert needed(pool, learned, learned_at=submitted_at - age_s, memory=asked) == pilots
 
 
 def test_limits_are_shared_by_all_that_draw_on_them():

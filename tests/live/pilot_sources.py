@@ -14,6 +14,7 @@ def beside(owner, accounts, *variables):
     with contextlib.closing(accounts.user("ada")) as ada:
         ada.prefix = owner.prefix.copy()
         ada.env |= {name: owner.env[name] for name in ("PATH", *variables)}
+        ada.env["TMPDIR"] = str(ada.cwd.parent)  # For what a killed pilot leaves.
         ada.qs("pool", "start", "--cpus", "0")
         try:
             yield ada

@@ -1,6 +1,7 @@
 """The commonest case: no root, a Slurm cluster, and a home that its login nodes share."""
 
 import contextlib
+import os
 import signal
 
 import psutil
@@ -37,6 +38,7 @@ def test_three_commands_and_back_the_next_day_from_another_login_node(slurm_user
         ada = stack.enter_context(contextlib.closing(accounts.user("ada")))
         stack.callback(lambda: ada.qs("pilots", "remove", status=None))
         ada.prefix, ada.env["SLURM_CONF"] = login1, slurm_user.env["SLURM_CONF"]
+        ada.env["TMPDIR"] = str(ada.cwd.parent)
         day = ada.run("sh", "-c", FIRST_DAY, start_new_session=True, status=-signal.SIGHUP)
         assert day.out == "1\n" and "reach" not in day.err
         held = ada.sh("touch moved", "--hold")
@@ -47,7 +49,8 @@ def test_three_commands_and_back_the_next_day_from_another_login_node(slurm_user
         assert sorted(map(int, (ada.cwd / "finished").read_text().split())) == [*range(1, JOBS + 1)]
         assert ada.qs("logs", "1.7").out == f"{slurm.NODE}\n"
         assert not any(ad["LastRemoteHost"] == "login1" for ad in ada.jobs("1"))
-        assert len([*ada.home.rglob("*"), *ada.cwd.rglob("*")]) < JOBS / 3
+        walks = (*os.walk(ada.home), *os.walk(ada.cwd))  # Unlike rglob, it bears a sweep meanwhile.
+        assert sum(len(folders + files) for _, folders, files in walks) < JOBS / 3
         until(lambda: not slurm.jobs())
         assert "slurm" in ada.qs("pilots").out and any(is_alive(one.pid) for one in couriers)
         sbatch = f"{ada.qs('compat-path').out.strip()}/sbatch"

@@ -14,6 +14,7 @@ def ada(slurm_user, accounts):
     with contextlib.closing(accounts.user("ada")) as ada:
         ada.prefix, ada.slurm = slurm_user.prefix, slurm_user.slurm
         ada.env["SLURM_CONF"] = slurm_user.env["SLURM_CONF"]
+        ada.env["TMPDIR"] = str(ada.cwd.parent)
         yield ada
         ada.slurm.clear()
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.live.pilots import write_script
-from tests.live.rig import Lab, is_alive, lines, until
+from tests.live.rig import Lab, is_alive, lines, pid_in, until
 
 UNTIL_GO = "[ -e go ] || { sleep 600 & wait; }"
 
@@ -57,8 +57,11 @@ def signal_all(processes, number):
 def test_it_runs_what_fits_its_time_and_says_why_not_the_rest(pool):
     too_long = pool.sh("true", "--time", "1h")
     fitting = pool.sh("echo $GREETING $SLURM_CPUS_ON_NODE $QYARD_PILOT_TOKEN", "--time", "60s")
-    setup = "export GREETING=hello; echo 'it is set up' >&2"
-    variables = {"SLURM_CPUS_ON_NODE": "1"}
+    # As conda's does, it would take any arguments for its own.
+    (pool.cwd / "activate").write_text("[ $# = 0 ] && echo 'it is set up' >&2 && set -- other")
+    setup = "export GREETING=hello; . ./activate"
+    (not_text := pool.cwd / "\udce9").mkdir()
+    variables = {"SLURM_CPUS_ON_NODE": "1", "SLURM_TMPDIR": str(not_text)}
     pilot = fly(pool, env=variables, pilot_id="fit(a,b) #2", time_s=1_200, setup=setup)
     pool.qs("wait", fitting)
     assert pool.qs("logs", fitting).out == "\n"
@@ -71,7 +74,7 @@ def test_it_runs_what_fits_its_time_and_says_why_not_the_rest(pool):
         and "wait until" not in why
     )
     assert pool.states(too_long) == ["idle"] and "it is set up" in pilot.log()
-    assert b"qyard1." not in b" ".join(os.fsencode(" ".join(p.cmdline())) for p in family(pilot))
+    assert "qyard1." not in " ".join(psutil.Process(pilot.pid).cmdline())
 
     twin = fly(pool, pilot_id="fit(a,b) #2", idle_s=0.2)
     assert twin.wait(60) == 0
@@ -140,6 +143,16 @@ def test_a_killed_pilots_job_dies_and_runs_again_and_the_next_pilot_tidies_up(ma
     fly(pool)
     pool.qs("wait", job)
     assert not left.exists()
+
+
+def test_what_qe_said_last_is_in_the_pilots_own_log(pool):
+    pilot = fly(pool)
+    until(lambda: "joined" in pilot.log())
+    (directory,) = (pool.cwd / "scratch").iterdir()
+    (directory / "qe.log").write_text("out of inodes\n")
+    os.kill(pid_in(directory / "qe.lock"), signal.SIGKILL)
+    assert pilot.wait(60) == 1
+    assert "out of inodes\nqd: qe has ended" in pilot.log() and not directory.exists()
 
 
 def test_it_ends_its_jobs_before_its_time_is_up(pool):

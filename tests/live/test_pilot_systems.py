@@ -4,7 +4,10 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
+from functools import partial
+from signal import SIGINT
 
 import psutil
 import pytest
@@ -24,6 +27,12 @@ row = '(?P<id>\\S+) (?P<mark>\\S+) (?P<state>\\S+)'
 cancel = ["sh", "-c", 'for id; do rm "$id.row"; done', "-", "{ids}"]
 states = {ended = ["LOST"], reaped = ["GONE"]}
 """
+SSH_BY_HAND = """#!/bin/sh
+[ -e "$T/hangs" ] && echo >"$T/reached" && exec flock -s "$(readlink "$T/hangs")" false
+[ -e "$T/down" ] && echo No route to host >&2 && exit 255
+echo Welcome; echo For authorized use only >&2
+XDG_STATE_HOME=$T exec sh -s
+"""
 
 
 @pytest.fixture
@@ -39,11 +48,12 @@ def laptop(slurm_user, accounts):
         (keys / "known_hosts").write_text(f"cluster {(keys / 'host.pub').read_text()}")
         place = f"HostName {slurm_user.host.address}\nPort 2222\nHostKeyAlias cluster\n"
         (keys / "config").write_text(f"Host cluster\n{place}")
+        places = f"XDG_STATE_HOME={ada.cwd}/there TMPDIR={ada.cwd.parent}"
         settings = {
             "ListenAddress": f"{slurm_user.host.address}:2222",
             "HostKey": keys / "host",
             "AuthorizedKeysFile": keys / "id_ed25519.pub",
-            "SetEnv": f"SLURM_CONF={slurm_user.env['SLURM_CONF']} XDG_STATE_HOME={ada.cwd}/there",
+            "SetEnv": f"SLURM_CONF={slurm_user.env['SLURM_CONF']} {places}",
             "StrictModes": "no",
             "PidFile": "none",
         }
@@ -73,7 +83,7 @@ def test_slurm_through_ssh(laptop, slurm_user):
     assert when(laptop, lambda found: found["pilots"][0]["batch_id"])["name"] == NAME
     assert "has 1 CPUs" in laptop.qs("pilots", "logs").out
     assert len(list(laptop.cwd.glob("there/qyard/pilots/*/*.log"))) == 1
-    assert not list(laptop.cwd.parent.rglob("owned"))
+    assert not any("owned" in files for _, _, files in os.walk(laptop.cwd.parent))
     laptop.qs("pilots", "remove")
     assert slurm_user.slurm.jobs() == {}
     assert not list(laptop.cwd.glob("there/qyard/pilots/*"))
@@ -106,6 +116,7 @@ def test_pbs_against_a_stand_in(newcomer):
     pbs_stand_in.install(commands)
     newcomer.qs("pool", "start", "--cpus", "0")
     newcomer.env["PATH"] = f"{commands}:{newcomer.env['PATH']}"
+    newcomer.env["TMPDIR"] = str(newcomer.cwd.parent)
     terms = ("--cpus", "2", "--memory", "1G", "--time", "25h", "--max", "1")
     newcomer.qs("pilots", "add", "pbs", *terms, "--", "-q", "short")
     newcomer.qs("submit", "--wait", "--", "true")
@@ -155,12 +166,50 @@ def test_a_member_brings_pilots_of_her_own_kind_whose_end_frees_jobs_only_with_p
     assert sources(ada) == []
 
 
+def test_a_site_that_fails_is_quoted_without_its_banner(newcomer, gate):
+    (tools := newcomer.cwd / "tools").mkdir()
+    (tools / "ssh").write_text(SSH_BY_HAND)
+    (tools / "ssh").chmod(0o755)
+    (newcomer.cwd / "hand.toml").write_text(BY_HAND.replace("'for id;", "'sh $T/cancel && for id;"))
+    (tools / "cancel").write_text("echo access denied >&2; exit 1")
+    newcomer.env |= {"T": str(tools), "PATH": f"{tools}:{newcomer.env['PATH']}"}
+    newcomer.qs("pool", "start", "--cpus", "0")
+    add = ("pilots", "add", "hand.toml", "--ssh", "cluster", "--max", "1")
+
+    (tools / "hangs").symlink_to(gate.path)
+    adding = newcomer.start("qs", *add, preexec_fn=partial(signal.signal, SIGINT, signal.SIG_DFL))
+    until(lambda: lines(tools / "reached"))
+    adding.send_signal(SIGINT)
+    assert adding.wait(60) != 0
+    assert not list(newcomer.home.glob("pilots/*"))
+    (tools / "hangs").unlink()
+    gate.open()
+
+    newcomer.qs(*add)
+    newcomer.sh("true", "--sandbox")
+    when(newcomer, lambda found: [p["state"] for p in found["pilots"]] == ["queued"])
+    warning = newcomer.qs("pool", "stop").err
+    assert "leaves 1 pilot at" in warning and "their jobs" not in warning
+    with (said := tools / "said").open("wb") as file:
+        removing = newcomer.start("qs", "pilots", "remove", stderr=file)
+    until(lambda: "qs: warning: the cancel failed: access denied" in lines(said))
+    (tools / "down").touch()
+    assert removing.wait(120) == 1
+    assert "1 pilot of hand may still be there: No route to host" in said.read_text()
+    (tools / "cancel").write_text("true")
+    (tools / "down").unlink()
+    until(lambda: newcomer.qs("pilots", "remove", status=None).returncode == 0, timeout_s=120)
+    assert not list(tools.glob("qyard/pilots/*"))
+    assert "warning" not in newcomer.qs("pool", "stop").err
+
+
 @pytest.mark.parametrize(
     ("words", "told"),
     [
         (["slrum"], "did you mean slurm?"),
         (["slurm", "--partition=x"], "go after --"),
         (["slurm", "--", "--array=1-9"], "could not be followed"),
+        (["slurm", "--", "--arr", "1-9"], "could not be followed"),
         (["slurm", "--max", "0"], "--max must be from 1"),
         (["slurm", "--ssh", "-oProxyCommand=x"], "~/.ssh/config"),
     ],

@@ -1,10 +1,13 @@
 """qs pilots on a real Slurm."""
 
+import contextlib
 import json
+import os
 import stat
 
 import pytest
 
+from tests.live.accounts import UIDS
 from tests.live.pilot_sources import Spy, beside, pilot_states, source, sources, when
 from tests.live.rig import Gate, kill_and_wait, lines, until
 
@@ -36,7 +39,7 @@ def test_waiting_jobs_bring_a_pilot_which_leaves_no_trace(ada):
     assert NAME in ada.run("/usr/bin/squeue", "--format=%k").out
     assert NAME in ada.qs("pilots").out
     assert "has 2 CPUs, 1G" in ada.qs("pilots", "logs", NAME).out
-    assert not list(ada.home.rglob("owned"))
+    assert not any("owned" in files for _, _, files in os.walk(ada.home))
 
     (script,) = ada.home.glob("pilots/*/*.sh")
     assert (
@@ -112,6 +115,39 @@ def test_a_pilot_that_slurm_would_keep_queued_for_ever_counts_as_failed(ada):
     found = when(ada, lambda found: any(p["state"] == "failed" for p in found["pilots"]))
     assert "PENDING: PartitionConfig" in found["error"]
     assert found["pilots"][0]["batch_id"] not in ada.slurm.jobs()
+
+
+def test_a_users_defaults_for_slurms_commands_hide_no_pilot(ada):
+    defaults = {"SQUEUE_NAMES": "fit", "SCANCEL_NAME": "fit", "SQUEUE_FORMAT2": "jobid"}
+    defaults |= {"SBATCH_WAIT": "1", "SBATCH_ARRAY_INX": "1-3"}
+    ada.qs("pilots", "add", "slurm", "--max", "1", *HELD_BACK, env=defaults)
+    ada.sh("true")
+    (pilot,) = when(ada, lambda found: any(p["message"] for p in found["pilots"]))["pilots"]
+    assert pilot["state"] == "queued" and ada.slurm.jobs() == {pilot["batch_id"]: "PENDING"}
+    ada.qs("pilots", "remove")
+    assert ada.slurm.jobs() == {}
+
+
+def test_a_node_that_does_not_see_the_state_directory_runs_sandboxed_jobs(slurm_user, accounts):
+    session = """
+        set -e
+        trap 'qs pool stop' EXIT
+        qs pool start --cpus 0
+        qs pilots add slurm --max 1
+        qs run --sandbox -- hostname
+        qs pilots remove
+    """
+    with contextlib.closing(accounts.user("ada")) as ada:
+        ada.run("mkdir", ada.home)
+        ada.env |= {"SLURM_CONF": slurm_user.env["SLURM_CONF"], "TMPDIR": str(ada.cwd)}
+        mount = f'mount -t tmpfs -o mode=700,uid={UIDS["ada"]} tmpfs "$0" && exec "$@"'
+        own_mounts = [*accounts.as_root, "unshare", "-m", "sh", "-c", mount, ada.home]
+        as_ada = accounts.as_user("ada")[len(accounts.as_root) :]
+        prefix = [*slurm_user.host.prefix, *own_mounts, *as_ada]
+        try:
+            assert ada.run("sh", "-c", session, prefix=prefix, timeout_s=300).out == "compute1\n"
+        finally:
+            slurm_user.slurm.clear()
 
 
 def test_a_pilot_that_dies_before_it_joins_shows_its_last_words(ada):

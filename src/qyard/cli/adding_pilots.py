@@ -43,6 +43,10 @@ def add(summary: str, words: list[str]) -> None:
     os.makedirs(site.directory, 0o700)  # Even with ssh: it marks the homes whose couriers tend it.
     try:
         is_reaping = pilot_checks.check_site(source, standing["addresses"], options.warn)
+    except BaseException:  # Also Ctrl-C, at an ssh that hangs.
+        site.forget()
+        raise
+    try:
         connection.call("add_pilots", msgspec.to_builtins(replace(source, is_reaping=is_reaping)))
     except QyardError as error:
         if not isinstance(error, UnreachableError):

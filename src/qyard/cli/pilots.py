@@ -1,7 +1,7 @@
 """qs pilots, with logs and remove."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from qyard.cli import options, program, tables
 from qyard.cli.program import counted, say, whole_number
@@ -98,16 +98,28 @@ def _remove(words: list[str]) -> None:
     _require_known(set(arguments.names), [one["name"] for one in sources])
     chosen = {s["id"]: s["name"] for s in sources if s["name"] in (arguments.names or [s["name"]])}
     connection.call("remove_pilots", {"sources": [*chosen], "force": arguments.force})
-    deadline = time.monotonic() + REMOVE_WITHIN_S
-    while left := [one for one in _sources(connection) if one["id"] in chosen]:
-        if (error := left[0]["unreachable"]) or time.monotonic() > deadline:
-            cause = (
-                f"{counted(left[0]['queued'] + left[0]['running'], 'pilot')} of {left[0]['name']}"
-            )
-            fix = "the courier keeps trying; qs pilots remove --force gives up"
-            raise RefusedError(f"{cause} may still be there{f': {error}' * bool(error)}", fix=fix)
-        time.sleep(0.1)
+    _await_removal(connection, chosen)
     say(tables.visible(f"qs: removed {', '.join(chosen.values())}" if chosen else "qs: no pilots"))
+
+
+def _await_removal(connection: Connection, ids: Collection[str]) -> None:
+    deadline, told = time.monotonic() + REMOVE_WITHIN_S, set[str]()
+    while left := [one for one in _sources(connection) if one["id"] in ids]:
+        if all(one["unreachable"] for one in left) or time.monotonic() > deadline:
+            fix = "the courier keeps trying; qs pilots remove --force gives up"
+            raise RefusedError("\n".join(map(_still_there, left)), fix=fix)
+        # It is no reason to stop: a cancel also fails for a pilot that has just ended.
+        for error in {one["cancel_error"] for one in left if one["cancel_error"]} - told:
+            say(tables.visible(f"qs: warning: the cancel failed: {' '.join(error.split())}"))
+            told.add(error)
+        time.sleep(0.1)
+
+
+def _still_there(source: Json) -> str:
+    pilots = f"{counted(source['queued'] + source['running'], 'pilot')} of {source['name']}"
+    absence = "" if source["courier"] else f"its courier on {source['source']['host']} is absent"
+    cause = source["unreachable"] or source["cancel_error"] or absence
+    return f"{pilots} may still be there" + f": {cause}" * bool(cause)
 
 
 def _sources(connection: Connection) -> list[Json]:

@@ -116,6 +116,8 @@ def _enable(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
 
 def _disable(personal: PersonalPool, parser: Parser, words: list[str]) -> None:
     parser.read(words)
+    if personal.units():
+        _mention_pilots(personal)
     if personal.disable(before=partial(_wind_down, personal, now=False)):
         say("qs: stopped the personal pool, and systemd no longer starts it")
     else:

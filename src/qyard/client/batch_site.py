@@ -69,6 +69,7 @@ class BatchSite:
             time_s=source.time_s,
             idle_s=source.idle_s,
             setup=source.setup,
+            preamble=commands.fill(self._system.preamble, commands.values_of(source, mark)),
         )
         return pilot_script(plan)
 
@@ -112,7 +113,8 @@ class BatchSite:
                 status = self._see_through(text, out, err)
                 chatter, begin, printed = _read(out).partition(f"\n{commands.BEGIN}\n")
                 if status or not begin:
-                    words = _read(err).strip() or (printed or chatter).strip()
+                    complaint = _read(err).rpartition(f"\n{commands.BEGIN}\n")[2]
+                    words = complaint.strip() or (printed if begin else chatter).strip()
                     raise CommandFailedError(words or f"it failed with status {status}", status)
                 return printed
         except OSError as error:

@@ -32,7 +32,7 @@ need() {{
   locate "$1" || {{ [ -n "$remote" ] && command . /etc/profile >/dev/null 2>&1; locate "$1"; }} ||
     {{ echo "$1 is not on PATH" >&2; return {NOT_FOUND}; }}
 }}
-real() {{ need "$1" && shift && "$found" "$@"; }}
+real() {{ need "$1" && shift && (hide; exec "$found" "$@"); }}
 """
 
 Values = Mapping[str, str | Sequence[str]]
@@ -157,8 +157,9 @@ def program(source: Source, local_directory: str, body: str) -> str:
     """It comes on stdin, so that no login shell reads it and no other user sees it."""
     remote = f'"${{XDG_STATE_HOME:-$HOME/.local/state}}"/qyard/pilots/{source.prefix}'
     return f"""\
-{_PRELUDE}main() {{
-echo; echo {BEGIN}
+{_PRELUDE}hide() {{ unset -v {" ".join(source.system.unset)}; }}
+main() {{
+echo; echo {BEGIN}; (echo; echo {BEGIN}) >&2
 remote={"yes" * bool(source.ssh)}; place={remote if source.ssh else shlex.quote(local_directory)}
 umask 077; mkdir -p "$place" && cd "$place" || exit 1
 {body}

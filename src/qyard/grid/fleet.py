@@ -156,6 +156,7 @@ class Fleet:
 
     def remove(self, now: float, *, force: bool) -> None:
         self.note(is_removed=True)
+        self.visits.try_afresh(now)
         self.steer(0, 0, now)
         if force:
             for pilot in list(self.live.values()):

@@ -1,7 +1,7 @@
 """Whether a source's pilots could run a job: by what was asked for, until some have joined."""
 
 from collections.abc import Generator, Iterable, Iterator
-from itertools import islice
+from itertools import accumulate, islice
 from random import Random
 from typing import cast
 
@@ -21,7 +21,7 @@ from qyard.scheduling.matcher import without
 from qyard.scheduling.node_view import NodeView
 
 MAX_LEARNED = 8
-MAX_LEARNED_CHARS = 32_000
+MAX_LEARNED_CHARS = 256_000  # Of all their ads, though the newest is kept whatever its size.
 MAX_JUDGED_AT_ONCE = 2_000  # The rest follow at the next looks.
 STARTING_S = 2
 LESSON_LASTS_S = 86_400  # For jobs that are submitted later, a pilot goes to look again.
@@ -36,11 +36,11 @@ Verdict = Seat | str  # Or why not.
 
 def with_lesson(learned: Learned, node: NodeView) -> Learned:
     """The newest of each kind of node comes first."""
-    if len(text := str(node.ad)) > MAX_LEARNED_CHARS:
-        return learned
     kind = _kind(node.ad)
     others = (one for one in learned if _kind(_node(*one).ad) != kind)
-    return ((text, dict(node.profile.resources)), *others)[:MAX_LEARNED]
+    lessons = ((str(node.ad), dict(node.profile.resources)), *others)[:MAX_LEARNED]
+    totals = accumulate(len(text) for text, _ in lessons)
+    return lessons[: max(1, sum(total <= MAX_LEARNED_CHARS for total in totals))]
 
 
 class Foresight:
@@ -107,7 +107,7 @@ class Foresight:
         return Seat(usual, is_certain)
 
     def _is_sure(self, refusal: Refusal, diagnosis: Diagnosis, node: NodeView) -> bool:
-        if refusal.resource:
+        if refusal.resource and not self._may_get_more(refusal.resource, diagnosis.takes[node]):
             return True
         if self.learned:
             since_s = cast(int, diagnosis.job["QDate"]) - int(self.learned_at)
@@ -118,6 +118,11 @@ class Foresight:
             return False
         read = diagnosis.trace(refusal.clause, refusal.side, node).theirs
         return all(name in node.ad for name in read)
+
+    def _may_get_more(self, resource: str, takes: dict[str, int]) -> bool:
+        """An amount that was not asked for is whatever that pilot's node happened to have."""
+        asked = {"memory": self._source.memory or _UNKNOWN, "disk": _UNKNOWN}
+        return bool(self.learned) and 0 < takes.get(resource, 0) <= asked.get(resource, 0)
 
 
 def _foreseen(source: Source) -> tuple[str, dict[str, int]]:

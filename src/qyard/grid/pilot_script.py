@@ -11,7 +11,8 @@ from msgspec import Struct
 from qyard.host import housemates
 from qyard.model.pilot_terms import BEGAN_VARIABLE, DEFAULT_IDLE_S, TOKEN_VARIABLE
 
-# It runs in bash where there is one, since `module` and `conda activate` need that.
+# It runs in bash where there is one, since `module` and `conda activate` need that. It has no
+# arguments during the setup, or a script that is sourced there would take them for its own.
 _BODY = """\
 {profile}if [ -n "$QYARD_PILOT_SETUP" ]; then
     eval "$QYARD_PILOT_SETUP" </dev/null || {{
@@ -19,6 +20,7 @@ _BODY = """\
         exit 1
     }}
 fi
+eval "set -- $QYARD_PILOT_ARGUMENTS"
 cd /
 for python in "$QYARD_PILOT_PYTHON" python3; do
     if "$python" -c 'import qyard.cli.qd, qyard.node.pilot.tenure' </dev/null 2>/dev/null; then
@@ -57,6 +59,7 @@ class PilotPlan(Struct, frozen=True, kw_only=True):
     time_s: float | None = None
     idle_s: float = DEFAULT_IDLE_S
     setup: str = ""
+    preamble: str = ""  # The batch system's own first lines.
 
 
 def this_submit_host(home: str) -> SubmitHost:
@@ -70,6 +73,7 @@ def pilot_script(plan: PilotPlan) -> str:
         TOKEN_VARIABLE: plan.token.strip(),  # Unlike an argument, it does not show in ps.
         "QYARD_PILOT_SETUP": plan.setup,
         "QYARD_PILOT_PYTHON": host.python if host else "",
+        "QYARD_PILOT_ARGUMENTS": shlex.join(_arguments(plan)),
     }
     body = _BODY.format(
         profile=_PROFILE if re.search(r"\b(module|ml)\b", plan.setup) else "",
@@ -78,11 +82,12 @@ def pilot_script(plan: PilotPlan) -> str:
     )
     lines = [
         "#!/bin/sh",
+        *plan.preamble.splitlines(),
         f"read -r {BEGAN_VARIABLE} rest </proc/uptime",
         *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
         f"export {BEGAN_VARIABLE} {' '.join(variables)}",
         "shell=$(command -v bash) || shell=sh",
-        f"exec \"$shell\" -s -- {shlex.join(_arguments(plan))} <<'END_OF_PILOT'",
+        "exec \"$shell\" -s <<'END_OF_PILOT'",
         f"{body}END_OF_PILOT\n",
     ]
     return "\n".join(lines)

@@ -18,6 +18,13 @@ class Visits:
     def expect_news(self, now: float) -> None:
         self._pause_s, self.status_at = FIRST_STATUS_S, min(self.status_at, now + FIRST_STATUS_S)
 
+    def try_afresh(self, now: float) -> None:
+        """What has failed is done again at once, so that any complaint is a new one."""
+        if self.status_problem or self.cancel_problem:
+            self._cancelled_at.clear()
+        self.status_problem = self.cancel_problem = ""
+        self.expect_news(now)
+
     def is_status_overdue(self, now: float) -> bool:
         """A long run of submissions makes way for it."""
         return now - self._submitting_since > LONGEST_STATUS_S

@@ -15,6 +15,7 @@ NAMES = (
     *("site", "mark", "name", "cpus", "memory", "gpus", "seconds", "minutes", "clock", "image"),
     *("script", "script_file", "log_file", "directory", "user", "id", *LISTS),
 )
+_IN_PREAMBLE = ("site", "mark", "log_file", "cpus", "memory", "gpus", "seconds", "minutes", "clock")
 
 Standing = Literal["queued", "running", "stuck", "ended", "reaped"]
 
@@ -31,6 +32,8 @@ class States(Struct, frozen=True, omit_defaults=True):
 class BatchSystem(Struct, frozen=True, omit_defaults=True):
     submit: tuple[str, ...] = ()
     input: str = ""  # The submit command's stdin.
+    preamble: str = ""  # Lines for sh with which the script begins.
+    unset: tuple[str, ...] = ()  # Variables that its commands must not see.
     id: str = r"\S+"  # Searched for in what it prints. The first group, if it has one.
     status: tuple[str, ...] = ()  # Lists all of the user's pilots, and succeeds if there are none.
     row: str = ""  # With the groups id, mark and state, and perhaps reason.
@@ -55,7 +58,18 @@ class BatchSystem(Struct, frozen=True, omit_defaults=True):
         lacking = {"id", "mark", "state"} - re.compile(self.row).groupindex.keys()
         if self.row and lacking:
             raise InputError(f"it has no group {min(lacking)}", fix=f"add (?P<{min(lacking)}>\\S+)")
-        for text in (self.input, *(word for command in self.commands for word in command)):
+        for name in self.unset:
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise InputError(f"{name!r} is not the name of a variable")
+        for name, _ in PLACEHOLDER.findall(self.preamble):
+            if name in NAMES and name not in _IN_PREAMBLE:
+                fix = f"use only {', '.join(f'{{{one}}}' for one in _IN_PREAMBLE)}"
+                raise InputError(f"{{{name}}} is not safe in a shell's text", fix=fix)
+        for text in (
+            self.input,
+            self.preamble,
+            *(word for command in self.commands for word in command),
+        ):
             if "\0" in text:
                 raise InputError("it holds a NUL")
             for name, _ in PLACEHOLDER.findall(text):

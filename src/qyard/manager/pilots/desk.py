@@ -75,6 +75,8 @@ class PilotDesk:
         for berth in self._own(caller):
             if berth.fleet.source.id in request.sources:
                 berth.fleet.remove(time.time(), force=request.force)
+                berth.stirred.set()
+                self._yard.stir()
         await self._engine.journal.durable()
         return {}
 

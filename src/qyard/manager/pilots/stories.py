@@ -38,6 +38,7 @@ def listed(berth: Berth, core: Manager) -> Json:
         "retry_in": round(wait_s, 1) if wait_s > 0 else None,
         "error": _problem(fleet) or None,
         "unreachable": fleet.visits.status_problem or None,
+        "cancel_error": fleet.visits.cancel_problem or None,
         "removed": fleet.state.is_removed,
         "courier": berth.courier.rpartition(":")[0] if berth.is_tended else None,
         "pilots": pilots,
@@ -87,7 +88,7 @@ def _note(berth: Berth, verdict: Verdict) -> str:
         facts.append("which is its --max")
     if problem := " ".join(_problem(fleet).split()):
         wait_s = fleet.retry_at - time.time()
-        facts.append(f"the last try failed: {problem[:MAX_QUOTED_CHARS]}")
+        facts.append(f"the last try failed: {_shortened(problem)}")
         facts += [f"the next is in {format_seconds(int(wait_s) + 1)}"] * (wait_s > 0)
     if not berth.is_tended:
         facts.append(f"they wait for the courier on {fleet.source.host}, which qs starts there")
@@ -95,7 +96,14 @@ def _note(berth: Berth, verdict: Verdict) -> str:
 
 
 def _problem(fleet: Fleet) -> str:
-    return fleet.state.problem or fleet.visits.status_problem or fleet.visits.cancel_problem
+    problems = (fleet.state.problem, fleet.visits.status_problem, fleet.visits.cancel_problem)
+    return "\n".join(dict.fromkeys(filter(None, problems)))
+
+
+def _shortened(problem: str) -> str:
+    """The cause comes first, or last after a banner."""
+    half = MAX_QUOTED_CHARS // 2
+    return problem if len(problem) <= MAX_QUOTED_CHARS else f"{problem[:half]} … {problem[-half:]}"
 
 
 def _pilot(pilot: Pilot, berth: Berth, core: Manager) -> Json:

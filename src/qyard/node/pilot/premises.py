@@ -3,6 +3,8 @@
 import contextlib
 import glob
 import os
+import signal
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -10,8 +12,10 @@ from collections.abc import Iterator, Sequence
 from qyard.host.removal import remove_tree
 from qyard.host.state_dir import Post
 from qyard.model.errors import RefusedError
+from qyard.model.text import portable
 
 PREFIX = "qyard-pilot-"
+LAST_WORDS_BYTES = 1_500
 YOUNG_S = 60  # Its pilot may not have taken its post yet.
 
 
@@ -19,6 +23,9 @@ YOUNG_S = 60  # Its pilot may not have taken its post yet.
 def own_directory(places: Sequence[str]) -> Iterator[str]:
     """In the first place that will have it."""
     for place in places:
+        if portable(place) != place:  # Its path travels between qe and the runners as text.
+            trouble = f"the name of {place} is not UTF-8"
+            continue
         try:
             directory = tempfile.mkdtemp(prefix=PREFIX, dir=place)
             break
@@ -29,8 +36,19 @@ def own_directory(places: Sequence[str]) -> Iterator[str]:
     try:
         _remove_abandoned(place)
         yield directory
+    except RefusedError:
+        _pass_on(Post(directory, "qe").log_path)
+        raise
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A batch system may well send another.
         remove_tree(directory)
+
+
+def _pass_on(path: str) -> None:
+    """The end of a log that goes with the directory."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        file.seek(max(0, os.path.getsize(path) - LAST_WORDS_BYTES))
+        print(file.read().decode(errors="replace"), end="", file=sys.stderr)
 
 
 def _remove_abandoned(place: str) -> None:
