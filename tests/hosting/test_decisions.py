@@ -56,6 +56,16 @@ def test_a_job_ranks_sites_by_their_nodes_and_by_name():
         assert places(grid, number) == {best}
 
 
+def test_a_site_tells_the_platform_of_its_nodes():
+    grid = Grid()
+    east = grid.pool("east", grid.top)
+    for name, arch in (("old", "X86_64"), ("new", "aarch64")):
+        east.add_host(name, OpSys="LINUX", Arch=arch)
+    grid.wait(3_000)
+    ad = grid.top.qm.core.roster.nodes["east"].ad
+    assert (ad["OpSys"], ad["Arch"]) == ("LINUX", "MIXED")
+
+
 def test_only_as_many_go_as_the_fitting_nodes_could_run():
     grid = Grid()
     east = grid.site("east", 32)

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from qyard.classad import parse_ad
 from qyard.hosting.terms import Hospitality
 from qyard.model.attempts import Attempt, Template
 from qyard.model.errors import InputError
@@ -11,12 +10,13 @@ from qyard.model.orders import claim_of
 from qyard.model.records import Origin, SubmissionRecord
 from qyard.model.spec import Part, Submission
 from qyard.model.validation import check_submission
+from qyard.scheduling.history import offered_ad
 from qyard.scheduling.lineup import why_homebound
 
 
 def lodge(attempt: Attempt, template: Template, terms: Hospitality, date: int) -> SubmissionRecord:
     """It has no number yet. What is decided or written upstream is taken out of it."""
-    job, offered = template.job, parse_ad(template.shape_ad)
+    job, offered = template.job, offered_ad(template.shape_ad)
     homebound = why_homebound(job, is_foreground=template.callback is not None)
     account = terms.account_of(template.owner)
     if homebound or not (job.transfer and account):

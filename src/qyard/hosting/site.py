@@ -9,7 +9,7 @@ from random import Random
 from msgspec import Struct
 from msgspec.structs import replace
 
-from qyard.classad import ParseError, parse_ad
+from qyard.classad import ParseError
 from qyard.hosting import guests
 from qyard.hosting.answers import Answers
 from qyard.hosting.capacity import Capacity
@@ -29,6 +29,7 @@ from qyard.model.records import (
 )
 from qyard.model.states import Outcome
 from qyard.scheduling import effects, manager
+from qyard.scheduling.history import offered_ad
 from qyard.volunteering import node
 from qyard.volunteering.policy import Verdict
 
@@ -237,7 +238,7 @@ class Site(node.Node):
 
     def _judge(self, template: Template) -> Verdict:
         try:
-            job = parse_ad(template.shape_ad).overlay({"Owner": template.owner})
+            job = offered_ad(template.shape_ad).overlay({"Owner": template.owner})
         except ParseError:
             return Verdict.NO
         refusal = self._terms.refusal(job, self._pool.matcher.memo, self._wall_s)

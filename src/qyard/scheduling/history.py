@@ -1,5 +1,7 @@
 """A job's ad as matching sees it: what was submitted, and what its earlier attempts showed."""
 
+from functools import lru_cache
+
 from qyard.classad import Ad, parse_ad, parse_expr
 from qyard.model.job_ad import STATUS
 from qyard.model.matching import WITHHELD, overlap, reachable
@@ -18,9 +20,15 @@ _STATUS = STATUS.union(map(str.lower, _ESTIMATES))
 _NOT_FROM_UPSTREAM = ("owner", "upstreamjob", "upstreamowner", "upstreampools", WITHHELD.lower())
 
 
+@lru_cache(maxsize=32)
+def offered_ad(shape_ad: str) -> Ad:
+    """Each guest is a submission of its own, so a stream of them brings the same text again."""
+    return parse_ad(shape_ad)
+
+
 def _as_offered(origin: Origin) -> dict[str, object]:
     """A guest is matched with the numbers and the past that it has upstream."""
-    ad = parse_ad(origin.shape_ad)
+    ad = offered_ad(origin.shape_ad)
     offered = {name: ad[name] for name in ad if name.lower() not in _NOT_FROM_UPSTREAM}
     return offered | {"ClusterId": origin.cluster, "ProcId": origin.proc}
 
