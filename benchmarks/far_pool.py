@@ -32,6 +32,8 @@ class FarPool(Pool):
         for kind in ("node", "user"):
             (root / kind).write_text(self.run(qm[0], "token", qm[1], f"--{kind}", kind))
         self._daemons = [self._start(qm[0], "serve", qm[1])]
+        while not self._answers():
+            time.sleep(0.1)
         for number in range(1, nodes + 1):
             self._join(number)
         while len(json.loads(self.qs("nodes", "--json"))) < nodes:
@@ -56,6 +58,15 @@ class FarPool(Pool):
             daemon.wait()
         for courier in self.processes():
             courier.terminate()
+
+    def _answers(self) -> bool:
+        if self._daemons[0].poll() is not None:
+            raise RuntimeError(f"qm has stopped: {(self.root / 'log').read_text()}")
+        try:
+            self.qs("nodes")
+        except RuntimeError:
+            return False
+        return True
 
     def _join(self, number: int) -> None:
         qd = (
