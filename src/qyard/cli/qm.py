@@ -37,6 +37,11 @@ _SUMMARIES = {
     "undrain": "Give jobs again to nodes that were drained or set aside.",
     "boost": "Put urgent jobs before all others.",
     "forget": "Free the name of a node that is gone for good.",
+    "backup": "Copy the pool into a new directory, also while it runs.",
+    "restore": "Go back to a backup, in place or in a new directory.",
+    "move": "Move a stopped pool's store to PostgreSQL, or back to SQLite.",
+    "check": "Read a pool or a backup, and print what is damaged or missing.",
+    "salvage": "Make a new store of what can still be read in a damaged one.",
 }
 
 
@@ -262,7 +267,12 @@ def _dispatch(words: list[str]) -> int:
     parser = Parser(f"qm {name}", _SUMMARIES[name])
     parser.add_argument("directory", metavar="DIR", help="the pool's directory")
     commands = (_init, _serve, _enable, _address, _token, _drain, _undrain, _boost, _forget)
-    dict(zip(_SUMMARIES, commands, strict=True))[name](parser, words[1:])
+    if command := dict(zip(_SUMMARIES, commands, strict=False)).get(name):
+        command(parser, words[1:])
+    else:
+        from qyard.cli.qm_state import COMMANDS
+
+        COMMANDS[name](parser, words[1:])
     return 0
 
 

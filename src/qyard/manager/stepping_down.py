@@ -20,10 +20,19 @@ def hand_over(path: str, chosen: str | None) -> Account | None:
     """Makes the directory of a new pool. Returns whom root must become to fill it, if anybody."""
     if not _is_root(chosen) or (account := accounts.service_account("qm", chosen)).uid == 0:
         return None
-    above = os.path.dirname(path := os.path.realpath(path))
+    give_directory(path, account, otherwise=_OR_NOT)
+    return account
+
+
+def give_directory(path: str, account: Account, *, otherwise: str = "") -> None:
+    """Makes it, or takes one that holds nothing of value."""
+    above, otherwise = (
+        os.path.dirname(path := os.path.realpath(path)),
+        otherwise and f"; {otherwise}",
+    )
     if barrier := _barrier(above, account):
         cause = f"qm does not stay root, and {account.name} cannot enter {barrier}"
-        raise RefusedError(cause, fix=f"choose a place such as /var/lib/qyard; {_OR_NOT}")
+        raise RefusedError(cause, fix=f"choose a place such as /var/lib/qyard{otherwise}")
     umask = os.umask(0o022)
     os.makedirs(path, 0o700, exist_ok=True)
     os.umask(umask)
@@ -33,14 +42,13 @@ def hand_over(path: str, chosen: str | None) -> Account | None:
             names = set(os.listdir(directory))
             if status.st_uid or (names and status.st_mode & 0o022) or names - _MAY_BE_THERE:
                 cause = f"{path} is in use, so it cannot be given to {account.name}"
-                raise RefusedError(cause, fix=f"name a new directory; {_OR_NOT}")
+                raise RefusedError(cause, fix=f"name a new directory{otherwise}")
             for name in names:
                 os.chown(name, account.uid, account.gid, dir_fd=directory, follow_symlinks=False)
             os.fchmod(directory, 0o700)
             os.fchown(directory, account.uid, account.gid)
     finally:
         os.close(directory)
-    return account
 
 
 def keeper_of(path: str, chosen: str | None = None) -> Account | None:

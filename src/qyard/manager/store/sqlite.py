@@ -65,17 +65,17 @@ class SqliteFile:
             work()
 
     def snapshot(self) -> contextlib.AbstractContextManager[None]:
-        return self._transaction("BEGIN")
+        return self._transaction("BEGIN", "ROLLBACK")  # A commit fails once damage has been met.
 
     def close(self) -> None:
         self._db.close()
 
     @contextlib.contextmanager
-    def _transaction(self, begin: str) -> Iterator[None]:
+    def _transaction(self, begin: str, end: str = "COMMIT") -> Iterator[None]:
         self._db.execute(begin)
         try:
             yield
-            self._db.execute("COMMIT")
+            self._db.execute(end)
         finally:
             if self._db.in_transaction:
                 self._db.execute("ROLLBACK")
