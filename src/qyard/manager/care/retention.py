@@ -43,6 +43,8 @@ class Retention:
         self._spool, self._changed = spool, asyncio.Event()
         self._settings = RetentionSettings()
         self._booted_at = time.time() - boot_ms() / 1000
+        with removing(directory):
+            pass  # Its file is made now, while the disk has room.
 
     def configure(self, settings: RetentionSettings) -> None:
         logs.limit(settings.max_log_bytes)

@@ -12,7 +12,7 @@ from qyard.manager.store.schema import FORMAT_VERSION, TABLES
 from qyard.manager.store.sqlite import BrokenStoreError, SqliteFile, naming_damage, require_whole
 from qyard.manager.store.tables import read_rows
 
-# So that a start takes about a second longer at most. A larger store is left to `qm check`.
+# So that a start is not held up for long. A larger store is left to `qm check`.
 READ_PAGES_UP_TO_BYTES, READ_RECORDS_UP_TO_BYTES = 256 << 20, 16 << 20
 MAX_FINDINGS = 20
 
