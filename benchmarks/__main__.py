@@ -28,6 +28,7 @@ from benchmarks import (
     sites,
 )
 from benchmarks.rig import Pool
+from benchmarks.scale import parts
 
 BENCHMARKS = {
     "array": dispatch.array_of_1000,
@@ -53,6 +54,7 @@ WITHOUT_POOL = {
     "sites": sites.three_sites,
     "directory": directory.top_of_200_sites,
 }
+SCALE = {"scale-nodes": parts.nodes, "scale-queue": parts.queue, "scale-dispatch": parts.dispatch}
 
 
 def isolate() -> None:
@@ -71,18 +73,23 @@ def isolate() -> None:
 def main() -> None:
     isolate()
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    everything = BENCHMARKS | WITHOUT_POOL
+    everything = BENCHMARKS | WITHOUT_POOL | SCALE
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(everything))
     parser.add_argument("--dir", default=".", help="where the store goes; not a RAM disk")
+    parser.add_argument("--size", type=float, default=1, help="of scale, such as 0.1")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - everything.keys():
+    names = [part for name in arguments.names for part in (SCALE if name == "scale" else [name])]
+    if unknown := set(names) - everything.keys():
         parser.error(f"there is no benchmark {unknown.pop()}")
     compileall.compile_dir(Path(qyard.__file__).parent, quiet=1)  # As an installed copy is.
     cores = len(os.sched_getaffinity(0))
     print(f"{cores} cores, {platform.machine()}, Python {platform.python_version()}")
-    for name in arguments.names or everything:
+    for name in names or everything:
         print(f"\n{name}: {everything[name].__doc__}")
         with tempfile.TemporaryDirectory(prefix=".bench-", dir=arguments.dir) as scratch:
+            if name in SCALE:
+                SCALE[name](Path(scratch).resolve(), arguments.size)
+                continue
             if name in WITHOUT_POOL:
                 WITHOUT_POOL[name](Path(scratch).resolve())
                 continue

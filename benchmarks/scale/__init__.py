@@ -1,0 +1,1 @@
+"""One real qm against thousands of stand-in nodes, and a queue of over a million jobs."""
