@@ -4,7 +4,7 @@ A pass looks only at what has changed since the last: changed shapes against eve
 changed nodes against every shape. Lines take turns by fair share, a job at a time.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import cache, partial
 from heapq import heapify, heappop, heapreplace
 from itertools import dropwhile, takewhile
@@ -15,6 +15,7 @@ from qyard.scheduling.ahead import Ahead, is_streaming
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.budget import OverBudgetError
+from qyard.scheduling.field import Field, Lively, is_busy
 from qyard.scheduling.gangs import Gangs
 from qyard.scheduling.health import SHORTEST_STREAK
 from qyard.scheduling.lineup import FIRST, LAST, Lane, Line, Order, Shape
@@ -28,14 +29,13 @@ from qyard.scheduling.prey import is_exposed
 from qyard.scheduling.quotas import Quotas
 from qyard.scheduling.reservations import Reservations
 from qyard.scheduling.roster import Roster
+from qyard.scheduling.shortlists import Candidates, Shortlists
 
 OFFERS_AT_ONCE = 3
 # How many lanes that cannot start are looked past in one line: for one that can, and where none
 # can, for one to reserve a node for.
 MAX_PASSED_OVER = 1_000
 MAX_PASSED_OVER_IN_VAIN = 20
-
-_Candidates = list[tuple[NodeView, Pairing]]
 
 
 class Dispatcher:
@@ -57,12 +57,12 @@ class Dispatcher:
         self._preemption = Preemption(roster, matcher, self.offers, quotas, *means, self.gangs)
         self.postings = Postings(roster, matcher, quotas, self.offers, assignments)
         self._hopes: dict[NodeView, set[Shape]] = {}
+        self._lively, self._shortlists = Lively(), Shortlists(self._pair, self._wanted)
         # The rest is about the pass in progress.
         self._news: set[object] = set()
         self._changed: dict[NodeView, None] = {}
         self._new_lines: dict[Line, None] = {}  # Those that the news is about.
         self._spare: dict[NodeView, None] = {}  # Those that still have room.
-        self._open: list[NodeView] = []  # Of those, all whose answer is not awaited.
         self._wanted_ranks: dict[NodeView, float] = {}
         self._ranked_until: dict[tuple[NodeView, Line], Order] = {}
         self._is_contended = False
@@ -79,18 +79,28 @@ class Dispatcher:
             self._news |= self._hopes.pop(node)
         lines = self._backlog.lines
         self._new_lines = {line: None for line in lines if self._news and line.is_in(self._news)}
-        stirred = self._roster.sessions.values() if self._new_lines else self._changed
-        nodes = [node for node in stirred if node.serves and lines]
+        nodes = [node for node in self._stirred() if node.serves and lines]
         for node in self._changed:
             node.is_overlooked = False
         self._spare = {node: None for node in nodes if self._has_room(node)}
-        busy = [node for node in nodes if is_streaming(node) or is_exposed(node) or node.is_site]
+        busy = list(filter(is_busy, nodes))
         if self._spare or busy:
             self._serve(busy)
         if self.gangs.bids:
             self.gangs.conclude()
         for node in nodes:
             node.is_overlooked |= node not in self._spare and node.free.get("cpus", 0) > 0
+        # Those that still have room are as they were, unless it has been reserved.
+        settled = (node for node in nodes if node.reservation or node not in self._spare)
+        for node in (*self._changed, *settled):
+            self._lively.sort(node)
+
+    def _stirred(self) -> Iterable[NodeView]:
+        if not self._new_lines:
+            return self._changed
+        if any(line.has_local for line in self._new_lines):
+            return self._roster.sessions.values()
+        return self._lively.concerning(self._new_lines) | self._changed
 
     def _serve(self, busy: list[NodeView]) -> None:
         nodes = self._spare | dict.fromkeys(busy)
@@ -128,12 +138,6 @@ class Dispatcher:
     def _is_open(self, node: NodeView) -> bool:
         return node in self._spare and not self.offers.is_awaited(node)
 
-    def _open_to(self, line: Line, changed: list[NodeView]) -> list[NodeView]:
-        if line not in self._new_lines:
-            return list(filter(self._is_open, changed))
-        self._open = list(filter(self._is_open, self._open))
-        return self._open
-
     def _fill_by_rank(self, spare: list[NodeView]) -> None:
         """Each round gives every node a turn at the waiting jobs that its own Rank likes best."""
         self._ranked_until = {}
@@ -156,14 +160,19 @@ class Dispatcher:
         return sorted(ranks)
 
     def _fill(self, spare: list[NodeView]) -> None:
-        changed = [node for node in spare if node in self._changed]
-        lines = self._matcher.lines(self._backlog.lines if changed else self._new_lines)
+        if not spare:
+            return
+        stirred = [node for node in spare if node in self._changed]
+        every, changed = (
+            Field(n, self._spare.__contains__, self._is_open) for n in (spare, stirred)
+        )
+        lines = self._backlog.lines if stirred else self._new_lines
         turns = [
-            (line.standing(), number, line, self._take_turns(line, spare, changed))
+            (line.standing(), number, line, self._take_turns(line, every, changed))
             for number, line in enumerate(lines)
+            if line.heads and line not in self._matcher.resting
         ]
         heapify(turns)
-        self._open = spare
         while turns:
             _, number, line, steps = turns[0]
             self._is_contended = len(turns) > 1
@@ -177,43 +186,60 @@ class Dispatcher:
                 pass
             heappop(turns)
 
-    def _take_turns(
-        self, line: Line, spare: list[NodeView], changed: list[NodeView]
-    ) -> Iterator[None]:
+    def _take_turns(self, line: Line, every: Field, changed: Field) -> Iterator[None]:
         """Goes down the line, and pauses after each assignment."""
-        start, passed_over = FIRST, 0
-        while open_nodes := self._open_to(line, changed):
-            start = max(start, min(node.parked_before.get(line, FIRST) for node in open_nodes))
-            end = max(self._ranked_until.get((node, line), LAST) for node in open_nodes)
-            may_fit = any(self._may_fit(line, node) for node in open_nodes)
+        start, end, passed_over = FIRST, LAST, 0
+        open_nodes = partial((every if line in self._new_lines else changed).open_to, line)
+        while any(open_nodes()):
+            if line.is_marked:
+                start = max(start, min(n.parked_before.get(line, FIRST) for n in open_nodes()))
+            if self._ranked_until:
+                end = max(self._ranked_until.get((node, line), LAST) for node in open_nodes())
+            may_fit = any(self._may_fit(line, node) for node in open_nodes())
             for lane in line.ready_from(start):
                 if lane.order > end:
                     return
                 is_new = not self._news.isdisjoint((lane.shape, lane.cluster, line))
-                if found := self._candidates(lane, spare if is_new else changed):
+                if (yield from self._try(lane, every if is_new else changed)):
                     break
             else:
                 return
-            if parallel := lane.template.job.parallel:
-                yield from self._place_gangs(lane, parallel)
-            else:
-                if has_own_inputs(lane):
-                    yield from self._place_by_inputs(lane, found)
-                yield from self._place(lane, found)
             passed_over += bool(lane.waiting)
             if passed_over >= (MAX_PASSED_OVER if may_fit else MAX_PASSED_OVER_IN_VAIN):
                 return
             start = (*lane.order, 0)
 
-    def _candidates(self, lane: Lane, nodes: Iterable[NodeView]) -> _Candidates:
-        found = []
-        for node in filter(self._spare.__contains__, nodes):
-            pairing = self._matcher.pairing(node, lane)
-            if pairing is None or is_barred(node, lane):
-                continue
-            if pairing.node_rank == self._wanted_ranks.get(node, pairing.node_rank):
-                found.append((node, pairing))
-        return sorted(found, key=lambda one: self._preference(lane, *one)) if found[1:] else found
+    def _try(self, lane: Lane, field: Field) -> Generator[None, None, bool]:
+        """Returns whether any of the nodes would suit the lane's jobs."""
+        for found, is_last in self._shortlists.of(lane, field):
+            if not found:
+                return False
+            if parallel := lane.template.job.parallel:
+                yield from self._place_gangs(lane, parallel)
+                break
+            if found[1:]:
+                found.sort(key=lambda one: self._preference(lane, *one))
+            if has_own_inputs(lane):
+                yield from self._place_by_inputs(lane, found)
+            asked_room = yield from self._place(lane, found)
+            if is_last or asked_room >= self._wanted(lane, found[0][1]):
+                if lane.available() > asked_room and LOCAL_JOBS not in found[0][1].needs:
+                    self._hold_back(lane, found)
+                break
+        return True
+
+    def _pair(self, node: NodeView, lane: Lane) -> Pairing | None:
+        pairing = self._matcher.pairing(node, lane) if node in self._spare else None
+        if pairing is None or is_barred(node, lane):
+            return None
+        is_liked = pairing.node_rank == self._wanted_ranks.get(node, pairing.node_rank)
+        return pairing if is_liked else None
+
+    def _assign(self, node: NodeView, lane: Lane, pairing: Pairing, count: int) -> None:
+        self._assignments.assign(node, lane, pairing, count, ahead=False)
+        self.reservations.started(node, lane, count)
+        if not self._has_room(node):
+            self._spare.pop(node, None)
 
     def _preference(self, lane: Lane, node: NodeView, pairing: Pairing) -> tuple[float, ...]:
         is_unasked = not self.offers.stands(node, pairing)
@@ -236,7 +262,7 @@ class Dispatcher:
                 self._spare.pop(node, None)
             yield
 
-    def _place_by_inputs(self, lane: Lane, candidates: _Candidates) -> Iterator[None]:
+    def _place_by_inputs(self, lane: Lane, candidates: Candidates) -> Iterator[None]:
         """Of the nodes that the jobs rank best, each first takes those whose inputs it has."""
         best = candidates[0][1].job_rank
         for node, pairing in takewhile(lambda one: one[1].job_rank == best, candidates):
@@ -245,15 +271,13 @@ class Dispatcher:
                     break
                 if not self.offers.ask(node, lane, pairing, displacing=False):
                     break
-                self._assignments.assign(node, lane, pairing, 1, ahead=False)
-                self.reservations.started(node, lane, 1)
-                if not self._has_room(node):
-                    self._spare.pop(node, None)
+                self._assign(node, lane, pairing, 1)
                 yield
         # Those that are being asked go first, so that jobs are left for them.
         candidates.sort(key=lambda one: (-one[1].job_rank, not self.offers.is_awaited(one[0])))
 
-    def _place(self, lane: Lane, candidates: _Candidates) -> Iterator[None]:
+    def _place(self, lane: Lane, candidates: Candidates) -> Generator[None, None, int]:
+        """Returns how many jobs the nodes that are being asked have room for."""
         asked: list[NodeView] = []  # Those whose answer is awaited.
         asked_room = 0
         for node, pairing in candidates:
@@ -269,24 +293,19 @@ class Dispatcher:
                 wanted -= max(asked_room, self._needs_witness(lane, node, candidates))
                 if (count := min(room, pairing.count, wanted)) <= 0:
                     break
-                count = 1 if self._is_contended else count
-                self._assignments.assign(node, lane, pairing, count, ahead=False)
-                self.reservations.started(node, lane, count)
-                if not self._has_room(node):
-                    self._spare.pop(node, None)
+                self._assign(node, lane, pairing, 1 if self._is_contended else count)
                 yield
                 wanted = self._wanted(lane, pairing)
         passed_some_over = asked_room >= self._wanted(lane, candidates[0][1])
         for node in asked:
             if passed_some_over or node.is_overlooked:
                 self._await_answer(node, lane)
-        if lane.available() > asked_room and LOCAL_JOBS not in candidates[0][1].needs:
-            self._hold_back(lane, candidates)
+        return asked_room
 
     def _wanted(self, lane: Lane, pairing: Pairing) -> int:
         return min(lane.available(), self._quotas.room(lane, pairing.draws))
 
-    def _needs_witness(self, lane: Lane, node: NodeView, candidates: _Candidates) -> bool:
+    def _needs_witness(self, lane: Lane, node: NodeView, candidates: Candidates) -> bool:
         """Whether a job is left for another node, or a broken one could fail them all unseen."""
         cluster, there = lane.cluster, node.by_lane[lane]
         if cluster.run_ms or cluster.open_attempts > there or cluster.size <= SHORTEST_STREAK:
@@ -306,7 +325,7 @@ class Dispatcher:
     def _is_undecided(self, node: NodeView) -> bool:
         return node.is_overlooked or self.offers.is_awaited(node)
 
-    def _hold_back(self, lane: Lane, candidates: _Candidates) -> None:
+    def _hold_back(self, lane: Lane, candidates: Candidates) -> None:
         """Keeps smaller jobs from taking what the lane's jobs are waiting for."""
         spare = [(node, pairing) for node, pairing in candidates if node in self._spare]
         spare = [pair for pair in spare if not pair[0].is_site]  # It gathers room itself.

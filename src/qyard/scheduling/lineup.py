@@ -63,6 +63,11 @@ class Shape:
 
 
 class Lane:
+    __slots__ = (
+        *("cluster", "file", "is_lined_up", "key", "line", "order", "origin", "reads_history"),
+        *("shape", "template", "waiting"),
+    )
+
     def __init__(
         self, line: "Line", cluster: Cluster, shape: Shape, template: Template, first: int
     ) -> None:
@@ -81,6 +86,11 @@ class Lane:
         place = (-priority, template.callback is None, cluster.id)
         within = (cluster.part_number(first), bool(shape.withheld), first, template.id)
         self.order: Order = place + within
+
+    @property
+    def is_passer(self) -> bool:
+        job = self.template.job
+        return bool(job.time_limit_s or job.parallel or self.shape.extras.is_local)
 
     def available(self) -> int:
         return min(len(self.waiting), self.cluster.room())
@@ -107,6 +117,8 @@ class Line:
         self.heads: list[Lane] = []
         self.withholding: list[Lane] = []  # The heads whose shapes leave something out.
         self.earliest_new = LAST  # Of the lanes that have joined since the caller last reset it.
+        self.is_marked = False  # Nodes note how far down it they have found nothing.
+        self.passers = 0  # How many of its heads may get room that is kept for another line.
         self.files: dict[File, list[Lane]] = {}
         self._requested: dict[str, list[int]] = {}  # By the heads, sorted.
         self._subjects: Counter[object] = Counter()  # The heads' shapes and clusters.
@@ -132,7 +144,8 @@ class Line:
             self._remove_head(file[0])
         if lane.is_lined_up:
             insort(file, lane, key=_order)
-            self.earliest_new = min(self.earliest_new, lane.order)
+            if file[0] is lane:
+                self.earliest_new = min(self.earliest_new, lane.order)
         else:
             del file[bisect_left(file, lane.order, key=_order)]
         if file:
@@ -170,6 +183,7 @@ class Line:
     def _add_head(self, lane: Lane) -> None:
         insort(self.heads, lane, key=_order)
         self._subjects.update((lane.shape, lane.cluster))
+        self.passers += lane.is_passer
         if lane.shape.withheld:
             insort(self.withholding, lane, key=_order)
         for name, amount in lane.shape.least.items():
@@ -177,6 +191,7 @@ class Line:
 
     def _remove_head(self, lane: Lane) -> None:
         del self.heads[bisect_left(self.heads, lane.order, key=_order)]
+        self.passers -= lane.is_passer
         for subject in (lane.shape, lane.cluster):
             self._subjects[subject] -= 1
             if not self._subjects[subject]:

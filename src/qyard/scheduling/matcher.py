@@ -23,6 +23,7 @@ MAX_LANES_RANKED = 100  # A node's own Rank picks among this many, from the fron
 MAX_LANES_PER_CLUSTER = 100_000  # Jobs that were singled out and still wait.
 MAX_PAIRINGS_PER_NODE = 4_096
 EVALUATION_US = 8
+MARKED_FROM_HEADS = 8  # A shorter line is gone down from its front each time.
 
 _REQUIREMENTS, _RANK = parse_expr("MY.Requirements"), parse_expr("MY.Rank")
 
@@ -72,7 +73,16 @@ class Matcher:
 
     def prepare(self, lines: Iterable[Line], nodes: Iterable[NodeView]) -> None:
         """Brings the nodes' places in the lines up to date."""
-        for line in self.lines(lines):
+        long = (
+            line
+            for line in lines
+            if line.is_marked or line.withholding or len(line.heads) >= MARKED_FROM_HEADS
+        )
+        for line in self.lines(long):
+            if not line.withholding and len(line.heads) < MARKED_FROM_HEADS // 2:
+                self._unmark(line)
+                continue
+            line.is_marked = True
             try:
                 self._rewind(line)
                 if line.withholding:
@@ -192,6 +202,11 @@ class Matcher:
             del node.pairings[next(iter(node.pairings))]
         node.pairings[shape.id] = pairing
         return pairing
+
+    def _unmark(self, line: Line) -> None:
+        line.is_marked = False
+        for node in self._roster.sessions.values():
+            node.parked_before.pop(line, None)
 
     def _rewind(self, line: Line) -> None:
         earliest, line.earliest_new = line.earliest_new, LAST

@@ -89,6 +89,7 @@ class Reservation:
     def __init__(self, lane: Lane, pairing: Pairing, displacing: int) -> None:
         self.displacing = displacing  # For how many of its jobs others are being stopped.
         self.needed_at_ms = -inf  # For a parallel job: when its other nodes are sure to have room.
+        self.is_tight = False  # It leaves no CPU to other lines, but for their passers.
         self.renew(lane, pairing)
 
     def renew(self, lane: Lane, pairing: Pairing) -> None:

@@ -4,7 +4,7 @@ A reservation is made when the job's turn comes and it does not fit. It then hol
 users' turns come first, or a change in fair share would waste the room gathered so far.
 """
 
-from collections.abc import Container
+from collections.abc import Iterable
 from math import inf
 
 from qyard.model.resources import times_it_fits
@@ -33,7 +33,7 @@ class Reservations:
         # What is kept of quotas, with a node that would take the job.
         self._draws_for: dict[File, tuple[NodeView, Draws]] = {}
 
-    def review(self, stirred: Container[NodeView]) -> None:
+    def review(self, stirred: Iterable[NodeView]) -> None:
         """Ends those whose jobs have gone, or could not start there after all."""
         for file, (node, draws) in list(self._draws_for.items()):
             head = head_of(file)
@@ -42,12 +42,16 @@ class Reservations:
                 self._quotas.keep(head, draws)
             else:
                 self.release_draws(file)
+        stirred_for: dict[File, list[NodeView]] = {}
+        for node in stirred if self.nodes_for else ():
+            if node.reservation:
+                stirred_for.setdefault(node.reservation.lane.file, []).append(node)
         for file, nodes in list(self.nodes_for.items()):
             head, first = head_of(file), next(iter(nodes.values()))
             if first.lane.template.job.parallel:  # Its nodes stand or fall together: see `Gangs`.
                 continue
             is_as_before = head is first.lane and self._quotas.room(head, first.draws)
-            for node in [n for n in nodes if not (is_as_before and n.serves) or n in stirred]:
+            for node in stirred_for.get(file, ()) if is_as_before else list(nodes):
                 self._review(node, nodes[node], head)
 
     def keep_draws(self, node: NodeView, lane: Lane, pairing: Pairing, draws: Draws) -> None:
@@ -126,7 +130,7 @@ class Reservations:
             and heir.lane.file == reservation.lane.file
         ):
             del self.heirs[node]
-        node.reservation = reservation
+        node.reservation, reservation.is_tight = reservation, _is_tight(node, reservation)
         self.nodes_for.setdefault(reservation.lane.file, {})[node] = reservation
 
     def started(self, node: NodeView, lane: Lane, count: int) -> None:
@@ -171,6 +175,7 @@ class Reservations:
             if self._quotas.room(head, kept.draws):
                 if not (node.stopping or times_it_fits(kept.needs, node.free)):
                     kept.displacing = 0
+                kept.is_tight = _is_tight(node, kept)
                 return
         self.release(node)
         if head:
@@ -188,3 +193,10 @@ class Reservations:
         if pairing and pairing.stance is not Stance.VOLUNTEERED:
             self._offers.ask(node, lane, pairing, displacing=True)
         return pairing is not None
+
+
+def _is_tight(node: NodeView, kept: Reservation) -> bool:
+    lane = kept.lane
+    if node.is_ranked or lane.line.tier is Tier.PREEMPTIBLE or lane.template.job.parallel:
+        return False
+    return not backfill.surplus(node, kept.needs, {"cpus": 1})

@@ -90,6 +90,7 @@ class Roster:
         if node.session is not None:
             self._emit(Close(node.session))
             del self.sessions[node.session]
+            self.changed[node] = None
         node.session = None
         node.unpair()
         node.templates.clear()
