@@ -99,7 +99,7 @@ def _queue(pool: BenchPool, share: float) -> Costs:
     report("the same for the admin, who sees all", everything.wall_s, 0.5)
     report("seconds until it serves again", recovery.wall_s, 15)
     report("and until all are registered", recovery.wall_s + again.wall_s, 60)
-    report("CPU for a single long job's turn, µs", 1e6 * turnover.cpu_s / (started - before), 100)
+    print(f"  {(started - before) / turnover.cpu_s:,.0f} single jobs follow per second of CPU")
     steps = {"fill": filling, "stay full": full, "turn over": turnover, "recover": recovery}
     steps |= {"list all": everything, "register again": again}
     return {"memory": peak_mb} | {f"CPU to {name}": cost.cpu_s for name, cost in steps.items()}

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+from bisect import bisect_left
 from collections import deque
 from collections.abc import (
     AsyncIterator,
@@ -141,9 +142,10 @@ class Catalog:
                 if cluster.id >= first:
                     yield cluster, selection[cluster]
         elif not history:
-            for number, cluster in sorted(self.live.items()):
-                if number >= first and caller.may_see(cluster):
-                    yield cluster, RangeSet.span(0, cluster.size)
+            numbers = sorted(live := self.live)
+            for number in numbers[bisect_left(numbers, first) :]:
+                if (found := live.get(number)) and caller.may_see(found):
+                    yield found, RangeSet.span(0, found.size)
         else:
             while numbers := await self._clusters_from(first, caller):
                 for number in numbers:

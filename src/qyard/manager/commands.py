@@ -29,6 +29,7 @@ from qyard.model.history import HELD_BY_OWNER, Cause
 from qyard.model.limits import MAX_EDITS
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord, NodeOf, Placement, SubmissionRecord
+from qyard.model.sharing import Sharing
 from qyard.model.spec import Submission
 from qyard.model.states import SOURCES, STARTED, Action
 from qyard.model.validation import check_changes
@@ -59,6 +60,7 @@ class Commands:
         self.allowances = Allowances(catalog)
         self._submitting, self._retrying = asyncio.Lock(), asyncio.Lock()
         self._retries = 0  # Requests that are under way.
+        self._sharing = Sharing()
         self._uncommitted_keys: dict[tuple[str, str], int] = {}
 
     async def submit(
@@ -210,7 +212,7 @@ class Commands:
         number = self._last_cluster + 1
         node = self._admit(submission, caller) if submission.step else None  # It may have closed.
         submission = self._steps.adapted(submission, caller, is_workflow=bool(flow))
-        date = int(time.time())
+        date, submission = int(time.time()), self._sharing.submission(submission)
         record = SubmissionRecord(number, caller.name, date, submission, caller.token, node)
         cluster = Cluster(record, flow.course if flow else None)
         self.allowances.note(caller.name, cluster.size)

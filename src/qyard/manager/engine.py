@@ -14,13 +14,16 @@ from qyard.host.clock import boot_ms
 from qyard.host.pacer import Pacer, crash
 from qyard.manager.journal import Journal
 from qyard.manager.store import Store
-from qyard.model.messages import Renewal, Report
+from qyard.model.messages import Heartbeat, Renewal, Report, Usage
 from qyard.model.progress import NodeProgress
 from qyard.model.records import DeliveryRecord, JobRecord, NodeRecord, Record, StatesRecord
 from qyard.scheduling.effects import Admit, Befell, Close, Effect, Log, Send
 from qyard.scheduling.manager import Event, Heard, Manager, Ticked
 from qyard.scheduling.rules import Rules
 
+ROUTINE_TICK_MS = 200
+
+_KEEPING_IN_TOUCH = (Heartbeat, Usage)
 _HEARD = (DeliveryRecord, StatesRecord)
 _WATCHED = (JobRecord, DeliveryRecord, StatesRecord, NodeProgress)
 
@@ -58,6 +61,7 @@ class Engine:
         # By submission: told of each change at once, and so before its commit.
         self.followers: dict[int, Callable[[], None]] = {}
         self._watches: dict[int, set[Watch]] = {}
+        self._ticked_ms = 0
         self._pacer = Pacer(self._tick)
         self._pacer.soon()
 
@@ -86,6 +90,9 @@ class Engine:
                     self.tell_follower(effect.cluster)
         if self.on_step:
             self.on_step(event, effects)
+        elif self._is_routine(event, effects):
+            self.journal.flush()
+            return
         self._pacer.soon()
 
     def save(self, record: Record) -> None:
@@ -132,7 +139,16 @@ class Engine:
                 renewal = replace(renewal, lease_ms=min(lengths, default=None))
                 self.to_nodes(Send(effect.session, renewal))
 
+    def _is_routine(self, event: Event, effects: list[Effect]) -> bool:
+        """Whether a node has only kept in touch. That needs no tick of its own."""
+        if not (isinstance(event, Heard) and isinstance(event.message, _KEEPING_IN_TOUCH)):
+            return False
+        if self.core.present.now_ms >= self._ticked_ms + ROUTINE_TICK_MS or self.core.is_stirred:
+            return False
+        return all(isinstance(one, Send) and isinstance(one.message, Renewal) for one in effects)
+
     def _tick(self) -> int | None:
+        self._ticked_ms = boot_ms()
         self.before_tick()
         self.step(Ticked(time.time()))
         self.journal.flush()

@@ -12,13 +12,14 @@ import msgspec
 from qyard.manager.credentials import EXPIRED, Credentials
 from qyard.manager.engine import Engine
 from qyard.manager.greetings import Greetings
+from qyard.manager.hellos import Hellos
 from qyard.manager.vetting import vetted_report, vetted_usage
 from qyard.model import foreign, messages
 from qyard.scheduling.effects import Admit, Close, Send
 from qyard.scheduling.manager import Expelled, Heard
 from qyard.scheduling.node_view import NodeView
 from qyard.scheduling.roster import Hello
-from qyard.wire import packets
+from qyard.wire import packets, pieces
 from qyard.wire.addresses import Address
 from qyard.wire.framed_protocol import Framed
 from qyard.wire.noise import ForgeryError
@@ -32,7 +33,7 @@ _NOT_FOR_NODES = "its token is not one for nodes"
 _TICKET = msgspec.msgpack.encode(messages.Ticket())
 
 Route = Address | Framed
-_decode: Callable[[bytes], messages.Upstream | None] = foreign.reader(messages.Upstream)
+_decode = foreign.reader(messages.Upstream | messages.Piece)
 
 
 class Tunnel(Framed):
@@ -48,13 +49,17 @@ class Tunnel(Framed):
 
 
 class _Link:
-    __slots__ = ("address", "queued", "session", "site_file", "token_id", "tunnel", "version")
+    __slots__ = (
+        *("address", "assembly", "queued", "session", "site_file", "token_id", "tunnel"),
+        "version",
+    )
 
     def __init__(self, session: packets.Session, token_id: bytes) -> None:
         self.session, self.token_id = session, token_id
         self.address: Address | None = None  # None while the node sends everything by tunnel.
         self.tunnel: Framed | None = None
         self.queued: deque[bytes] | None = None
+        self.assembly = pieces.Assembly()
         self.site_file: str | None = None  # As in that version of its profile.
         self.version = 0
 
@@ -68,7 +73,7 @@ class Gateway:
         self.epoch = 0
         self._links: dict[int, _Link] = {}
         self._receptions: dict[int, tuple[packets.Reception, Route, bytes]] = {}
-        self._greetings = Greetings()
+        self._greetings, self._hellos = Greetings(), Hellos(self._screen)
         self._site_file, self._site_digest = messages.SiteFile(""), ""
         engine.to_nodes = self._perform
         sock.setblocking(False)
@@ -98,6 +103,9 @@ class Gateway:
             self._transmit(packet, link.address)
         elif link.tunnel and link.tunnel.is_open:
             link.tunnel.offer(packet)
+        elif link.address and (cut := pieces.cut(message)):
+            for piece in cut:
+                self._transmit(link.session.seal(piece), link.address)
         elif link.address:
             link.queued = link.queued or deque(maxlen=MAX_QUEUED_PACKETS)
             link.queued.append(packet)
@@ -169,13 +177,18 @@ class Gateway:
         """Returns whether it was sealed in a session, and new."""
         kind = packets.kind_of(packet)
         if kind == packets.HELLO and len(packet) <= packets.MAX_DATAGRAM_BYTES:
-            self._screen(packet, route)
+            if isinstance(route, Framed):
+                self._screen(packet, route)
+            else:
+                self._hellos.add(packet, route)
         elif kind == packets.SEALED:
             session = packets.session_of(packet)
             if (link := self._links.get(session)) is None:
                 self._transmit(packets.unknown(session), route)
             elif plain := link.session.open(packet):
-                if (message := _decode(plain)) is not None:  # Or it is a later version's.
+                if isinstance(message := _decode(plain), messages.Piece):
+                    message = _decode(whole) if (whole := link.assembly.add(message)) else None
+                if message and not isinstance(message, messages.Piece):  # Or a later version's.
                     is_small = len(packet) <= packets.MAX_DATAGRAM_BYTES
                     is_chosen = is_small and not isinstance(message, messages.Attach)
                     self._note_route(link, route, is_chosen)

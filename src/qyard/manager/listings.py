@@ -72,6 +72,17 @@ def count_states(cluster: Cluster, procs: RangeSet) -> Counter[str]:
     )
 
 
+def _summary(cluster: Cluster) -> Json:
+    """Without making the first job's ad, if it has nothing to add."""
+    record, job = cluster.record, cluster.spec(0)
+    own: Json = {"JobBatchName": job.name} if job.name else {}
+    if "JobBatchName" in job.attrs:
+        own["JobBatchName"] = cluster.submitted(0)["JobBatchName"]
+    own |= {"Owner": record.owner, "Argv": [*map(outline, cluster.parts[0].job.argv)]}
+    shown: Json = {"ClusterId": cluster.id, "Owner": None, "QDate": record.submitted_at}
+    return shown | {"JobBatchName": None} | to_json(Ad(own))
+
+
 def is_silent(node: NodeView, engine: Engine) -> bool:
     silence_ms = SILENT_AFTER_HEARTBEATS * engine.core.rules.heartbeat_ms
     return node.session is None or boot_ms() - node.heard_ms > silence_ms
@@ -101,17 +112,13 @@ class Listings:
     async def submissions(self, query: Query, caller: Caller) -> Json:
         found: list[Json] = []
         after = None
-        async for cluster, _ in self._walk(query, caller):
+        async for cluster, _ in self._walk(query, caller, is_counting=True):
             if query.by_workflow and cluster.record.node and self._is_shown_above(cluster, query):
                 continue
-            first = cluster.submitted(0)
-            first["Argv"] = [*map(outline, cluster.parts[0].job.argv)]
-            shown = ("ClusterId", "Owner", "QDate", "JobBatchName", "Argv")
-            counts = count_states(cluster, RangeSet.span(0, cluster.size))
+            counts = {str(state): len(procs) for state, procs in cluster.states.items()}
             if query.by_workflow and cluster.course:
-                counts = Counter(counts_by_state(cluster.course, cluster.state_of(0)))
-            summary = to_json(Ad({name: first[name] for name in shown if name in first}))
-            found.append(dict.fromkeys(shown) | summary | {"Counts": dict(counts)})
+                counts = dict(counts_by_state(cluster.course, cluster.state_of(0)))
+            found.append(_summary(cluster) | {"Counts": counts})
             if len(found) == SUBMISSIONS_PER_PAGE:
                 after = (cluster.id + 1, 0)
                 break
@@ -132,14 +139,19 @@ class Listings:
         workflow = self._catalog.live.get(node.workflow) if node else None
         return bool(query.states or (workflow and not workflow.states[State.CANCELLED]))
 
-    async def _walk(self, query: Query, caller: Caller) -> AsyncIterator[tuple[Cluster, RangeSet]]:
+    async def _walk(
+        self, query: Query, caller: Caller, *, is_counting: bool = False
+    ) -> AsyncIterator[tuple[Cluster, RangeSet]]:
+        """One who is only counting may be given just some of each submission's jobs."""
         states = query.states or (tuple(State) if query.ids else LIVE)
         history, (first, start) = not set(states) <= set(LIVE), query.start
         async for cluster, named in self._catalog.walk(
             query.ids, caller, history=history, first=first
         ):
             procs = named.within(start, cluster.size) if cluster.id == first else named
-            if set(states) != set(State):
+            if is_counting and len(procs) == cluster.size:
+                procs = next(filter(None, map(cluster.states.__getitem__, states)), RangeSet())
+            elif set(states) != set(State):
                 procs = cluster.among(states, procs)
             if procs:
                 yield cluster, procs

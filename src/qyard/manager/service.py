@@ -15,6 +15,7 @@ from aiohttp import web
 
 from qyard.host import daemon, layout
 from qyard.host.accounts import user_name
+from qyard.host.collector import without_collection
 from qyard.host.files import write_durably
 from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
@@ -122,7 +123,8 @@ async def _run(
         msgspec.DecodeError,
     )
     try:
-        engine = Engine(writer, settings.rules)
+        with without_collection():
+            engine = Engine(writer, settings.rules)
     except damage as error:
         fix = "it was left as it is; restore it from a backup"
         raise RefusedError(

@@ -1,6 +1,6 @@
 """What an ad's expressions depend on."""
 
-from collections.abc import Collection, Iterable, Iterator, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 
 from qyard.classad import Ad, Expr
 from qyard.model.pilot_terms import OTHER_DOMAINS
@@ -32,8 +32,12 @@ def _expressions(value: object) -> Iterator[Expr]:
             yield from _expressions(inner)
 
 
-def reachable(ad: Ad, roots: Iterable[str] = ("requirements", "rank")) -> set[str]:
+def reachable(
+    ad: Ad | Mapping[str, object], roots: Iterable[str] = ("requirements", "rank")
+) -> set[str]:
     """The lower-case names that evaluating `roots` may read, in this ad or in the other."""
+    if not isinstance(ad, Ad):  # Much cheaper than making one.
+        ad = dict(zip(map(str.lower, ad), ad.values(), strict=True))
     found, todo = set(roots), list(roots)
     while todo:
         for expression in _expressions(ad.get(todo.pop())):

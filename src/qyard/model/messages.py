@@ -248,6 +248,16 @@ class Note(_Message, frozen=True, tag=40):
     body: bytes
 
 
+class Piece(_Message, frozen=True, tag=24):
+    """Part of a message that is too large for one datagram."""
+
+    whole: bytes
+    place: int
+    count: int
+    is_deflated: bool
+    data: bytes
+
+
 ToManager = Heartbeat | Volunteer | Decline | Report | Goodbye | Usage
 ToNode = Renewal | Offer | Assign | Ack | Revoke | Stop | Suspend | Farewell | Inquire
 # These concern the daemons' shells alone.

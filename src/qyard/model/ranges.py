@@ -12,7 +12,7 @@ class RangeSet:
 
     def __init__(self, bounds: Iterable[int] = ()) -> None:
         self.bounds = list(bounds)  # Strictly rising: start, stop, start, stop...
-        self._size = sum(self.bounds[1::2]) - sum(self.bounds[::2])
+        self._size = sum(self.bounds[1::2]) - sum(self.bounds[::2]) if bounds else 0
 
     @classmethod
     def span(cls, start: int, stop: int) -> "RangeSet":
@@ -26,10 +26,21 @@ class RangeSet:
         return made
 
     def add(self, start: int, stop: int) -> None:
-        self._paint(start, stop, inside=True)
+        place = bisect_left(bounds := self.bounds, start)
+        is_at_end = place % 2 and bounds[place] == start < stop
+        if is_at_end and (place + 1 == len(bounds) or stop < bounds[place + 1]):
+            bounds[place] = stop  # Jobs mostly move in order, so a run just grows.
+            self._size += stop - start
+        else:
+            self._paint(start, stop, inside=True)
 
     def remove(self, start: int, stop: int) -> None:
-        self._paint(start, stop, inside=False)
+        place = bisect_right(bounds := self.bounds, start)
+        if place % 2 and bounds[place - 1] == start < stop < bounds[place]:
+            bounds[place - 1] = stop
+            self._size -= stop - start
+        else:
+            self._paint(start, stop, inside=False)
 
     def add_all(self, other: "RangeSet") -> None:
         self._paint_all(other, inside=True)

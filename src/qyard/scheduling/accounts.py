@@ -114,6 +114,8 @@ class Accounts:
         """What a claim costs, in CPUs. Memory counts where it is the larger share of the node."""
         memory_share = claim.get("memory", 0) / (of_node.get("memory") or math.inf)
         cpus = max(claim["cpus"], memory_share * of_node.get("cpus", 0))
+        if "gpu" not in "".join(claim):
+            return cpus
         return cpus + self._present.rules.gpu_weight * as_attributes(claim).get("GPUs", 0)
 
     def tick(self) -> None:

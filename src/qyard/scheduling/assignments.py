@@ -353,7 +353,7 @@ class Assignments:
             cluster.run_ms = max(sample_ms, 0.8 * (cluster.run_ms or 0) + 0.2 * sample_ms)
 
     def _send(self, node: NodeView, opened: Sequence[OpenAttempt]) -> None:
-        for batch in _batches(opened, messages.ATTEMPTS_PER_MESSAGE):
+        for batch in _by_message(opened, node):
             templates = {
                 one.attempt.template: one.lane.template
                 for one in batch
@@ -399,6 +399,17 @@ class Assignments:
             for one in open_members(placement):
                 by_node.setdefault(self._roster.nodes[one.node], []).append(one)
         return by_node.items()
+
+
+def _by_message(opened: Sequence[OpenAttempt], node: NodeView) -> Iterator[Sequence[OpenAttempt]]:
+    """What each message carries. With two templates it would mostly need a tunnel."""
+    groups: dict[tuple[bool, int], list[OpenAttempt]] = {}
+    if len({one.attempt.template for one in opened}.difference(node.templates)) > 1:
+        # Those that cannot wait go first, or the others would take their room.
+        for one in sorted(opened, key=lambda one: one.attempt.ahead):
+            groups.setdefault((one.attempt.ahead, one.attempt.template), []).append(one)
+    for group in groups.values() or [opened]:
+        yield from _batches(group, messages.ATTEMPTS_PER_MESSAGE)
 
 
 def _as_sent(opened: OpenAttempt) -> Attempt:

@@ -1,7 +1,7 @@
 """The jobs that wait for a node, in lanes, so that the cost follows shapes and not jobs."""
 
 from collections.abc import Iterable
-from itertools import count
+from itertools import count, islice
 
 from qyard.classad import Ad
 from qyard.model.attempts import Template
@@ -17,6 +17,7 @@ from qyard.scheduling.lineup import Lane, Line, Shape, Tier
 from qyard.scheduling.rules import Present
 from qyard.scheduling.shapes import Shapes
 
+MAX_ADMITTED_PER_TICK = 400  # Submissions, shared among their owners.
 LANE_US = 200
 LANE_US_PER_CHAR = 1
 
@@ -49,12 +50,16 @@ class Backlog:
 
     def admit(self) -> None:
         self.wake_at_ms = FOREVER_MS
+        each = max(1, MAX_ADMITTED_PER_TICK // max(1, len(self._arriving)))
         for account, arriving in list(self._arriving.items()):
             try:
-                while arriving:
-                    self._admit(account, *next(iter(arriving.items())))
-                    del arriving[next(iter(arriving))]
-                del self._arriving[account]
+                for cluster in list(islice(arriving, each)):
+                    self._admit(account, cluster, arriving[cluster])
+                    del arriving[cluster]
+                if arriving:
+                    self.wake_at_ms = self._present.now_ms + 1
+                else:
+                    del self._arriving[account]
             except OverBudgetError as error:
                 self.wake_at_ms = min(self.wake_at_ms, error.until_ms)
 

@@ -25,6 +25,8 @@ class IllegalMoveError(Exception):
 
 Edits = dict[str, tuple[Changes, RangeSet]]  # By the text of the changes. No job is in two.
 
+_STATES = tuple(State)
+
 
 class Cluster:
     def __init__(self, record: SubmissionRecord, course: Course | None = None) -> None:
@@ -40,7 +42,7 @@ class Cluster:
         transfers = [part.job.transfer for part in self.parts if part.job.transfer]
         self.has_files = bool(transfers)
         self.has_outputs = not record.origin and any(one.may_run_anywhere for one in transfers)
-        self.states = {state: RangeSet() for state in State}
+        self.states = {state: RangeSet() for state in _STATES}
         self.jobs: dict[int, JobRecord] = {}  # Dispatched before, and live or still on a node.
         self.edits: Edits = {}
         self.open_attempts = 0
@@ -68,9 +70,12 @@ class Cluster:
     @classmethod
     def restore(cls, stored: StoredCluster) -> "Cluster":
         cluster = cls(stored.record, stored.states.course)
-        cluster.states = {state: RangeSet(stored.states.bounds.get(state, ())) for state in State}
+        for state, procs in cluster.states.items():
+            if procs or state in stored.states.bounds:
+                cluster.states[state] = RangeSet(stored.states.bounds.get(state, ()))
         for target, bounds in stored.newer.items():
-            cluster.move_all(RangeSet(bounds), set(State) - {target}, target)
+            sources = [state for state, procs in cluster.states.items() if procs]
+            cluster.move_all(RangeSet(bounds), set(sources) - {target}, target)
         cluster.jobs = {job.proc: job for job in stored.jobs}
         cluster.lingering = {job.proc for job in stored.jobs if job.state not in LIVE}
         cluster.undelivered = RangeSet(stored.undelivered)

@@ -37,7 +37,7 @@ def reads_history(job: JobSpec, submitted: dict[str, object]) -> bool:
     extras = extras_of(job)
     if extras is PLAIN and (job.requirements, job.rank) == ("true", "0"):
         return False
-    read = reachable(Ad(submitted), {"requirements", "rank"} | extras.roots())
+    read = reachable(submitted, {"requirements", "rank"} | extras.roots())
     return overlap(read, _STATUS.difference(map(str.lower, submitted)))
 
 

@@ -191,6 +191,11 @@ class Manager:
     def rules(self) -> Rules:
         return self.present.rules
 
+    @property
+    def is_stirred(self) -> bool:
+        """Whether something has been heard that the next tick will act on."""
+        return bool(self.roster.changed or self.backlog.changed or self.jobs.docket.by_owner)
+
     def step(self, event: Event, now_ms: int) -> list[Effect]:
         self.present.wall_s += (now_ms - self.present.now_ms) / 1000  # The last tick may be old.
         self.present.now_ms = now_ms

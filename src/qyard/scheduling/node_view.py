@@ -1,6 +1,7 @@
 """What the manager believes about one node. Apart from its open attempts, all of it is a hint."""
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Iterable
 from enum import Enum
@@ -22,6 +23,8 @@ from qyard.scheduling.locality import Cached
 from qyard.scheduling.quotas import Draws
 
 MAX_TEMPLATES_REMEMBERED = 64
+
+_FIGURE = re.compile(r"= (?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?=[;\]\s])")
 
 
 class Stance(Enum):
@@ -112,7 +115,9 @@ class NodeView:
 
         self.version = 0
         self.profile = Profile("", {}, accepting=False)  # Without the ad's text.
-        self.ad = self._described = self._readings = Ad({})
+        self._ad = self._described = self._readings = Ad({})
+        self._unread = ""  # Readings that nobody has needed yet.
+        self._outline = ""  # The last that were read, without their figures.
         self.reading_names: frozenset[str] = frozenset()
         self.read_while_running: set[str] = set()
         self.is_ranked = self.rank_preempts = False
@@ -145,6 +150,12 @@ class NodeView:
         self.repeat = Backoff(rng, 100, 4_000)
 
     @property
+    def ad(self) -> Ad:
+        if self._unread:
+            self._read()
+        return self._ad
+
+    @property
     def is_site(self) -> bool:
         return self.record.is_site
 
@@ -161,7 +172,7 @@ class NodeView:
             ad, profile = self._described, Profile("", {}, accepting=False)
         resources.resize(self.free, self.profile.resources, profile.resources)
         self.version, self.profile = version, replace(profile, ad="")
-        self.ad = ad.overlay(self._readings) if self._readings else ad
+        self._ad = ad.overlay(self._readings) if self._readings else ad
         self.cached.resize(ad.get("CacheSize"))
         self.is_ranked = isinstance(ad.get("Rank"), Expr)
         self.rank_preempts = self.is_ranked and ad.get("RankPreempts") is not False
@@ -174,10 +185,12 @@ class NodeView:
 
     def measure(self, readings: str) -> bool:
         """Returns whether other jobs may fit it now. Measuring other things voids its pairings."""
+        self._unread = readings or self._unread
         if readings:
-            with contextlib.suppress(ParseError):
-                self._readings = parse_ad(readings)
-                self.ad = self._described.overlay(self._readings)
+            outline = _FIGURE.sub("= 0", readings)
+            if outline == self._outline and not self.is_site:
+                return False
+            self._outline = outline if self._read() else ""
         names = frozenset(map(str.lower, self._readings))
         if is_new := names != self.reading_names:
             self.reading_names = names
@@ -187,6 +200,14 @@ class NodeView:
             resources.take(self.free, {"cpus": own - self.own_cpus})
             self.own_cpus, is_new = own, True
         return is_new
+
+    def _read(self) -> bool:
+        readings, self._unread = self._unread, ""
+        with contextlib.suppress(ParseError):
+            self._readings = parse_ad(readings)
+            self._ad = self._described.overlay(self._readings)
+            return True
+        return False
 
     def note_uses(self, uses: Iterable[Use]) -> None:
         for use in uses:

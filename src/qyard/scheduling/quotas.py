@@ -36,6 +36,8 @@ class Quotas:
 
     def draws(self, account: Account, amounts: Amounts, guest: str = "") -> Draws:
         rules, owner = self._present.rules, account.owner
+        if not (rules.resources or rules.users or account.group_name or guest):
+            return ()
         counted: dict[Quota, int] = {}
         for key, amount in amounts.items():
             name = key.removeprefix(concurrency.PREFIX)

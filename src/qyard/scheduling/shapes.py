@@ -42,7 +42,7 @@ class Shapes:
         if guest := attributes.get(UPSTREAM_OWNER):
             extras = replace(extras, guest=str(guest))
         is_homebound = bool(why_homebound(job, is_foreground="Foreground" in attributes))
-        visible = reachable(Ad(attributes), self._read_by_nodes | extras.roots())
+        visible = reachable(attributes, self._read_by_nodes | extras.roots())
         withheld = varying if ANY_NAME in visible else varying & visible
         plain = visible - withheld
         shown = {

@@ -19,7 +19,7 @@ from qyard.model import foreign, messages
 from qyard.model.errors import RefusedError
 from qyard.uplink.scout import Scout
 from qyard.volunteering.node import Disowned, Welcomed
-from qyard.wire import packets, tls
+from qyard.wire import packets, pieces, tls
 from qyard.wire.addresses import Address, format_address
 from qyard.wire.framed_protocol import Framed
 from qyard.wire.noise import ForgeryError
@@ -29,6 +29,7 @@ DATAGRAM_ROUNDS = 3  # Of the manager's addresses, before each round of trying a
 TUNNEL_IDLE_S = 5
 CONNECT_TIMEOUT_S = 15
 MAX_QUEUED_PACKETS = 64
+HEARTBEATS_IN_PIECES = 3  # Unanswered. Then they take the tunnel too, which mends losses.
 RECEIVE_BUFFER_BYTES = 1 << 20
 
 
@@ -43,6 +44,7 @@ class Refused(msgspec.Struct, frozen=True):
 
 Arrival = messages.Downstream | Welcomed | Disowned | Refused
 decode_message: Callable[[bytes], messages.Downstream | None] = foreign.reader(messages.Downstream)
+_decode = foreign.reader(messages.Downstream | messages.Piece)
 log = logging.getLogger(__name__)
 
 
@@ -69,9 +71,10 @@ class Carrier:
         self._tunnel_address = self.address
         self._tunnel_only = False
         self._queued: deque[bytes] = deque(maxlen=MAX_QUEUED_PACKETS)
-        self._hinted_ms = 0
         self._epochs: dict[bytes, int] = {}  # The highest so far, by the key of the pool.
         self._scout = Scout(self._follow)
+        self._assembly = pieces.Assembly()
+        self._hinted_ms = self._cut_heartbeats = 0
         self._tasks: set[asyncio.Task[None]] = set()
 
     def register(self, tries: int) -> None:
@@ -92,7 +95,9 @@ class Carrier:
 
     def send(self, message: messages.Upstream) -> None:
         if self._session:
-            self._transmit(self._session.seal(message))
+            packet = self._session.seal(message)
+            if len(packet) <= packets.MAX_DATAGRAM_BYTES or not self._send_cut(message):
+                self._transmit(packet)
             if self._tunnel_only and isinstance(message, messages.Heartbeat):
                 self._send_datagram(packets.probe())
             if self.token.has_standby and _is_answered(message):
@@ -153,6 +158,15 @@ class Carrier:
             self._queued.append(packet)
             self._dial()
 
+    def _send_cut(self, message: messages.Upstream) -> bool:
+        """Returns whether no tunnel is needed."""
+        if not self._session or self._tunnel_only or (self._tunnel and self._tunnel.is_open):
+            return False
+        for piece in (cut := pieces.cut(message)):
+            self._send_datagram(self._session.seal(piece))
+        self._cut_heartbeats += isinstance(message, messages.Heartbeat)
+        return bool(cut) and self._cut_heartbeats <= HEARTBEATS_IN_PIECES
+
     def _send_datagram(self, packet: bytes) -> None:
         if self._udp:
             with contextlib.suppress(OSError):  # To the protocol, one more lost datagram.
@@ -196,10 +210,13 @@ class Carrier:
         kind, session = packets.kind_of(packet), self._session
         if kind == packets.SEALED and session and (plain := session.open(packet)):
             self._scout.end()
-            message = decode_message(plain)
+            if isinstance(message := _decode(plain), messages.Piece):
+                message = decode_message(whole) if (whole := self._assembly.add(message)) else None
+            if isinstance(message, messages.Renewal):
+                self._cut_heartbeats = 0
             if isinstance(message, messages.Dial):
                 self._dial()
-            elif message:
+            elif message and not isinstance(message, messages.Piece):
                 self._deliver(message)
         elif kind == packets.WELCOME and self._greeting:
             with contextlib.suppress(ForgeryError):
@@ -233,7 +250,7 @@ class Carrier:
         if refusal:
             self._deliver(Refused(refusal))
             return
-        self._session = session
+        self._session, self._assembly, self._cut_heartbeats = session, pieces.Assembly(), 0
         if self.address in self.token.addresses:
             self._first_address = self.token.addresses.index(self.address)
         how = " through a TLS tunnel, since UDP had no answer" * self._tunnel_only

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from qyard.manager.store import history, rows
 from qyard.manager.store.database import DamagedStoreError, Row, connect
+from qyard.manager.store.recall import recall
 from qyard.manager.store.tables import write_rows
 from qyard.model import records
 from qyard.model.attempts import Result
 from qyard.model.pilots import PilotRecord
 from qyard.model.progress import NodeProgress
 from qyard.model.ranges import RangeSet
-from qyard.model.states import State
 from qyard.model.workflow import Workflow
 
 
@@ -48,9 +48,9 @@ class Store:
         if not serial:
             raise DamagedStoreError("it has been emptied")
         live = self._all("SELECT cluster FROM states WHERE live = 1")
-        clusters = tuple(filter(None, (self.cluster(cluster) for (cluster,) in live)))
+        clusters = tuple(recall(self.database, (number for (number,) in live)))
         parents = {one.cluster for stored in clusters for one in stored.record.submission.after}
-        ended = tuple(filter(None, map(self.cluster, parents - {number for (number,) in live})))
+        ended = tuple(recall(self.database, parents - {number for (number,) in live}))
         nodes = (rows.node(blob) for (blob,) in self.database.execute("SELECT record FROM nodes"))
         usage = tuple(
             rows.usage(blob) for (blob,) in self.database.execute("SELECT record FROM usage")
@@ -59,26 +59,7 @@ class Store:
         return records.Recovered(serial[0], clusters, known, usage, ended)
 
     def cluster(self, cluster: int) -> records.StoredCluster | None:
-        query = (
-            "SELECT submissions.record, states.record FROM submissions JOIN states USING (cluster)"
-        )
-        if not (row := self._one(f"{query} WHERE cluster = ?", (cluster,))):
-            return None
-        submission, states = rows.submission(row[0]), rows.states(row[1])
-        query = "SELECT proc FROM deliveries WHERE cluster = ? AND pending = 1 ORDER BY proc"
-        coming = tuple(
-            RangeSet.of(proc for (proc,) in self.database.execute(query, (cluster,))).bounds
-        )
-        if not states.live:
-            return records.StoredCluster(submission, states, undelivered=coming)
-        newer = {state.value: RangeSet() for state in State}
-        query = "SELECT proc, state FROM jobs WHERE cluster = ? ORDER BY proc"
-        for proc, state in self.database.execute(query, (cluster,)):
-            newer[state].add(proc, proc + 1)
-        query = "SELECT record FROM jobs WHERE cluster = ? AND live = 1"
-        jobs = tuple(rows.job(blob) for (blob,) in self.database.execute(query, (cluster,)))
-        bounds = {State(state): tuple(procs.bounds) for state, procs in newer.items()}
-        return records.StoredCluster(submission, states, bounds, jobs, coming)
+        return next(recall(self.database, [cluster]), None)
 
     def jobs(self, cluster: int, procs: RangeSet) -> list[records.JobRecord]:
         query = "SELECT record FROM jobs WHERE cluster = ? AND proc >= ? AND proc < ?"
