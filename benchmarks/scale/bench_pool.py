@@ -59,8 +59,8 @@ class BenchPool:
             theirs.close()
             self._workers.append(worker)
             self._pipes.append(ours)
-        self.start_qm()
         self.tell("count")
+        self.start_qm()
 
     def start_qm(self) -> None:
         """Returns when it has answered a request."""
@@ -109,7 +109,7 @@ class BenchPool:
 
     def connection(self, user: str) -> contextlib.closing[Connection]:
         endpoint = find_endpoint(str(self._token("user", user)))
-        return contextlib.closing(Connection(endpoint, first_patience_s=PATIENCE_S))
+        return contextlib.closing(Connection(endpoint, first_patience_s=120))
 
     def submit(self, sittings: Iterable[tuple[str, Iterable[dict[str, object]]]]) -> None:
         """In each, one user submits several times over one connection."""
@@ -117,13 +117,16 @@ class BenchPool:
         def sit(sitting: tuple[str, Iterable[dict[str, object]]]) -> None:
             with self.connection(sitting[0]) as connection:
                 for submission in sitting[1]:
-                    connection.call("submit", submission)
+                    connection.call("submit", submission, patience_s=10)
 
         sittings = list(sittings)
         for user, _ in sittings:
             self._token("user", user)
-        with ThreadPoolExecutor(SUBMITTERS) as submitters:
+        submitters = ThreadPoolExecutor(SUBMITTERS)
+        try:
             list(submitters.map(sit, sittings))
+        finally:
+            submitters.shutdown(wait=False, cancel_futures=True)
 
     def qs(self, user: str, *words: str) -> str:
         env = self._env | {"QYARD_POOL": str(self._token("user", user))}

@@ -24,7 +24,7 @@ from qyard.model.resources import times_it_fits
 from qyard.model.states import Outcome
 from qyard.uplink.carrier import Arrival, Carrier
 from qyard.volunteering.link import Link
-from qyard.volunteering.node import Disowned, Welcomed
+from qyard.volunteering.node import Disowned, Node, Welcomed
 from qyard.volunteering.reporter import Phase, Reporter
 from qyard.wire.tokens import Token, parse_token
 
@@ -38,8 +38,8 @@ class StandIn:
         self.is_counted = False  # As registered with the present qm.
         self.running: dict[int, None] = {}
         self._profile, self._rng, self._tally = population.node_profile(number), rng, tally
-        self._link = Link(rng)
-        self._reporter = Reporter(self._link, rng, 100)
+        self._link = Link(rng, Node.patience_ms)
+        self._reporter = Reporter(self._link, rng, Node.first_repeat_ms)
         self._carrier = Carrier(token, self, self._hear)
         self._is_short: dict[int, bool] = {}  # By template.
         self._seen: set[int] = set()
