@@ -2,7 +2,7 @@
 
 from random import Random
 
-from qyard.classad import Ad, parse_expr
+from qyard.classad import Ad, parse_expr, to_long
 from qyard.model.messages import Profile
 
 USERS, SHAPES = 200, 500
@@ -77,7 +77,7 @@ def node_profile(number: int) -> Profile:
         "Libraries": ",".join(library for library in _LIBRARIES if rng.random() < 0.75),
         "Requirements": parse_expr(_POLICY.format(rack % 5)),
     }
-    return Profile(str(Ad(facts)), amounts)
+    return Profile(to_long(Ad(facts)), amounts)
 
 
 def readings(rng: Random) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from qyard.classad import Ad
+from qyard.classad import Ad, to_long
 from qyard.model.messages import Profile
 from qyard.model.resources import as_attributes
 
@@ -30,4 +30,5 @@ def compose(
     measured = {name.lower() for name in readings}
     unmeasured = {name: value for name, value in facts.items() if name.lower() not in measured}
     ad = Ad(unmeasured).overlay(as_attributes(resources) | totals).overlay(steady).overlay(declared)
-    return Profile(str(ad), resources), str(Ad(readings))
+    # The manager reads the long form several times as fast.
+    return Profile(to_long(ad), resources), str(Ad(readings))

@@ -30,6 +30,7 @@ REVOKE_AFTER_MS = 1_000
 PAUSE_AFTER_RETURN_MS = 1_000  # So that another than the same site gets the job.
 PAUSE_AFTER_REFUSAL_MS = 200
 TURNS_PER_MESSAGE = 60
+MANY_TEXTS = 100  # Variables and attributes, in one message.
 
 _T = TypeVar("_T")
 
@@ -402,9 +403,11 @@ class Assignments:
 
 
 def _by_message(opened: Sequence[OpenAttempt], node: NodeView) -> Iterator[Sequence[OpenAttempt]]:
-    """What each message carries. With two templates it would mostly need a tunnel."""
+    """What each message carries. Several large templates together would need a tunnel."""
     groups: dict[tuple[bool, int], list[OpenAttempt]] = {}
-    if len({one.attempt.template for one in opened}.difference(node.templates)) > 1:
+    new = [lane.template for lane in {one.lane for one in opened}]
+    new = [template for template in new if template.id not in node.templates]
+    if new[1:] and sum(len(one.environment) + len(one.job.attrs) for one in new) > MANY_TEXTS:
         # Those that cannot wait go first, or the others would take their room.
         for one in sorted(opened, key=lambda one: one.attempt.ahead):
             groups.setdefault((one.attempt.ahead, one.attempt.template), []).append(one)
