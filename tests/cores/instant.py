@@ -60,6 +60,11 @@ class InstantPool:
             result = Result(serial, Outcome.EXITED, started_at=1, wall_ms=RUN_MS)
             self.step(manager.Heard(session, messages.Report(results=(result,))))
 
+    def answer_all(self):
+        """Lets no job end."""
+        while self._inbox:
+            self._answer(self._inbox.popleft())
+
     def _answer(self, send):
         match send.message:
             case messages.Offer(shape) if self._willing[send.session]:

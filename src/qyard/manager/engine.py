@@ -22,6 +22,8 @@ from qyard.scheduling.manager import Event, Heard, Manager, Ticked
 from qyard.scheduling.rules import Rules
 
 ROUTINE_TICK_MS = 200
+# A pass over many nodes costs as much for one event as for hundreds, so those are left to gather.
+RESTS_FROM_NODES, REST_FACTOR = 200, 2
 
 _KEEPING_IN_TOUCH = (Heartbeat, Usage)
 _HEARD = (DeliveryRecord, StatesRecord)
@@ -61,7 +63,7 @@ class Engine:
         # By submission: told of each change at once, and so before its commit.
         self.followers: dict[int, Callable[[], None]] = {}
         self._watches: dict[int, set[Watch]] = {}
-        self._ticked_ms = 0
+        self._ticked_ms = self._rested_ms = 0
         self._pacer = Pacer(self._tick)
         self._pacer.soon()
 
@@ -148,9 +150,14 @@ class Engine:
         return all(isinstance(one, Send) and isinstance(one.message, Renewal) for one in effects)
 
     def _tick(self) -> int | None:
-        self._ticked_ms = boot_ms()
+        if (now_ms := boot_ms()) < self._rested_ms:
+            self.journal.flush()
+            return self._rested_ms
+        self._ticked_ms, began_s = now_ms, time.thread_time()
         self.before_tick()
         self.step(Ticked(time.time()))
+        if len(self.core.roster.sessions) >= RESTS_FROM_NODES:
+            self._rested_ms = boot_ms() + int((time.thread_time() - began_s) * 1000 * REST_FACTOR)
         self.journal.flush()
         self.after_tick()
         self.stir_pilots()

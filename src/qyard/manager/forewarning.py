@@ -1,18 +1,20 @@
 """The warning, at submit, about jobs that cannot start, or do as they say, in the pool as it is."""
 
 from collections.abc import Awaitable, Callable
+from itertools import islice
 
 from qyard.manager.pacing import Turns
 from qyard.model.ranges import RangeSet
 from qyard.scheduling import gang_prospects, prospects
 from qyard.scheduling.cluster import Cluster
-from qyard.scheduling.diagnosis import Diagnosis, known_nodes, unlike_groups
+from qyard.scheduling.diagnosis import Diagnosis, each_known, known_nodes, unlike_groups
 from qyard.scheduling.hearings import unknown_to_policy
 from qyard.scheduling.manager import Manager
 from qyard.scheduling.node_view import NodeView, Stance
 from qyard.scheduling.remedies import Remedy
 
 WARN_WITHIN_S = 0.5
+FIRST_NODES = 100  # Beyond these, examining a few nodes is quicker than finding a volunteer.
 MAX_CAUSES = 3
 MAX_QUOTED_CHARS = 200
 
@@ -35,19 +37,22 @@ async def warnings(core: Manager, cluster: Cluster, awaits_pilots: AwaitsPilots)
         elif cause := await _why_too_few(core, cluster, proc, turns):
             text = f"the pool as it is could never hold {subject}, so it will wait"
             found.append(f"{text}: {cause}")
-        elif _has_volunteer(core, cluster, proc):
+        elif _has_volunteer(core, cluster, proc, FIRST_NODES):
             continue
         elif cause := await _why_hopeless(core, diagnosis := Diagnosis(core, cluster, proc), turns):
+            if _has_volunteer(core, cluster, proc, None):
+                continue
             subject = f"{cluster.id}.{proc}" if diagnosis.is_particular() else subject
             text = f"no node in the pool could ever run {subject}, so it will wait"
             found.append(f"{text}: {cause}\n  qs why {subject} says more")
     return found
 
 
-def _has_volunteer(core: Manager, cluster: Cluster, proc: int) -> bool:
+def _has_volunteer(core: Manager, cluster: Cluster, proc: int, among: int | None) -> bool:
     if (lane := prospects.lane_of(core, cluster, proc)) is None:
         return False
-    pairings = (node.pairings.get(lane.shape.id) for node in core.roster.sessions.values())
+    nodes = islice(core.roster.sessions.values(), among)
+    pairings = (node.pairings.get(lane.shape.id) for node in nodes)
     return any(pairing and pairing.stance is Stance.VOLUNTEERED for pairing in pairings)
 
 
@@ -69,7 +74,7 @@ def _is_starting(node: NodeView) -> bool:
 
 async def _why_hopeless(core: Manager, diagnosis: Diagnosis, turns: Turns) -> str:
     """Nothing if some node could run it, or might."""
-    for node in known_nodes(core):
+    for node in each_known(core):
         if _is_starting(node) or not await turns.finish(diagnosis.examine(node)):
             return ""
         if diagnosis.could_ever_run_on(node):

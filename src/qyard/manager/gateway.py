@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import socket
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -74,6 +75,7 @@ class Gateway:
         self._links: dict[int, _Link] = {}
         self._receptions: dict[int, tuple[packets.Reception, Route, bytes]] = {}
         self._greetings, self._hellos = Greetings(), Hellos(self._screen)
+        self._second, self._good_tokens = 0, set[bytes]()
         self._site_file, self._site_digest = messages.SiteFile(""), ""
         engine.to_nodes = self._perform
         sock.setblocking(False)
@@ -126,6 +128,7 @@ class Gateway:
             self._bring_up_to_date(link)
 
     async def expel_revoked(self) -> None:
+        self._good_tokens.clear()
         for link in [link for link in self._links.values() if self._is_revoked(link)]:
             self._expel(link)
 
@@ -267,7 +270,7 @@ class Gateway:
 
     def _hear_heartbeat(self, link: _Link, heartbeat: messages.Heartbeat) -> None:
         session = link.session.id
-        if self._is_revoked(link):
+        if not self._is_in_good_standing(link):
             self._expel(link)
             return
         if heartbeat.profile and heartbeat.version > link.version:
@@ -288,6 +291,14 @@ class Gateway:
         self._engine.step(Expelled(session))
         if route := link.address or link.tunnel:
             self._transmit(packets.unknown(session), route)
+
+    def _is_in_good_standing(self, link: _Link) -> bool:
+        """Thousands of nodes share a token, whose file is read once a second for all of them."""
+        if self._second != (second := int(time.monotonic())):
+            self._second, self._good_tokens = second, set()
+        if link.token_id not in self._good_tokens and not self._is_revoked(link):
+            self._good_tokens.add(link.token_id)
+        return link.token_id in self._good_tokens
 
     def _is_revoked(self, link: _Link) -> bool:
         grant = self._credentials.find(link.token_id)

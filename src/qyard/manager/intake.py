@@ -25,7 +25,7 @@ from qyard.model.matching import domains_of
 from qyard.model.records import SubmissionRecord
 from qyard.model.spec import Part, Submission
 from qyard.model.transfer import Entry
-from qyard.scheduling.diagnosis import known_nodes
+from qyard.scheduling.diagnosis import each_known
 from qyard.spool.shelf import JOBS, STAGING, Shelf
 
 # For this long after a sender's last word, others wait for a blob that it was asked for.
@@ -109,11 +109,12 @@ class Intake:
         self._senders: dict[str, _Sender] = {}  # By their hold, in the order of their last word.
 
     async def terms(self, request: Terms, caller: Caller) -> Json:
-        nodes = [node for node in known_nodes(self._core) if node.profile.resources.get("cpus")]
-        all_see = nodes and all(request.host in domains_of(node.ad) for node in nodes)
+        nodes = (node for node in each_known(self._core) if node.profile.resources.get("cpus"))
+        sights = (request.host in domains_of(node.ad) for node in nodes)
+        is_shared = self._core.rules.shared_files or (next(sights, False) and all(sights))
         return {
             "sandbox": self.sandbox_by_default,
-            "shared": bool(self._core.rules.shared_files or all_see),
+            "shared": is_shared,
             "calculate": self.spool.settings.checksums,
         }
 

@@ -80,14 +80,16 @@ def gpus_in(amounts: Amounts) -> dict[str, int]:
 
 def times_it_fits(requests: Amounts, free: Amounts) -> int:
     """How many such jobs fit. One that asks for nothing, as no true job does, never fits."""
-    times = [
-        _times_on_gpus(name, requests, free)
-        if name in GPU_REQUESTS
-        else free.get(name, 0) // amount
-        for name, amount in requests.items()
-        if amount
-    ]
-    return max(0, min(times, default=0))
+    least = None
+    for name, amount in requests.items():
+        if amount:
+            if name in GPU_REQUESTS:
+                times = _times_on_gpus(name, requests, free)
+            else:
+                times = free.get(name, 0) // amount
+            if least is None or times < least:
+                least = times
+    return least if least and least > 0 else 0
 
 
 def _rooms(requests: Amounts, free: Amounts) -> dict[str, int]:

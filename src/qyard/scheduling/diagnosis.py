@@ -242,12 +242,16 @@ class Diagnosis:
 
 
 def known_nodes(core: Manager) -> list[NodeView]:
+    return list(each_known(core))
+
+
+def each_known(core: Manager) -> Iterator[NodeView]:
     """All that have described themselves since the manager started, even if they have left.
 
     A pilot that has left will not come back.
     """
-    nodes = (node for node in core.roster.nodes.values() if node.ad)
-    return [node for node in nodes if node.session is not None or not node.record.is_pilot]
+    nodes = (node for node in list(core.roster.nodes.values()) if node.has_ad)
+    return (node for node in nodes if node.session is not None or not node.record.is_pilot)
 
 
 def unlike_groups(cluster: Cluster, procs: RangeSet) -> list[RangeSet]:

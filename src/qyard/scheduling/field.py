@@ -14,7 +14,7 @@ _Test = Callable[[NodeView], bool]
 
 def is_busy(node: NodeView) -> bool:
     """Whether a waiting job may concern it even while it has no room."""
-    return node.is_site or is_streaming(node) or is_exposed(node)
+    return node.is_site or (bool(node.by_lane) and (is_streaming(node) or is_exposed(node)))
 
 
 class Tight:

@@ -176,7 +176,8 @@ class Line:
         """False if there is a resource of which every waiting job wants more."""
         for name, amounts in self._requested.items():
             is_common = len(amounts) == len(self.heads) and amounts[0] and name not in of_pool
-            if is_common and not times_it_fits({name: amounts[0]}, free):
+            is_short = is_common and free.get(name, 0) < amounts[0]  # Or it is a kind of GPU.
+            if is_short and not times_it_fits({name: amounts[0]}, free):
                 return False
         return bool(self.heads)
 

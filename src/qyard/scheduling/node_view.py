@@ -156,6 +156,10 @@ class NodeView:
         return self._ad
 
     @property
+    def has_ad(self) -> bool:
+        return bool(self._ad)
+
+    @property
     def is_site(self) -> bool:
         return self.record.is_site
 

@@ -1,0 +1,90 @@
+"""The cost of a job must not grow with the pool, nor with the number of users."""
+
+import cProfile
+
+import pytest
+
+from qyard.model import messages
+from qyard.model.states import State
+from qyard.scheduling import node_view, shortlists
+from qyard.scheduling.manager import Heard
+from tests.cores.instant import InstantPool
+from tests.simulation.users import part
+
+
+def calls(work):
+    with cProfile.Profile(builtins=False) as profile:
+        work()
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def pool_of(nodes, cpus):
+    pool = InstantPool()
+    for _ in range(nodes):
+        pool.add_node(cpus=cpus)
+    return pool
+
+
+def pairings(pool):
+    return sum(len(node.pairings) for node in pool.core.roster.nodes.values())
+
+
+def test_a_submission_to_a_full_pool_does_not_visit_its_nodes():
+    def cost(nodes):
+        pool = pool_of(nodes, 1)
+        cluster = pool.submit(part(1, nodes + 5))
+        pool.answer_all()
+        assert len(cluster.states[State.RUNNING]) == nodes
+        return calls(lambda: pool.submit(part(1), owner="bob"))
+
+    assert cost(100) < 1.1 * cost(10)
+
+
+def test_a_job_is_judged_on_few_of_many_free_nodes():
+    pool = pool_of(200, 4)
+    cluster = pool.submit(part(1, 6))
+    pool.answer_all()
+    assert len(cluster.states[State.RUNNING]) == 6
+    assert pairings(pool) <= 16
+
+
+def test_a_job_with_a_rank_or_a_rare_need_finds_its_node_among_many():
+    pool = pool_of(100, 4)
+    pool.add_node(cpus=4, ad="[Requirements = true; Mips = 9]")
+    ranked = pool.submit(part(1, rank="TARGET.Mips ?: 0"))
+    needy = pool.submit(part(1, requirements="TARGET.Mips > 0"))
+    pool.answer_all()
+    assert [one.jobs[0].placement.node for one in (ranked, needy)] == ["n100", "n100"]
+
+
+def test_a_node_that_joins_is_not_judged_for_every_user():
+    pool = InstantPool()
+    for user in range(50):
+        pool.submit(part(1, 5), owner=f"u{user}")
+    pool.add_node(cpus=1)
+    assert pairings(pool) == 1
+
+
+@pytest.mark.parametrize("all_tried_up_to", [0, 64])
+def test_shortlists_leave_no_room_unused(monkeypatch, all_tried_up_to):
+    monkeypatch.setattr(shortlists, "ALL_TRIED_UP_TO", all_tried_up_to)
+    pool = InstantPool()
+    for number in range(30):
+        pool.add_node(cpus=4, willing=number % 3 > 0)
+    clusters = [pool.submit(part(1, 20), owner=f"u{user}") for user in range(5)]
+    pool.answer_all()
+    assert sum(len(one.states[State.RUNNING]) for one in clusters) == 20 * 4
+    pool.finish(100)
+    assert not pool.core.jobs.clusters
+
+
+def test_readings_are_parsed_only_when_needed_and_are_never_stale(monkeypatch):
+    pool, parsed, parse = pool_of(1, 1), [], node_view.parse_ad
+    monkeypatch.setattr(node_view, "parse_ad", lambda text: parsed.append(text) or parse(text))
+    node = pool.core.roster.nodes["n0"]
+    for beat in range(1, 20):
+        pool.step(Heard(0, messages.Heartbeat(beat, 1, readings=f"[Gpu0 = {beat}.5]")))
+    assert len(parsed) == 1
+    assert node.ad["Gpu0"] == 19.5
+    pool.step(Heard(0, messages.Heartbeat(20, 1, readings="[Gpu1 = 2]")))
+    assert node.reading_names == {"gpu1"}
