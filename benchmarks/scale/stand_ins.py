@@ -8,7 +8,7 @@ import asyncio
 import gc
 import logging
 import resource
-from collections import Counter
+from collections import Counter, deque
 from multiprocessing.connection import Connection
 from random import Random
 
@@ -30,10 +30,36 @@ from qyard.wire.tokens import Token, parse_token
 
 USAGE_EVERY_MS = 30_000
 LONG_JOB_MS = 3_600_000
+HELLOS_PER_TURN = 4
+
+
+class Turnstile:
+    """Handshakes go a few to a turn of the loop.
+
+    Real nodes have a CPU each. Here thousands at once would keep the process from reading any
+    answer before it is time to try again.
+    """
+
+    def __init__(self) -> None:
+        self._waiting = deque[StandIn]()
+
+    def enter(self, node: "StandIn") -> None:
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self._turn)
+        self._waiting.append(node)
+
+    def _turn(self) -> None:
+        for _ in range(min(HELLOS_PER_TURN, len(self._waiting))):
+            self._waiting.popleft().say_hello()
+        if self._waiting:
+            asyncio.get_running_loop().call_later(0.001, self._turn)
 
 
 class StandIn:
-    def __init__(self, number: int, token: Token, rng: Random, tally: Counter[str]) -> None:
+    def __init__(
+        self, number: int, token: Token, rng: Random, tally: Counter[str], turnstile: Turnstile
+    ) -> None:
+        self._turnstile, self._is_queueing = turnstile, False
         self.name, self.key = f"n{number}", Ed25519PrivateKey.generate()
         self.is_counted = False  # As registered with the present qm.
         self.running: dict[int, None] = {}
@@ -50,6 +76,12 @@ class StandIn:
     def end(self, serial: int, wall_ms: int) -> None:
         self.running.pop(serial, None)
         self._reporter.deliver(Result(serial, Outcome.EXITED, 0, "", 1 << 30, wall_ms, 1, 1, 2000))
+        self.pacer.soon()
+
+    def say_hello(self) -> None:
+        self._is_queueing = False
+        if not self._link.open and self._link.take_turn(boot_ms()):
+            self._carrier.register(self._link.tries)
         self.pacer.soon()
 
     def _hear(self, arrival: Arrival) -> None:
@@ -96,8 +128,13 @@ class StandIn:
                     self.running[attempt.serial] = None
                     self._reporter.enter(attempt.serial, Phase.RUNNING)
 
-    def _tick(self) -> int:
+    def _tick(self) -> int | None:
         now_ms, link = boot_ms(), self._link
+        if not link.open and now_ms >= link.wake_at_ms():
+            if not self._is_queueing:
+                self._is_queueing = True
+                self._turnstile.enter(self)
+            return None
         if link.take_turn(now_ms):
             if link.open:
                 self._beat(now_ms)
@@ -129,8 +166,8 @@ def serve(token: str, numbers: range, orders: Connection) -> None:
 
 
 async def _serve(token: Token, numbers: range, orders: Connection) -> None:
-    rng, tally = Random(numbers.start), Counter[str]()
-    nodes = [StandIn(number, token, rng, tally) for number in numbers]
+    rng, tally, turnstile = Random(numbers.start), Counter[str](), Turnstile()
+    nodes = [StandIn(number, token, rng, tally, turnstile) for number in numbers]
     while True:
         order = await asyncio.to_thread(orders.recv)
         for node in nodes if order != "count" else ():
