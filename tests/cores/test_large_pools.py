@@ -6,7 +6,7 @@ import pytest
 
 from qyard.model import messages
 from qyard.model.states import State
-from qyard.scheduling import node_view, shortlists
+from qyard.scheduling import dispatch, node_view, shortlists
 from qyard.scheduling.manager import Heard
 from tests.cores.instant import InstantPool
 from tests.simulation.users import part
@@ -88,3 +88,12 @@ def test_readings_are_parsed_only_when_needed_and_are_never_stale(monkeypatch):
     assert node.ad["Gpu0"] == 19.5
     pool.step(Heard(0, messages.Heartbeat(20, 1, readings="[Gpu1 = 2]")))
     assert node.reading_names == {"gpu1"}
+
+
+def test_a_full_node_keeps_few_pairings(monkeypatch):
+    monkeypatch.setattr(dispatch, "PAIRINGS_OF_FULL_NODES", 0)
+    pool = pool_of(1, 1)
+    for number in range(40):
+        pool.submit(part(1, requirements=f"{number} >= 0"))
+    pool.finish(40)
+    assert pairings(pool) <= dispatch.FEWEST_PAIRINGS_KEPT

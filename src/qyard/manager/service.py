@@ -125,6 +125,7 @@ async def _run(
     try:
         with without_collection():
             engine = Engine(writer, settings.rules)
+            gc.freeze()
     except damage as error:
         fix = "it was left as it is; restore it from a backup"
         raise RefusedError(

@@ -39,7 +39,8 @@ class Backlog:
     def add(self, cluster: Cluster, procs: RangeSet) -> None:
         if procs and not cluster.course:
             arriving = self._arriving.setdefault(self._accounts[cluster.record.owner], {})
-            arriving[cluster] = arriving.get(cluster, RangeSet()) | procs
+            earlier = arriving.get(cluster)
+            arriving[cluster] = earlier | procs if earlier else RangeSet(procs.bounds)
 
     def add_one(self, cluster: Cluster, proc: int) -> None:
         lane = self.lane_for(cluster, proc)

@@ -81,7 +81,8 @@ class Cluster:
         cluster.undelivered = RangeSet(stored.undelivered)
         cluster.edits = {repr(c): (c, RangeSet(bounds)) for c, bounds in stored.states.edits}
         cluster.policy.update(*(triggers(changes.attrs) for changes, _ in stored.states.edits))
-        cluster.histories = Histories(stored.record.submitted_at, stored.states.histories)
+        if stored.states.histories:
+            cluster.histories = Histories(stored.record.submitted_at, stored.states.histories)
         if cluster.window:
             cluster.window.note(*stored.jobs)
         return cluster

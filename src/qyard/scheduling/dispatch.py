@@ -36,6 +36,7 @@ OFFERS_AT_ONCE = 3
 # can, for one to reserve a node for.
 MAX_PASSED_OVER = 1_000
 MAX_PASSED_OVER_IN_VAIN = 20
+PAIRINGS_OF_FULL_NODES, FEWEST_PAIRINGS_KEPT = 100_000, 8  # In the pool, and on each.
 
 
 class Dispatcher:
@@ -240,6 +241,9 @@ class Dispatcher:
         self.reservations.started(node, lane, count)
         if not self._has_room(node):
             self._spare.pop(node, None)
+            # Only now, or a node with room could be judged and asked about the same for ever.
+            share = PAIRINGS_OF_FULL_NODES // len(self._roster.sessions)
+            node.trim_pairings(max(share, FEWEST_PAIRINGS_KEPT))
 
     def _preference(self, lane: Lane, node: NodeView, pairing: Pairing) -> tuple[float, ...]:
         is_unasked = not self.offers.stands(node, pairing)

@@ -5,9 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from enum import Enum
+from itertools import islice
 from math import inf
 from random import Random
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from qyard.classad import Ad, Expr, ParseError, parse_ad
@@ -24,6 +26,7 @@ from qyard.scheduling.quotas import Draws
 
 MAX_TEMPLATES_REMEMBERED = 64
 
+_unpack_use = msgpack.Decoder(Use).decode
 _FIGURE = re.compile(r"= (?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?=[;\]\s])")
 
 
@@ -68,8 +71,8 @@ class Pairing:
 class OpenAttempt:
     __slots__ = (
         *("attempt", "claim", "doubted", "draws", "incarnation", "lane", "pause", "pledge"),
-        *("rank", "rank_until_ms", "rate", "revoked", "sent_ms", "started_ms", "takes", "use"),
-        "vacated",
+        *("rank", "rank_until_ms", "rate", "revoked", "sent_ms", "started_ms", "takes"),
+        *("packed_use", "vacated"),
     )
 
     def __init__(self, attempt: Attempt, lane: Lane, incarnation: str, sent_ms: int) -> None:
@@ -82,8 +85,12 @@ class OpenAttempt:
         self.started_ms: int | None = None
         self.vacated = self.revoked = False
         self.doubted: Result | None = None  # A failure that may yet prove to be the node's.
-        self.use: Use | None = None
+        self.packed_use = b""  # A third of the size, which counts with 300,000 of them.
         self.pause: Pause | None = None
+
+    @property
+    def use(self) -> Use | None:
+        return _unpack_use(self.packed_use) if self.packed_use else None
 
 
 class Reservation:
@@ -216,8 +223,14 @@ class NodeView:
     def note_uses(self, uses: Iterable[Use]) -> None:
         for use in uses:
             opened = self.attempts.get(use.serial)
-            if opened and (opened.use is None or use.wall_ms >= opened.use.wall_ms):
-                opened.use = use
+            if opened and ((last := opened.use) is None or use.wall_ms >= last.wall_ms):
+                opened.packed_use = msgpack.encode(use)
+
+    def trim_pairings(self, most: int) -> None:
+        """Forgets the oldest, except those about which an offer is open or was declined."""
+        settled = (shape for shape, pairing in self.pairings.items() if not pairing.offers)
+        for shape in list(islice(settled, max(0, len(self.pairings) - most))):
+            del self.pairings[shape]
 
     def unpair(self) -> None:
         self.pairings.clear()

@@ -16,6 +16,8 @@ class Window:
 
     @classmethod
     def of(cls, job: JobSpec, size: int) -> "Window | None":
+        if "jobmaterialize" not in " ".join(job.attrs).lower():
+            return None
         texts = {name.lower(): str(text) for name, text in job.attrs.items()}
         limits = [
             int(text) or size if text.isascii() and text.isdigit() and len(text) < 20 else size
