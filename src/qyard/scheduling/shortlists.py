@@ -11,7 +11,7 @@ from qyard.scheduling.locality import has_own_inputs
 from qyard.scheduling.node_view import NodeView, Pairing
 
 ALL_TRIED_UP_TO = 64  # Nodes with room.
-SHORTEST_LIST = 4
+SHORTEST_LIST, MOST_CRAMPED = 4, 8
 WORTH_FOLLOWING_BYTES = 64 << 20  # Of inputs, to the nodes that have them.
 
 Candidates = list[tuple[NodeView, Pairing]]
@@ -46,12 +46,14 @@ class Shortlists:
                 if (node := next(fresh, None)) is None:
                     yield found + [pair for pair in cramped.items() if pair[0] not in listed], True
                     return
+                if len(cramped) >= MOST_CRAMPED and _lacks_cpus(node, lane):
+                    continue
                 if node in listed or (pairing := self._pair(node, lane)) is None:
                     continue
                 if fits := _room(node, pairing):
                     found.append((node, pairing))
                     listed[node], room = None, room + fits
-                elif len(cramped) < ALL_TRIED_UP_TO:
+                elif len(cramped) < MOST_CRAMPED or node.is_site:
                     cramped[node] = pairing
             yield found, False
             least_new = 2 * least_new or SHORTEST_LIST
@@ -64,9 +66,15 @@ def _room(node: NodeView, pairing: Pairing) -> int:
     return times_it_fits(pairing.needs, node.free)
 
 
+def _lacks_cpus(node: NodeView, lane: Lane) -> bool:
+    return not node.is_site and node.free.get("cpus", 0) < lane.shape.least.get("cpus", 0)
+
+
 def _is_choosy(lane: Lane) -> bool:
     transfer = lane.template.job.transfer
     if isinstance(lane.shape.ad.get("Rank"), Expr) or has_own_inputs(lane):
+        return True
+    if lane.template.job.parallel:
         return True
     shared = transfer.frozen if transfer else ()
     return sum(entry.total or entry.size for entry in shared) >= WORTH_FOLLOWING_BYTES
