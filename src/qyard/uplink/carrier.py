@@ -147,6 +147,8 @@ class Carrier:
             ):
                 log.info("UDP gets through again")
                 self._tunnel_only = False
+                self._send_datagram(self._session.seal(messages.Attach()))
+                self._drop_tunnel()
             self._receive(packet)
 
     def _transmit(self, packet: bytes) -> None:
@@ -202,6 +204,14 @@ class Carrier:
             tunnel.offer(self._queued.popleft())
         await tunnel.close_when_idle(TUNNEL_IDLE_S, keep=lambda: self._tunnel_only)
 
+    def _drop_tunnel(self) -> None:
+        """After an outage thousands have tried one, and the manager has few places."""
+        if self._tunnel:
+            self._tunnel.abort()
+        elif self._tunnel_task:
+            self._tunnel_task.cancel()
+        self._tunnel = self._tunnel_task = None
+
     def _attach(self) -> None:
         if self._session and self._tunnel:
             self._tunnel.offer(self._session.seal(messages.Attach()))
@@ -254,6 +264,8 @@ class Carrier:
         if self.address in self.token.addresses:
             self._first_address = self.token.addresses.index(self.address)
         how = " through a TLS tunnel, since UDP had no answer" * self._tunnel_only
+        if not self._tunnel_only:
+            self._drop_tunnel()
         log.info("joined %s as %s%s", format_address(self.address), self._identity.name, how)
         self._attach()
         self._deliver(Welcomed())
