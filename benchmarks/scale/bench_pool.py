@@ -94,7 +94,8 @@ class BenchPool:
             time.sleep(0.1)
 
     def cpu_s(self) -> float:
-        return self._spent_s + sum(self._qm.cpu_times()[:2])
+        is_alive = self._qm.returncode is None
+        return self._spent_s + (sum(self._qm.cpu_times()[:2]) if is_alive else 0)
 
     def peak_mb(self) -> float:
         status = Path(f"/proc/{self._qm.pid}/status").read_text()
