@@ -3,7 +3,9 @@
 These travel and are stored as arrays: add fields at the end only, with a default.
 """
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from qyard.model.bounds import Natural, Requests
 from qyard.model.spec import Callback, JobSpec
@@ -23,7 +25,7 @@ class Template(Struct, frozen=True, array_like=True):
     owner: str
     job: JobSpec
     environment: dict[str, str]
-    umask: int
+    umask: Annotated[int, Meta(ge=0, le=0o777)]
     callback: Callback | None
     shape_ad: str
     domain: str | None = None  # The FileSystemDomain that sees its directory. None: all do.
