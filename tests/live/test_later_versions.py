@@ -133,7 +133,7 @@ def test_a_later_client_is_served_but_what_it_asks_for_is_never_silently_dropped
 
 def of_a_later_manager(answer):
     for ad in answer.get("jobs", ()):
-        ad.update(NEW, JobState=ad["JobState"].replace("held", "frozen"))
+        ad.update(NEW, JobState=ad.get("JobState", "").replace("held", "frozen"))
     for summary in answer.get("submissions", ()):
         summary["Counts"] |= {"frozen": summary["Counts"]["held"], "held": 0}
     for ad in answer.get("nodes", ()):
