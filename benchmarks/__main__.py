@@ -26,6 +26,7 @@ from benchmarks import (
     policies,
     shared_pool,
     sites,
+    standby,
 )
 from benchmarks.rig import Pool
 from benchmarks.scale import parts
@@ -51,6 +52,7 @@ WITHOUT_POOL = {
     "resubmit": files.unchanged_input,
     "large": files.large_files,
     "glue": glue.reading,
+    "standby": standby.taking_over,
     "sites": sites.three_sites,
     "directory": directory.top_of_200_sites,
 }

@@ -73,7 +73,13 @@ class Postgres:
             return answer.fetchall() if answer.description else None
 
     def new_database(self):
-        self.sql(f"CREATE DATABASE {(name := f'pool{next(self._numbers)}')} OWNER qyard")
+        """An empty one. Making them is slow, so it is the last but one, swept."""
+        number = next(self._numbers)
+        name = f"pool{number % 2}"
+        if number < 2:
+            self.sql(f"CREATE DATABASE {name} OWNER qyard")
+        self.sql(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
+        self.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public AUTHORIZATION qyard", name)
         return name
 
     def url(self, database, place=None):

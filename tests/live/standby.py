@@ -1,13 +1,18 @@
 """A pool on PostgreSQL with two managers, called a and b, that share its directory."""
 
 import contextlib
+import ctypes
 import os
 import secrets
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
 from tests.live.rig import Lab, User, lines, until
+from tests.postgres import Passage
 
+_CLONE_NEWNET = 0x40000000
 PORT = 19717  # Below those that the kernel gives away, since a standby does not hold its port.
 
 
@@ -61,3 +66,35 @@ class Pair(Lab):
     def close(self):
         self._started.sort(key=lambda process: process not in self.managers.values())
         User.close(self)
+
+
+class Spread(Pair):
+    """Each manager on a host of its own, a worker on a third, the user and the server on a desk."""
+
+    def __init__(self, root, server, network, **settings):
+        hosts = {name: network.host() for name in "ab"}
+        self.desk, self.worker = network.host(), network.host()
+        self._passage = Passage(server, _listen_at(self.desk))
+        url = server.url(server.new_database(), self._passage.place)
+        places = {name: (host.address, host.named(name)) for name, host in hosts.items()}
+        super().__init__(root, url, places, self.desk.named("desk"), **settings)
+
+    def at(self, name):
+        return self._hosts[name][1]
+
+    def set_link(self, name, state):
+        self.run("ip", "link", "set", "eth0", state, prefix=self.at(name))
+
+    def close(self):
+        with contextlib.closing(self._passage):
+            super().close()
+
+
+def _listen_at(host):
+    def listen():
+        with open(f"/run/netns/{host.prefix[-1]}") as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), _CLONE_NEWNET) == 0
+        return socket.create_server((host.address, 0))
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(listen).result()

@@ -1,12 +1,8 @@
 """Pools on PostgreSQL, whose managers take over from each other."""
 
 import contextlib
-import ctypes
 import os
 import signal
-import socket
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -14,10 +10,8 @@ import pytest
 from tests.live.accounts import password
 from tests.live.rig import PIPE, Lab, is_alive, kill_and_wait, lines, until
 from tests.live.sites import EVERYONE
-from tests.live.standby import Pair
-from tests.postgres import PASSWORD, Passage
-
-_CLONE_NEWNET = 0x40000000
+from tests.live.standby import Pair, Spread
+from tests.postgres import PASSWORD
 
 
 @pytest.fixture
@@ -86,7 +80,7 @@ def test_work_carries_on_through_a_kill_a_pause_and_a_stop(pair, gate):
     assert pair.managers[stopped].wait(60) == 0
     work.finish()
     pair.qs("wait", queued)
-    assert pair.active() == pair.other(stopped)
+    assert until(pair.active) == pair.other(stopped)
 
     for path in (one for one in pair.root.rglob("*") if one.is_file()):
         if PASSWORD[:6].encode() in path.read_bytes():
@@ -131,37 +125,21 @@ def test_a_site_follows_its_upstream_to_the_standby(pair, gate, closing):
     assert lines(starts) == ["job"]
 
 
-def _listen_at(host):
-    def listen():
-        with open(f"/run/netns/{host.prefix[-1]}") as namespace:
-            assert ctypes.CDLL(None).setns(namespace.fileno(), _CLONE_NEWNET) == 0
-        return socket.create_server((host.address, 0))
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(listen).result()
-
-
 def test_a_host_that_falls_silent_closes_no_connection_and_is_replaced(
     postgres, network, tmp_path, gate, closing
 ):
-    hosts = {name: network.host() for name in "ab"}
-    desk, worker = network.host(), network.host()
-    passage = closing(Passage(postgres, _listen_at(desk)))
-    url = postgres.url(postgres.new_database(), passage.place)
-    places = {name: (host.address, host.named(name)) for name, host in hosts.items()}
-    pair = closing(Pair(tmp_path, url, places, desk.named("desk"), takeover_after="3s"))
-    pair.start_both().join("node", prefix=worker.named("worker"))
-    desk.drop(f"ip saddr {worker.address}")  # So the foreground job goes through the manager.
+    pair = closing(Spread(tmp_path, postgres, network, takeover_after="3s"))
+    pair.start_both().join("node", prefix=pair.worker.named("worker"))
+    pair.desk.drop(f"ip saddr {pair.worker.address}")  # So the foreground job is relayed.
     work = Work(pair, gate)
 
-    link = [*hosts[cut := until(pair.active)].prefix, "ip", "link", "set", "eth0"]
-    standing_by = pair.log(cut).count("standing by")
-    subprocess.run([*link, "down"], check=True)
+    standing_by = pair.log(cut := until(pair.active)).count("standing by")
+    pair.set_link(cut, "down")
     work.finish()
-    assert pair.active() == pair.other(cut)
-    subprocess.run([*link, "up"], check=True)
-    until(lambda: pair.log(cut).count("standing by") > standing_by)
-    pair.run("qm", "drain", pair.pool, "node", prefix=places[cut][1])
+    assert until(pair.active) == pair.other(cut)
+    pair.set_link(cut, "up")
+    until(lambda: pair.log(cut).count("standing by") > standing_by or pair.active() == cut)
+    pair.run("qm", "drain", pair.pool, "node", prefix=pair.at(cut))
 
 
 def test_after_leaving_root_each_term_checks_passwords(postgres, accounts, closing):

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from qyard.manager.journal import Journal
-from qyard.manager.store import Store
+from qyard.manager.store import Store, history
 from qyard.manager.store.schema import FORMAT_VERSION, MIGRATIONS, TABLES
 from qyard.manager.store.tables import ROWS_PER_PAGE, read_rows, write_rows
 from qyard.model import records
@@ -186,3 +186,17 @@ def test_a_snapshot_does_not_see_what_is_written_meanwhile(store, where):
             store.commit([SUBMISSION])
             assert reader.last_cluster() == 0
         assert reader.last_cluster() == 1
+
+
+def test_an_ended_submission_can_be_dropped_stage_by_stage(store):
+    result = records.ResultRecord(1, 0, "n", Result(7, Outcome.EXITED))
+    ended, database = records.StatesRecord(1, False, {State.DONE: (0, 300)}), store.database
+    store.commit([SUBMISSION, ended, records.JobRecord(1, 0, State.DONE), result])
+    page = history.ended(database, history.Stage.WHOLE, 1 << 40, (0, 0))
+    assert history.awaited(database, [1]) == history.awaited(database, []) == set()
+    database.write(lambda: history.advance(database, page, history.Stage.LOSING_OUTPUT))
+    assert [serial for serial, _ in history.results(database, [1])] == [7]
+    database.write(lambda: history.advance(database, page, history.Stage.WITHOUT_OUTPUT))
+    database.write(lambda: (history.withdraw(database, page), history.erase_some(database, [1])))
+    assert (store.states(1), store.jobs(1, RangeSet.of([0]))) == (None, [])
+    assert store.last_cluster() == store.last_cluster("ada") == 1

@@ -23,8 +23,9 @@ _WORDS = {"INTEGER": "BIGINT", "BLOB": "BYTEA", "TEXT": 'TEXT COLLATE "C"', "WIT
 
 @lru_cache(maxsize=1_024)
 def translate(query: str) -> str:
-    numbers = count(1)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", re.sub(r"INDEXED BY \w+", "", query))
+    query, numbers = re.sub(r"INDEXED BY \w+", "", query), count(1)
+    query = query.replace("NOT IN ()", "<> ALL ('{}')").replace("IN ()", "= ANY ('{}')")
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", query)
 
 
 def create(session: Session, name: str) -> None:
