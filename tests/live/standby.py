@@ -19,7 +19,7 @@ PORT = 19717  # Below those that the kernel gives away, since a standby does not
 class Pair(Lab):
     """Its own commands come by a token. `hosts` are addresses, each with a prefix for commands."""
 
-    def __init__(self, root, url, hosts=None, prefix=(), drops_root=False, **settings):
+    def __init__(self, root, url, hosts=None, prefix=(), **settings):
         User.__init__(self, root, prefix)
         self.root, self.pool, self.qds, self.managers = root, root / "pool", {}, {}
         self.qm = None
@@ -27,7 +27,7 @@ class Pair(Lab):
         self._hosts = hosts or {"a": (f"{net}.1", None), "b": (f"{net}.2", None)}
         self.places = {name: f"{address}:{PORT}" for name, (address, _) in self._hosts.items()}
         places = ("--listen", self.places["a"], "--advertise", ",".join(self.places.values()))
-        keeper = ("--user", "root") if os.geteuid() == 0 and not drops_root else ()
+        keeper = ("--user", "root") if os.geteuid() == 0 else ()
         self.run("qm", "init", self.pool, "--database", "-", *places, *keeper, stdin=url.encode())
         self._config = (self.pool / "qm.toml").read_text()
         self.configure(**settings)

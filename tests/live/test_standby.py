@@ -3,14 +3,18 @@
 import contextlib
 import os
 import signal
+import sys
 
 import psutil
 import pytest
 
+from tests.data import ROOT
 from tests.live.accounts import password
-from tests.live.rig import PIPE, Lab, is_alive, kill_and_wait, lines, until
+from tests.live.machines import Machine, need_systemd
+from tests.live.rig import BIN, PIPE, Lab, User, is_alive, kill_and_wait, lines, pid_in, until
 from tests.live.sites import EVERYONE
 from tests.live.standby import Pair, Spread
+from tests.live.test_systemd import end_daemons, stand_in
 from tests.postgres import PASSWORD
 
 
@@ -142,19 +146,29 @@ def test_a_host_that_falls_silent_closes_no_connection_and_is_replaced(
     pair.run("qm", "drain", pair.pool, "node", prefix=pair.at(cut))
 
 
-def test_after_leaving_root_each_term_checks_passwords(postgres, accounts, closing):
-    url = postgres.url(postgres.new_database())
-    pair = closing(Pair(accounts.directory(), url, None, accounts.as_root, drops_root=True))
-    pair.start_both()
-    ada = closing(accounts.user("ada"))
-    pin = pair.run("qm", "address", pair.pool).out.strip()
-    first = until(pair.fork)
-    assert first.uids().real == psutil.Process(first.ppid()).uids().real != 0
-    ada.qs("login", pin, stdin=password("ada").encode())
-    for _ in range(2):  # To the other and back. Its parent frees the seat at once.
-        kill_and_wait(until(pair.fork).pid)
-        assert ada.jobs() == []
-    ada.qs("login", pin, stdin=password("ada").encode())
+def test_enabled_on_two_hosts_it_leaves_root_and_a_login_follows_it(postgres, accounts, closing):
+    need_systemd()
+    head = closing(Machine(accounts, "head"))
+    spare, tools = closing(Machine(accounts, "spare", head)), accounts.directory()
+    stand_in(tools, "systemctl", f'exec {sys.executable} {ROOT}/tests/live/systemctl.py "$@"')
+    env = {"PATH": f"{tools}:{BIN}:{os.environ['PATH']}", "QYARD_CONFIG_DIR": ""}
+    admin, pool = closing(User(accounts.directory(), head.as_root, **env)), tools / "pool"
+    ada = closing(accounts.user("ada", **env))
+    ada.prefix = head.as_user("ada")
+    url, place = postgres.url(postgres.new_database()), ("--listen", "127.0.0.1:9717")
+    admin.run("qm", "init", pool, "--database", url, "--user", "nobody", *place)
+    try:
+        for machine in (head, spare):
+            admin.run("qm", "enable", pool, prefix=machine.as_root)
+        ada.qs("login", stdin=password("ada").encode())
+        for _ in range(2):  # Its parent frees the seat at once, and lets the other go first.
+            fork = psutil.Process(pid_in(pool / "qm.lock"))
+            assert fork.username() == fork.parent().username() == "nobody"
+            kill_and_wait(fork.pid)
+            assert ada.jobs() == []
+        ada.qs("login", stdin=password("ada").encode())
+    finally:
+        end_daemons(admin)
 
 
 def test_init_names_what_is_wrong_and_can_be_tried_again(postgres, newcomer):
