@@ -97,3 +97,13 @@ def test_a_full_node_keeps_few_pairings(monkeypatch):
         pool.submit(part(1, requirements=f"{number} >= 0"))
     pool.finish(40)
     assert pairings(pool) <= dispatch.FEWEST_PAIRINGS_KEPT
+
+
+def test_a_large_template_goes_once_with_many_attempts(monkeypatch):
+    pool, assigns = pool_of(1, 100), []
+    answer = pool._answer
+    monkeypatch.setattr(pool, "_answer", lambda send: assigns.append(send.message) or answer(send))
+    pool.submit(part(1, 100, attrs={f"A{n}": "1" for n in range(30)}))
+    pool.answer_all()
+    carried = [len(one.templates) for one in assigns if isinstance(one, messages.Assign)]
+    assert carried == [1, 0, 0, 0]

@@ -26,6 +26,7 @@ ROUTINE_TICK_MS = 200
 RESTS_FROM_NODES, REST_FACTOR = 200, 2
 
 _KEEPING_IN_TOUCH = (Heartbeat, Usage)
+_FOR_NODES = (Send, Admit, Close)
 _HEARD = (DeliveryRecord, StatesRecord)
 _WATCHED = (JobRecord, DeliveryRecord, StatesRecord, NodeProgress)
 
@@ -78,7 +79,7 @@ class Engine:
         for effect in effects:
             if is_stalled and isinstance(effect, Send | Admit):
                 self._keep_in_touch(effect)
-            elif isinstance(effect, Send | Admit | Close):
+            elif isinstance(effect, _FOR_NODES):
                 self.journal.then(partial(self.to_nodes, effect))
             elif isinstance(effect, Log):
                 log.info("%s", effect.text)

@@ -27,6 +27,8 @@ from qyard.wire.noise import ForgeryError
 
 MAX_QUEUED_PACKETS = 16  # For one node, while it opens a tunnel.
 DATAGRAMS_PER_TURN = 256
+# Waking up costs more than a heartbeat does, so in a large pool they are left to gather.
+NAPS_FROM_NODES, NAP_S, DATAGRAMS_OF_A_LULL = 500, 0.02, 40
 MAX_MESSAGE_BYTES = 8 << 20  # From a node.
 MAX_IDLE_FRAMES = 128  # That open nothing, in one tunnel. A restart of qm causes up to half.
 _NOT_FOR_NODES = "its token is not one for nodes"
@@ -79,7 +81,14 @@ class Gateway:
         self._site_file, self._site_digest = messages.SiteFile(""), ""
         engine.to_nodes = self._perform
         sock.setblocking(False)
-        asyncio.get_running_loop().add_reader(sock, self._read_datagrams)
+        self._loop = asyncio.get_running_loop()
+        self._nap: asyncio.TimerHandle | None = None
+        self._listen()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._sock)
+        if self._nap:
+            self._nap.cancel()
 
     def announce_restart(self) -> None:
         """Saves idle nodes the wait for their next heartbeat."""
@@ -168,11 +177,17 @@ class Gateway:
             with contextlib.suppress(OSError):  # To the protocol, one more lost datagram.
                 self._sock.sendto(packet, route)
 
+    def _listen(self) -> None:
+        self._loop.add_reader(self._sock, self._read_datagrams)
+
     def _read_datagrams(self) -> None:
-        for _ in range(DATAGRAMS_PER_TURN):
+        for count in range(DATAGRAMS_PER_TURN):
             try:
                 packet, address = self._sock.recvfrom(packets.MAX_DATAGRAM_BYTES)
             except OSError:
+                if count < DATAGRAMS_OF_A_LULL and len(self._links) >= NAPS_FROM_NODES:
+                    self._loop.remove_reader(self._sock)
+                    self._nap = self._loop.call_later(NAP_S, self._listen)
                 return
             self._receive(packet, address[:2])
 

@@ -194,7 +194,7 @@ async def _run(
         await stop.wait()
         for door in doors:
             door.cancel()
-    loop.remove_reader(datagrams)
+    gateway.close()
     await engine.journal.durable()
     await desks.gazetteer.close()
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from qyard.model import messages, resources
-from qyard.model.attempts import Attempt, Member, Result
+from qyard.model.attempts import Attempt, Member, Result, Template
 from qyard.model.gangs import is_ending, open_members
 from qyard.model.records import Gang, Placement, Record, SerialRecord
 from qyard.model.states import Outcome, State
@@ -30,7 +30,7 @@ REVOKE_AFTER_MS = 1_000
 PAUSE_AFTER_RETURN_MS = 1_000  # So that another than the same site gets the job.
 PAUSE_AFTER_REFUSAL_MS = 200
 TURNS_PER_MESSAGE = 60
-MANY_TEXTS = 100  # Variables and attributes, in one message.
+FEW_TEXTS, MANY_TEXTS = 20, 100  # Variables and attributes, in one message.
 
 _T = TypeVar("_T")
 
@@ -354,12 +354,14 @@ class Assignments:
             cluster.run_ms = max(sample_ms, 0.8 * (cluster.run_ms or 0) + 0.2 * sample_ms)
 
     def _send(self, node: NodeView, opened: Sequence[OpenAttempt]) -> None:
+        sent: set[int] = set()  # Large templates go once. If that is lost, all is repeated.
         for batch in _by_message(opened, node):
             templates = {
                 one.attempt.template: one.lane.template
                 for one in batch
-                if one.attempt.template not in node.templates
+                if one.attempt.template not in node.templates and one.attempt.template not in sent
             }
+            sent.update(one.id for one in templates.values() if _texts_in(one) > FEW_TEXTS)
             attempts, floor = tuple(map(_as_sent, batch)), next(iter(node.uncommitted))
             self._roster.send(node, messages.Assign(attempts, floor, tuple(templates.values())))
         self._await_answer(node)
@@ -402,12 +404,16 @@ class Assignments:
         return by_node.items()
 
 
+def _texts_in(template: Template) -> int:
+    return len(template.environment) + len(template.job.attrs)
+
+
 def _by_message(opened: Sequence[OpenAttempt], node: NodeView) -> Iterator[Sequence[OpenAttempt]]:
     """What each message carries. Several large templates together would need a tunnel."""
     groups: dict[tuple[bool, int], list[OpenAttempt]] = {}
     new = [lane.template for lane in {one.lane for one in opened}]
     new = [template for template in new if template.id not in node.templates]
-    if new[1:] and sum(len(one.environment) + len(one.job.attrs) for one in new) > MANY_TEXTS:
+    if new[1:] and sum(map(_texts_in, new)) > MANY_TEXTS:
         # Those that cannot wait go first, or the others would take their room.
         for one in sorted(opened, key=lambda one: one.attempt.ahead):
             groups.setdefault((one.attempt.ahead, one.attempt.template), []).append(one)
