@@ -136,6 +136,24 @@ def test_a_personal_pool_stops_and_starts_on_a_full_disk_and_fails_no_job(ada, d
     assert ada.qs("logs", f"{queued}.2").out == "3\n"
 
 
+def test_a_workflow_waits_for_room_and_fails_no_node(ada, disk, gate):
+    ada.qs("pool", "start", "--cpus", "1")
+    (ada.cwd / "a.sub").write_text(
+        f"executable = /bin/sh\narguments = \"-c '{gate.wait}'\"\nqueue\n"
+    )
+    (ada.cwd / "w.dag").write_text("JOB A a.sub\nJOB B a.sub\nPARENT A CHILD B\n")
+    workflow = ada.submit("w.dag")
+    until(lambda: ada.states(f"{workflow}/A") == ["running"])
+    (log,) = disk.inside.glob("couriers/*/courier.log")
+    with log.open("a") as file:  # So that its last block has room for the complaint.
+        file.write("\n")
+    disk.fill()
+    gate.open()
+    until(lambda: "disk is full" in log.read_text())
+    disk.free()
+    ada.qs("wait", workflow)
+
+
 def test_a_node_with_a_full_disk_takes_no_jobs_until_it_has_room(lab):
     with contextlib.closing(SmallDisk(lab.root / "n", "8M")) as disk:
         words = ("--join", lab.node_token, "--dir", lab.root / "n", "--name", "n", "--single-user")
