@@ -14,7 +14,7 @@ install: $(VENV)/has-product
 
 # The live tests mostly wait for daemons, so the others run beside them.
 test: $(VENV)/has-test
-	"$(BIN)/pytest" -n 2 --dist loadgroup $(ARGS)
+	"$(BIN)/pytest" -n 3 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/has-lint
 	"$(BIN)/ruff" check

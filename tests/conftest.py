@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+SERVERS = {"condor_user", "postgres", "slapd", "slurm_user"}
+
 # The programs under test would inherit what a shell's & or nohup ignores, but not a handler.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for _number in (signal.SIGHUP, signal.SIGQUIT):
@@ -27,13 +29,17 @@ def postgres():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Two fixed lanes: the order is the same in every run, and each shared pool starts once."""
+    """Three fixed lanes: the order is the same in every run, and each real server starts once."""
     if config.pluginmanager.hasplugin("xdist"):
+        with_servers = {item.path for item in items if _needs_a_server(item)}
         for item in items:
-            is_live = item.path.parent.name == "live" or _needs_postgres(item)
-            item.add_marker(pytest.mark.xdist_group("live" if is_live else "rest"))
+            lane = "live" if item.path.parent.name == "live" else "rest"
+            item.add_marker(
+                pytest.mark.xdist_group("servers" if item.path in with_servers else lane)
+            )
 
 
-def _needs_postgres(item):
+def _needs_a_server(item):
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    return "postgres" in (*item.fixturenames, *(one for one in parameters if isinstance(one, str)))
+    named = (one for one in parameters if isinstance(one, str))
+    return not SERVERS.isdisjoint((*item.fixturenames, *named))
