@@ -58,7 +58,8 @@ class Dispatcher:
         self._preemption = Preemption(roster, matcher, self.offers, quotas, *means, self.gangs)
         self.postings = Postings(roster, matcher, quotas, self.offers, assignments)
         self._hopes: dict[NodeView, set[Shape]] = {}
-        self._lively, self._shortlists = Lively(), Shortlists(self._pair, self._wanted)
+        self._lively = Lively()
+        self._shortlists = Shortlists(roster.sessions, self._pair, self._wanted)
         # The rest is about the pass in progress.
         self._news: set[object] = set()
         self._changed: dict[NodeView, None] = {}

@@ -1,6 +1,6 @@
 """Which nodes a lane is tried on. In a large pool a few will do, unless the job cares which."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from weakref import WeakKeyDictionary
 
 from qyard.classad import Expr
@@ -10,7 +10,7 @@ from qyard.scheduling.lineup import Lane, Shape
 from qyard.scheduling.locality import has_own_inputs
 from qyard.scheduling.node_view import NodeView, Pairing
 
-ALL_TRIED_UP_TO = 64  # Nodes with room.
+ALL_TRIED_UP_TO = 64  # Nodes in the pool.
 SHORTEST_LIST, MOST_CRAMPED = 4, 8
 WORTH_FOLLOWING_BYTES = 64 << 20  # Of inputs, to the nodes that have them.
 
@@ -20,16 +20,18 @@ Candidates = list[tuple[NodeView, Pairing]]
 class Shortlists:
     def __init__(
         self,
+        pool: Sized,
         pair: Callable[[NodeView, Lane], Pairing | None],
         wanted: Callable[[Lane, Pairing], int],
     ) -> None:
-        self._pair, self._wanted = pair, wanted
+        self._pool, self._pair, self._wanted = pool, pair, wanted
         # Those that were listed before come first, since they may have volunteered meanwhile.
         self._listed = WeakKeyDictionary[Shape, dict[NodeView, None]]()
 
     def of(self, lane: Lane, field: Field) -> Iterator[tuple[Candidates, bool]]:
         """Ever longer lists, for as long as the caller wants them, and whether each is the last."""
-        if len(field.loose) <= ALL_TRIED_UP_TO or _is_choosy(lane):
+        are_few = len(self._pool) <= ALL_TRIED_UP_TO or len(field.loose) <= SHORTEST_LIST
+        if are_few or _is_choosy(lane):
             yield self._paired(lane, field.spare_for(lane.line)), True
             return
         listed, fresh = self._listed.setdefault(lane.shape, {}), field.in_rotation()
