@@ -73,6 +73,13 @@ def test_the_queue_can_be_used_while_the_personal_node_cannot_start(newcomer):
     assert not any(newcomer.pids().values())
 
 
+def test_a_node_directory_whose_name_is_not_utf8_is_refused(newcomer):
+    newcomer.home = newcomer.home.with_name(os.fsdecode(b"caf\xe9"))
+    newcomer.env["QYARD_HOME"] = str(newcomer.home)
+    refused = newcomer.qs("pool", "start", status=None)
+    assert refused.returncode and "is not UTF-8" in refused.err and "QYARD_HOME" in refused.err
+
+
 def test_daemons_whose_directory_is_deleted_stop(newcomer):
     newcomer.sh("touch began; sleep 300")
     until((newcomer.cwd / "began").exists)

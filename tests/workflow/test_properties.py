@@ -19,6 +19,7 @@ from qyard.workflow.cycles import find_cycle
 from qyard.workflow.dot import dot
 from qyard.workflow.flow import Flow
 from qyard.workflow.graph import Graph
+from tests.data import need
 
 
 def random_workflow(rng):
@@ -209,11 +210,11 @@ def test_names_stay_text_in_dot():
     text = dot(Workflow(Settings("/"), nodes, (Link((0,), (1,)),)))
     assert '  "a\\"];b[label=\\"" -> "back\\\\";' in text.splitlines()
     assert '  "<b>&lt;" [label="<b>&amp;lt;"];' in text.splitlines()
-    if shutil.which("dot"):
-        drawn = subprocess.run(
-            ["dot", "-Tplain"], input=text, capture_output=True, text=True, check=True
-        )
-        assert drawn.stdout.count("\nnode ") == len(names)
+    need(shutil.which("dot"), "Graphviz")
+    drawn = subprocess.run(
+        ["dot", "-Tplain"], input=text, capture_output=True, text=True, check=True
+    )
+    assert drawn.stdout.count("\nnode ") == len(names)
 
 
 A, B = Node("A", noop=True), Node("B", noop=True)

@@ -20,6 +20,7 @@ from qyard.model import messages, orders
 from qyard.model.attempts import Result
 from qyard.model.charter import Charter
 from qyard.model.errors import InputError, RefusedError
+from qyard.model.text import portable
 from qyard.node import sharing
 from qyard.node.agent_link import AgentLink
 from qyard.node.command import Command
@@ -58,6 +59,9 @@ def serve(options: NodeOptions) -> None:
 class _Service:
     def __init__(self, options: NodeOptions) -> None:
         self._options, self._tenure = options, options.tenure
+        if portable(options.directory) != options.directory:  # It travels to the runners as text.
+            cause = f"the name of the node's directory {options.directory} is not UTF-8"
+            raise InputError(cause, fix="choose another with --dir, or with QYARD_HOME")
         self._settings = options.read_settings()
         self._token = read_token(options.token_path, "node")
         copy_path = os.path.join(options.writable_directory, layout.SITE_FILE)
