@@ -33,10 +33,14 @@ def pytest_collection_modifyitems(config, items):
     if config.pluginmanager.hasplugin("xdist"):
         with_servers = {item.path for item in items if _needs_a_server(item)}
         for item in items:
-            lane = "live" if item.path.parent.name == "live" else "rest"
-            item.add_marker(
-                pytest.mark.xdist_group("servers" if item.path in with_servers else lane)
-            )
+            lane = "servers" if item.path in with_servers else _lane_of(item.path)
+            item.add_marker(pytest.mark.xdist_group(lane))
+
+
+def _lane_of(path):
+    if path.parent.name != "live":
+        return "rest"
+    return "live" if path.name < "test_pol" else "servers"  # So that the lanes end together.
 
 
 def _needs_a_server(item):
