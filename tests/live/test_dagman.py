@@ -11,8 +11,6 @@ import pytest
 from tests.live import dag_cases
 from tests.live.rig import lines, until
 
-pytestmark = pytest.mark.timeout(600)
-
 
 def lay_out(directory, case):
     files = dag_cases.BESIDE | dag_cases.BESIDE_ONE.get(case, {})

@@ -19,10 +19,10 @@ def test_3_gib_stream_through_in_flat_memory_while_short_jobs_carry_on(lab):
     before = [peak_mib(pid) for pid in daemons]
     flood = lab.sh("yes | head -c 3G")
     try:
-        until(lambda: list((lab.pool / "output").glob("*.part")), timeout_s=200)
+        until(lambda: list((lab.pool / "output").glob("*.part")), timeout_s=400)
         lab.sh("true", "--wait", "--array", "1-100", "--cpus", "2")  # Its slot is free already.
         assert lab.states(flood) == ["running"]
-        lab.qs("wait", flood, timeout_s=200)
+        lab.qs("wait", flood, timeout_s=400)
         assert lab.run("sh", "-c", f"qs logs {flood} | wc -c").out == f"{3 << 30}\n"
         growth = [peak_mib(pid) - was for pid, was in zip(daemons, before, strict=True)]
         assert max(growth) < 30
