@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import signal
 import tempfile
 from pathlib import Path
 
@@ -223,10 +222,11 @@ def test_a_frozen_job_whose_daemons_were_all_killed_is_removed_at_the_next_start
     ada.qs("suspend", job)
     name, line = ("freezer.state", "FROZEN") if version() == 1 else ("cgroup.events", "frozen 1")
     until(lambda: line in lines(groups["freezer"] / name))
-    daemons = (psutil.Process(pid).ppid(), lab.qe("n"), lab.qds["n"].pid)
-    for daemon in daemons:
-        os.kill(daemon, signal.SIGSTOP)
-    kill_and_wait(*daemons)
+    runner, qe = psutil.Process(pid).ppid(), psutil.Process(lab.qe("n"))
+    qe.suspend()  # Either of the two ends the job if it sees the other die.
+    until(lambda: qe.status() == psutil.STATUS_STOPPED)
+    kill_and_wait(runner)
+    kill_and_wait(lab.qds["n"].pid, qe.pid)
     assert is_alive(pid)
     join(lab)
     until(lambda: not is_alive(pid) and not groups["freezer"].exists())
