@@ -9,7 +9,7 @@ import pytest
 from tests.live.disks import SmallDisk
 from tests.live.rig import User, is_alive, kill_and_wait, lines, pid_in, until
 
-LEASE_S = 6
+LEASE_S = 15  # Long enough for a restart of qm on a slow machine.
 
 
 @pytest.fixture
