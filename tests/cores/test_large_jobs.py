@@ -4,7 +4,7 @@ import pytest
 
 from qyard.model.states import Action
 from qyard.scheduling.manager import Drained
-from qyard.scheduling.prospects import limits_in_the_way
+from qyard.scheduling.prospects import conditions, lane_of, limits_in_the_way
 from qyard.scheduling.rules import Terms
 from tests.cores.pool import Pool
 from tests.simulation.users import part
@@ -222,3 +222,16 @@ def test_gpus_are_shared_tightly_and_never_beyond_the_whole():
     assert claims == [{"gpu:A": 400}, {"gpu:A": 400}, {"gpu:B": 1_000}]
     pool.settle()
     assert len(pool.done()) == 4
+
+
+def test_a_reservation_is_blamed_only_where_it_is_in_the_way(pool):
+    pool.users.submit(part(60_000, cpus=2))
+    pool.wait(100)
+    for cpus in (4, 1, 3):
+        pool.users.submit(part(500, cpus=cpus))
+    pool.wait(1_000)
+    core = pool.qm.core
+    nodes = list(core.roster.sessions.values())
+    lanes = [lane_of(core, core.jobs.clusters[number], 0) for number in (2, 3, 4)]
+    told = [word for lane in lanes for word in conditions(core, lane, nodes)]
+    assert told == ["being kept for it", "being kept for a larger job", "busy"]

@@ -18,14 +18,19 @@ from tests.data import need
 
 BIN = Path(sys.executable).parent
 PIPE = subprocess.PIPE
+# How many times longer than usual anything may take.
+PATIENCE = int(os.environ.get("QYARD_TEST_PATIENCE", "1"))
 
 
 def until(condition, timeout_s=60):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + timeout_s
+    began = asked = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        now = time.monotonic()
+        assert now - began < timeout_s * PATIENCE, "the condition never came true"
+        # A condition that runs a command would otherwise take a core from what it waits for.
+        time.sleep(max(0.02, min(2 * (now - asked), (now - began) / 5, 0.5)))
+        asked = time.monotonic()
     return value
 
 
@@ -97,7 +102,7 @@ class User:
 
     def run(self, *command, status=0, stdin=b"", timeout_s=120, **options):
         process = self.start(*command, stdin=PIPE, **options)
-        raw, err = process.communicate(stdin, timeout_s)
+        raw, err = process.communicate(stdin, timeout_s * PATIENCE)
         self._started.remove(process)
         process.raw, process.out, process.err = raw, os.fsdecode(raw), os.fsdecode(err)
         assert "Traceback" not in process.err, process.err
@@ -135,7 +140,7 @@ class User:
                 process.send_signal(signal.SIGCONT)
                 process.terminate()
             try:
-                process.wait(30)
+                process.wait(30 * PATIENCE)
             finally:
                 process.kill()
                 for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
@@ -166,7 +171,7 @@ class User:
             for courier in self.couriers():  # It would wait for its pool to come back.
                 with contextlib.suppress(psutil.Error):
                     courier.terminate()
-            until(lambda: not self.leftovers(), timeout_s=10)
+            until(lambda: not self.leftovers())
             for log in self.home.parent.rglob("*.log"):
                 assert "Traceback" not in log.read_text(), log.read_text()
         finally:

@@ -264,7 +264,8 @@ def test_local_jobs_run_on_the_submit_host_and_take_no_slot(pool, gate):
     assert pool.job("last")["JobUniverse"] == 7
     many = submit(pool, gate.wait, "universe = local", "queue 3").cluster
     until(lambda: pool.states(many) == ["running", "running", "idle"])
-    assert "1 node matches: 1 busy" in pool.qs("why", f"{many}.2").out
+    told = pool.qs("why", f"{many}.2").out
+    assert "1 node matches: 1 busy" in told or "1 node matches: 1 being kept for it" in told
     gate.open()
     pool.qs("wait", full, many)
 

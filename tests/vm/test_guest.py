@@ -23,14 +23,19 @@ FILES = (
     "tests/live/test_cgroups.py",
     "tests/live/test_cgroups_rootless.py",
 )
-LEFT_OUT = {"test_a_pool_that_may_make_no_groups_polls_memory"}  # Slow, and no kernel matters.
+# Slow, and the same on any kernel.
+LEFT_OUT = {
+    "test_a_pool_that_may_make_no_groups_polls_memory",
+    "test_an_exit_code_is_not_evidence_of_memory",
+}
 TESTS = [
     pytest.param(f"{path}::{name}", id=f"{Path(path).stem}.{name}")
     for path in FILES
     for name in re.findall(r"(?m)^def (test_\w+)", (ROOT / path).read_text())
     if name not in LEFT_OUT
 ]
-TIMEOUT_S = 1_200
+TIMEOUT_S = 1_800
+PATIENCE = 10  # Starting a daemon there can take a minute.
 
 
 @pytest.fixture(scope="module")
@@ -39,8 +44,10 @@ def guest(request, tmp_path_factory):
     need_machine()
     ours = [item for item in request.session.items if item.path == request.path]
     command = ["env", "CI=true", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", "PYTHONDONTWRITEBYTECODE=1"]
+    command += [f"QYARD_TEST_PATIENCE={PATIENCE}"]
     command += [sys.executable, "-m", "pytest", "-q", "--tb=short", "--color=no"]
-    command += ["-p", "pytest_timeout", "-p", "tests.vm.reporter", "-p", "no:cacheprovider"]
+    command += ["-p", "pytest_timeout", f"--timeout={TIMEOUT_S}"]
+    command += ["-p", "tests.vm.reporter", "-p", "no:cacheprovider"]
     command += [item.callspec.params["test"] for item in ours]
     directory, cgroups = tmp_path_factory.mktemp("guest"), os.environ.get("QYARD_GUEST", "v2")
     console = boot(directory, cgroups, shlex.join(command), TIMEOUT_S)

@@ -139,11 +139,11 @@ def _condition(core: Manager, lane: Lane, node: NodeView) -> str:
         if core.present.now_ms - node.heard_ms > 3 * core.rules.heartbeat_ms:
             return "silent"
         return "free" if pairing and vacancies(node, lane, pairing) else "busy"
-    if kept := node.reservation:
-        if kept.lane.file != lane.file:
-            return "being kept for a larger job"
+    if (kept := node.reservation) and kept.lane.file == lane.file:
         return "preempting other jobs for it" if kept.displacing else "being kept for it"
     pairing = node.pairings.get(lane.shape.id)
     needs = pairing.needs if pairing else without(lane.shape.requests, core.rules.resources)
     is_free = times_it_fits(needs, node.free) and not (lane.shape.exclusive and node.by_lane)
-    return "free" if is_free else "busy"
+    if not is_free:
+        return "busy"
+    return "being kept for a larger job" if kept else "free"
