@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+from tests import second_try
+
 SERVERS = {"condor_user", "postgres", "slapd", "slurm_user"}
 
 # The programs under test would inherit what a shell's & or nohup ignores, but not a handler.
@@ -35,6 +37,15 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             lane = "servers" if item.path in with_servers else _lane_of(item.path)
             item.add_marker(pytest.mark.xdist_group(lane))
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
+    if config.pluginmanager.hasplugin("dsession"):  # It directs the lanes.
+        stats = terminalreporter.stats
+        failures = [*stats.get("failed", ()), *stats.get("error", ())]
+        names = second_try.worth_trying_again(exitstatus, failures)
+        (path := config.rootpath / second_try.LIST).parent.mkdir(exist_ok=True)
+        path.write_text("".join(f"{name}\n" for name in names))
 
 
 def _lane_of(path):
