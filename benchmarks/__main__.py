@@ -30,6 +30,7 @@ from benchmarks import (
 )
 from benchmarks.rig import Pool
 from benchmarks.scale import parts
+from benchmarks.soak.run import soak
 
 BENCHMARKS = {
     "array": dispatch.array_of_1000,
@@ -75,10 +76,11 @@ def isolate() -> None:
 def main() -> None:
     isolate()
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    everything = BENCHMARKS | WITHOUT_POOL | SCALE
+    everything = BENCHMARKS | WITHOUT_POOL | SCALE | {"soak": soak}
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(everything))
     parser.add_argument("--dir", default=".", help="where the store goes; not a RAM disk")
-    parser.add_argument("--size", type=float, default=1, help="of scale, such as 0.1")
+    parser.add_argument("--size", type=float, default=1, help="of scale and soak, such as 0.1")
+    parser.add_argument("--seed", type=int, default=1, help="of the faults in soak")
     arguments = parser.parse_args()
     names = [part for name in arguments.names for part in (SCALE if name == "scale" else [name])]
     if unknown := set(names) - everything.keys():
@@ -89,6 +91,9 @@ def main() -> None:
     for name in names or everything:
         print(f"\n{name}: {everything[name].__doc__}")
         with tempfile.TemporaryDirectory(prefix=".bench-", dir=arguments.dir) as scratch:
+            if name == "soak":
+                soak(Path(scratch).resolve(), arguments.size, arguments.seed)
+                continue
             if name in SCALE:
                 SCALE[name](Path(scratch).resolve(), arguments.size)
                 continue

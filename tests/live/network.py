@@ -63,11 +63,16 @@ class Network:
         self._hub = self._namespace()
         _ip("-n", self._hub, "link", "add", "hub", "up", "type", "bridge")
 
-    def host(self):
+    def host(self, cable=None):
+        """`cable` names two devices of ours that are to join it to the bridge."""
         namespace, number = self._namespace(), len(self._namespaces)
         port, address = f"port{number}", f"10.77.0.{number}"
-        peer = ("peer", "name", "eth0", "netns", namespace)
-        _ip("-n", self._hub, "link", "add", port, "type", "veth", *peer)
+        if cable:
+            _ip("link", "set", cable[0], "netns", self._hub, "name", port)
+            _ip("link", "set", cable[1], "netns", namespace, "name", "eth0")
+        else:
+            peer = ("peer", "name", "eth0", "netns", namespace)
+            _ip("-n", self._hub, "link", "add", port, "type", "veth", *peer)
         _ip("-n", self._hub, "link", "set", port, "master", "hub", "up")
         _ip("-n", namespace, "address", "add", f"{address}/24", "dev", "eth0")
         for device in ("lo", "eth0"):

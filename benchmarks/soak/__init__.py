@@ -1,0 +1,1 @@
+"""Many jobs on real daemons that are killed and cut off, judged by what the jobs write."""
