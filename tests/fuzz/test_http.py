@@ -9,6 +9,7 @@ import pytest
 from qyard.client.http import exchange
 from qyard.manager import requests
 from qyard.manager.gazetteer.listing import SitesQuery
+from qyard.manager.overview import schemas
 from qyard.manager.visiting import Exec
 from qyard.manager.workflows.intake import WorkflowSubmission
 from qyard.model import pilots
@@ -49,6 +50,13 @@ KINDS = {
     "pilot_sources": pilots.SourcesAsked,
     "pilot_errand": pilots.ErrandAsked,
     "login": requests.Login,
+    "changes": schemas.ChangesQuery,
+    "history": schemas.HistoryQuery,
+    "summaries": schemas.SummariesQuery,
+    "outline": schemas.OutlineQuery,
+    "node_map": schemas.MapQuery,
+    "node": schemas.OneName,
+    **dict.fromkeys(("histograms", "attempts"), schemas.OneId),
     **dict.fromkeys(("deliveries", "events"), requests.Poll),
 }
 NODES = [{"name": "A", "noop": True}, {"name": "B", "file": "b.sub", "retries": 1}]

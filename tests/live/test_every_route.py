@@ -35,6 +35,10 @@ ABOUT_A_JOB = {
     "/v1/why": lambda n, serial: by_id(n),
     "/v1/workflow_nodes": lambda n, serial: [{"ids": [f"{n}"]}, {"ids": [f"{n}/A"]}],
     "/v1/graph": lambda n, serial: [{"id": f"{n}"}],
+    "/v1/summaries": lambda n, serial: [{"id": f"{n}"}],
+    "/v1/histograms": lambda n, serial: [{"id": f"{n}"}, {"id": f"{n}.99"}],
+    "/v1/attempts": lambda n, serial: [{"id": f"{n}.0"}, {"id": f"{n}.99"}],
+    "/v1/outline": lambda n, serial: [{"id": f"{n}"}],
     "/v1/outputs": lambda n, serial: by_id(n),
     "/v1/output": lambda n, serial: [
         {"id": f"{n}.0", "attempt": attempt, "stderr": stderr}
@@ -69,6 +73,10 @@ ABOUT_NO_JOB = {
     "/v1/nodes": {},
     "/v1/shares": {},
     "/v1/sites": {},
+    "/v1/changes": {},
+    "/v1/history": {},
+    "/v1/node_map": {},
+    "/v1/node": {"name": "node"},
     "/v1/deliveries": {},
     "/v1/events": {},
     "/v1/submit": {"parts": [{"job": JOB}], "key": "adas-key"},
@@ -209,6 +217,17 @@ def test_the_other_routes_show_nothing_of_her_jobs(scene, bob):
         assert SECRET not in repr(answer), route
         assert isinstance(answer, bytes) or not answer.get("has_key")
     assert bob.ok("submit", ABOUT_NO_JOB["/v1/submit"])["cluster"] not in scene.jobs
+
+
+def test_the_overview_counts_and_names_only_his_own_jobs(scene, bob):
+    assert len(scene.ada.ok("node", {"name": "node"})["jobs"]) == 2
+    until(lambda: scene.ada.ok("history")["now"]["running"] == 2)
+    assert bob.ok("node", {"name": "node"})["jobs"] == []
+    his = bob.ok("history")
+    assert his["now"]["used_cpus"] == 2 and not any((his["now"]["running"], *his["failed"]))
+    for query in ({"limit": 100}, {"limit": 100, "live": True}):
+        assert SECRET in repr(scene.ada.ok("summaries", query))
+        assert {one["owner"] for one in bob.ok("summaries", query)["submissions"]} <= {"bob"}
 
 
 def test_no_constraint_page_or_explanation_reaches_her_jobs(scene, bob):

@@ -28,6 +28,7 @@ from qyard.manager.lobby import Lobby
 from qyard.manager.logins import Logins
 from qyard.manager.node_files import NodeFiles
 from qyard.manager.outputs import Outputs
+from qyard.manager.overview.desk import Overview
 from qyard.manager.pilots import stories as pilot_stories
 from qyard.manager.pilots.desk import PilotDesk
 from qyard.manager.pilots.yard import PilotYard
@@ -116,6 +117,7 @@ class Desks:
         appraising = Appraising(
             engine, gateway, catalog, allowances, awaits_pilots, directory.fingerprint()
         )
+        self.overview = Overview(engine, catalog, names)
         routes.for_anyone = {"/v1/login": logins.login}
         routes.for_users = {
             "/v1/whoami": taking_json(requests.Nothing, _whoami),
@@ -153,6 +155,7 @@ class Desks:
             "/v1/pilot_sources": taking_json(SourcesAsked, pilots.sources),
             "/v1/pilot_errand": taking_json(ErrandAsked, pilots.errand),
             "/v1/shares": taking_json(requests.Nothing, admin.shares),
+            **self.overview.routes,
         }
         routes.for_admins = {
             "/v1/review": taking_json(requests.Nothing, self._review),

@@ -55,6 +55,7 @@ class Engine:
         self.journal = Journal(store, self._committed)
         self.to_nodes: Callable[[Send | Admit | Close], None] = lambda effect: None
         self.on_record: Callable[[DeliveryRecord | StatesRecord], None] = lambda record: None
+        self.on_commit: Callable[[list[Record]], None] = lambda records: None
         self.on_event: Callable[[Befell], None] = lambda effect: None
         self.on_step: Callable[[Event, list[Effect]], None] | None = None
         self.before_tick: Callable[[], None] = lambda: None
@@ -170,6 +171,7 @@ class Engine:
                 self._stored_nodes[node.name] = node
             else:
                 self._stored_nodes.pop(node.name, None)
+        self.on_commit(records)
         if self._watches:
             for cluster in {r.cluster for r in records if isinstance(r, _WATCHED)}:
                 self.stir(cluster)

@@ -93,6 +93,7 @@ class Listings:
         self._engine, self._catalog = engine, catalog
 
     async def jobs(self, query: Query, caller: Caller, most: int = JOBS_PER_PAGE) -> Json:
+        most = min(most, query.limit or most)
         condition, found, room = constraint(query.where), Page(), most
         async for cluster, procs in self._walk(query, caller):
             groups = list(folding.groups(cluster, procs)) if query.fold else []
@@ -169,7 +170,7 @@ def node_status(node: NodeView, engine: Engine) -> Json:
     for opened in running:
         take(free, opened.claim)
     amounts = as_attributes({name: max(0, free[name]) for name in node.profile.resources})
-    state = _state(node, engine, is_busy=bool(running))
+    state = node_state(node, engine, is_busy=bool(running))
     status: dict[str, object] = {"Name": node.name, "State": state, "RunningJobs": len(running)}
     status |= {f"Free{name}": amount for name, amount in amounts.items()}
     if reason := node.profile.offline or node.set_aside:
@@ -177,7 +178,7 @@ def node_status(node: NodeView, engine: Engine) -> Json:
     return status
 
 
-def _state(node: NodeView, engine: Engine, *, is_busy: bool) -> str:
+def node_state(node: NodeView, engine: Engine, *, is_busy: bool) -> str:
     if is_silent(node, engine):
         return "silent"
     if not node.profile.accepting:

@@ -36,6 +36,8 @@ _SERVED_IN_A_STALL = frozenset(
         ("whoami", "logout", "routes", "terms", "review", "exec", "submit", "submit_workflow"),
         ("jobs", "submissions", "workflow_nodes", "graph", "output", "why"),
         ("nodes", "sites", "pilots", "shares", "wait", "harvest", "announced", "deliveries"),
+        ("changes", "history", "summaries", "histograms", "attempts", "outline"),
+        ("node_map", "node"),
     )
     for name in names
 )
@@ -169,7 +171,7 @@ class Routes:
 
 
 def taking_json(
-    kind: type[_Body], answer: Callable[[_Body, _Who], Awaitable[Json]]
+    kind: type[_Body], answer: Callable[[_Body, _Who], Awaitable[Json | msgspec.Struct]]
 ) -> Handler[_Who]:
     async def handle(request: web.BaseRequest, who: _Who) -> web.StreamResponse:
         return reply(await answer(await decode(request, kind), who))
@@ -204,7 +206,7 @@ async def _next_piece(request: web.BaseRequest) -> bytes:
         raise InputError("the request's body is malformed, or was broken off") from None
 
 
-def reply(answer: Json, status: int = 200) -> web.Response:
+def reply(answer: Json | msgspec.Struct, status: int = 200) -> web.Response:
     body = msgspec.json.encode(answer)
     return web.Response(body=body, status=status, content_type="application/json")
 

@@ -182,6 +182,7 @@ async def _run(
             group.create_task(desks.retention.run()),
             group.create_task(desks.gazetteer.run()),
             group.create_task(desks.pilots.run()),
+            group.create_task(desks.overview.history.run()),
             group.create_task(reload_when_asked()),
         ]
         doors += [group.create_task(checker.listen())] if checker else []

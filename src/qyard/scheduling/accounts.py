@@ -31,6 +31,7 @@ class Account:
         self.group_name: str | None = None
         self.weight, self.group = 1.0, Group(1)
         self.open_attempts = 0
+        self.runs_succeeded = self.runs_failed = 0  # Since the manager started.
         self.shaping, self.matching = Budget(), Budget()
         self.policing = Budget()
         self._usage, self._at_ms = 0.0, present.now_ms

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from qyard.model.attempts import Result
-from qyard.model.states import NEVER_STARTED
+from qyard.model.states import NEVER_STARTED, Outcome
 from qyard.scheduling.accounts import Accounts
 from qyard.scheduling.node_view import NodeView, OpenAttempt
 from qyard.scheduling.quotas import Draws, Quotas
@@ -12,6 +12,7 @@ from qyard.scheduling.rules import Present
 UNKNOWN_RUN_MS = 60_000
 # Short jobs are heard of in batches, so they are charged by their node's clock and not by ours.
 SHORT_MS = 60_000
+_NO_VERDICT = (*NEVER_STARTED, Outcome.STOPPED, Outcome.EVICTED, Outcome.CHECKPOINTED)
 
 
 class Charges:
@@ -51,6 +52,9 @@ class Charges:
         rate = opened.rate
         opened.lane.line.account.close(opened.pledge, rate * has_started, rate * owed_ms)
         self._quotas.give_back(opened.draws)
+        if result.outcome not in _NO_VERDICT and not ((m := opened.attempt.member) and m.rank):
+            opened.lane.line.account.runs_succeeded += result.succeeded
+            opened.lane.line.account.runs_failed += not result.succeeded
 
     def recount(self, attempts: Iterable[OpenAttempt]) -> None:
         """Under new rules."""
