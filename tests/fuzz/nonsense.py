@@ -138,6 +138,8 @@ class Nonsense(Random):
                 return "0" * 64
             case inspect.StrType():
                 return self.choice(self.words if self.random() < 0.3 else WORDS)
+            case inspect.DateType():
+                return self.choice(["0001-01-01", "1970-01-01", "2030-02-30", "9999-12-31"])
             case inspect.BytesType():
                 return "" if self._is_json else self.randbytes(size)
             case inspect.EnumType():

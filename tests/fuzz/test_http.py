@@ -10,6 +10,7 @@ from qyard.client.http import exchange
 from qyard.manager import requests
 from qyard.manager.gazetteer.listing import SitesQuery
 from qyard.manager.overview import schemas
+from qyard.manager.usage.reporting import UsageQuery
 from qyard.manager.visiting import Exec
 from qyard.manager.workflows.intake import WorkflowSubmission
 from qyard.model import pilots
@@ -57,6 +58,7 @@ KINDS = {
     "node_map": schemas.MapQuery,
     "node": schemas.OneName,
     **dict.fromkeys(("histograms", "attempts"), schemas.OneId),
+    "usage": UsageQuery,
     **dict.fromkeys(("deliveries", "events"), requests.Poll),
 }
 NODES = [{"name": "A", "noop": True}, {"name": "B", "file": "b.sub", "retries": 1}]

@@ -72,6 +72,7 @@ ABOUT_NO_JOB = {
     "/v1/appraise": {"samples": {"parts": [{"job": JOB}]}, "key": "only-adas"},
     "/v1/nodes": {},
     "/v1/shares": {},
+    "/v1/usage": {},
     "/v1/sites": {},
     "/v1/changes": {},
     "/v1/history": {},

@@ -33,4 +33,9 @@ def test_a_store_of_every_format_opens_whole(lab, version):
     assert workflows and all(lab.qs("jobs", str(number)).out for number in workflows)
     faults = lab.run("qm", "check", lab.pool, status=None).out.splitlines()
     assert all("/spool/" in fault for fault in faults)  # Which is not part of the fixture.
-    assert int(lab.sh("true")) == 1 + max(ad["ClusterId"] for ad in expected["jobs"])
+    first = lab.sh("true", "--memory", "1G")
+    assert int(first) == 1 + max(ad["ClusterId"] for ad in expected["jobs"])
+    lab.join("new", "--memory", "8G", cpus=16)  # The old store's jobs want room too.
+    lab.qs("wait", first)
+    report = json.loads(lab.qs("usage", "--json", "--user", lab.job("last")["Owner"]).out)
+    assert (report["usage"][0]["runs"], len(report["suggestions"])) == (1, 1)

@@ -122,6 +122,18 @@ def test_a_writer_that_stood_still_within_a_transaction_is_shut_out(postgres, da
     assert postgres.sql("SELECT serial, node FROM results", database) == [(1, "n"), (2, "n")]
 
 
+def test_the_manager_with_the_seat_upgrades_the_first_format(postgres, database, closing):
+    closing(Store(url := postgres.url(database))).commit([result(1)])
+    postgres.sql("DROP TABLE ledger, appetites", database)
+    postgres.sql("UPDATE seat SET format = 1, epoch = 1", database)
+    with pytest.raises(RefusedError, match="older format 1"):
+        Store(url)
+    closing(Store(url, epoch=1)).commit([result(2), records.LedgerRecord("ada", 7, [1] * 6)])
+    assert postgres.sql("SELECT format FROM seat", database) == [(FORMAT_VERSION,)]
+    assert postgres.sql("SELECT day, runs FROM ledger", database) == [(7, 1)]
+    assert serials(postgres, database) == [1, 2]
+
+
 def test_a_newer_an_empty_and_a_used_database_are_refused(postgres, database):
     with pytest.raises(RefusedError, match="holds a pool already"):
         Store.create(postgres.url(database))

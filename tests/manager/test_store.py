@@ -138,6 +138,19 @@ def test_usage_edits_and_pending_deliveries_come_back(store):
     assert store.deliveries(1, RangeSet.span(0, 3), noted_at_most=5) == [delivered]
 
 
+def test_the_ledger_adds_up_and_never_overflows(store):
+    def commit(figure):
+        appetite = records.AppetiteRecord(7, "ada", "fit", 1, 2, 3, [figure] * 6)
+        store.commit([records.LedgerRecord("ada", 7, [figure] * 6), appetite])
+        return [[*store.database.execute(f"SELECT * FROM {t}")] for t in ("ledger", "appetites")]
+
+    commit(5)
+    assert commit(3) == [[(7, "ada", *[8] * 6)], [(7, "ada", "fit", 1, 2, 3, 8, *[5] * 5)]]
+    assert commit(1 << 62)[0] == commit(1 << 62)[0] == [(7, "ada", *[8 + (1 << 62)] * 6)]
+    assert history.days_of_appetites(store.database, 8 * 86_400 - 1) == []
+    assert history.days_of_appetites(store.database, 8 * 86_400) == [(7,)]
+
+
 def test_every_row_of_every_table_can_be_copied(store, tmp_path):
     jobs = [records.JobRecord(1, proc, State.DONE) for proc in range(ROWS_PER_PAGE + 9)]
     store.commit([SUBMISSION, ALL_IDLE, *jobs, records.NodeRecord("n", b"key", 5)])

@@ -23,6 +23,7 @@ _COMMANDS = {
     "resume": ("acting", "let suspended jobs go on"),
     "edit": ("acting", "change jobs' requests and attributes"),
     "shares": ("explaining", "list users' fair shares"),
+    "usage": ("usage", "sum up what jobs have had, and suggest better requests"),
     "nodes": ("listing", "list the pool's nodes"),
     "sites": ("sites", "list the sites beneath the pool, and what they publish"),
     "pilots": ("pilots", "draw on Slurm, HTCondor, PBS or Kubernetes when jobs wait"),

@@ -40,6 +40,8 @@ from qyard.manager.spool import Spool
 from qyard.manager.store import Store
 from qyard.manager.undelivered import Undelivered
 from qyard.manager.upstream import Upstream
+from qyard.manager.usage.ledger import Ledger
+from qyard.manager.usage.reporting import Reporting, UsageQuery
 from qyard.manager.visiting import Exec, Visiting
 from qyard.manager.waiting import Waiting
 from qyard.manager.workflows.conductor import Conductor
@@ -103,7 +105,7 @@ class Desks:
         waiting = Waiting(engine, catalog, relay, undelivered, node_waits)
         questions = SiteQuestions(gateway)
         explaining = Explaining(engine, catalog, spool, undelivered, questions)
-        admin = Administering(engine)
+        admin, self._ledger = Administering(engine), Ledger(engine)
         upstream.lobby = Lobby(upstream, catalog, spool, self._commands, self._outputs, explaining)
         deliveries, files = Deliveries(engine, catalog, spool, undelivered), NodeFiles(spool)
         stories = NodeStories(catalog, names, undelivered, explaining)
@@ -156,6 +158,7 @@ class Desks:
             "/v1/pilot_errand": taking_json(ErrandAsked, pilots.errand),
             "/v1/shares": taking_json(requests.Nothing, admin.shares),
             **self.overview.routes,
+            "/v1/usage": taking_json(UsageQuery, Reporting(engine, catalog).tell),
         }
         routes.for_admins = {
             "/v1/review": taking_json(requests.Nothing, self._review),

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 class Journal:
     def __init__(self, store: Store, on_commit: Callable[[list[Record]], None]) -> None:
         self.trouble = ""  # Why it is stalled.
+        self.last_records: Callable[[], list[Record]] = list  # Of each batch, which they sum up.
         self._store, self._on_commit, self._room = store, on_commit, Room(store.database)
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, "store-writer")
@@ -81,7 +82,7 @@ class Journal:
     def flush(self) -> None:
         if self._writing:
             return
-        records, actions = self._records, self._actions
+        records, actions = self._records + self.last_records(), self._actions
         self._records, self._actions = [], []
         if records:
             self._writing, self._after_writing = records, actions

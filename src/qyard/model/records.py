@@ -168,6 +168,26 @@ class UsageRecord(Struct, frozen=True, array_like=True):
     at_s: float
 
 
+class LedgerRecord(Struct, frozen=True, array_like=True):
+    """What is to be added to a user's day. The figures are the table's other columns."""
+
+    owner: str
+    day: int  # Since 1970, in UTC.
+    figures: list[int]
+
+
+class AppetiteRecord(Struct, frozen=True, array_like=True):
+    """The same for what jobs of one name and request have needed."""
+
+    day: int
+    owner: str
+    label: str
+    cpus: int
+    memory: int
+    time_limit_s: int
+    figures: list[int]
+
+
 class GuestRecord(Struct, frozen=True, array_like=True):
     """An attempt that a site has from its upstream, until its result is acknowledged."""
 
@@ -200,6 +220,8 @@ Record = (
     | PageRecord
     | NodeRecord
     | UsageRecord
+    | LedgerRecord
+    | AppetiteRecord
     | SerialRecord
     | GuestRecord
     | TenureRecord

@@ -55,6 +55,7 @@ class Charges:
         if result.outcome not in _NO_VERDICT and not ((m := opened.attempt.member) and m.rank):
             opened.lane.line.account.runs_succeeded += result.succeeded
             opened.lane.line.account.runs_failed += not result.succeeded
+        self._accounts.on_close((opened, result))
 
     def recount(self, attempts: Iterable[OpenAttempt]) -> None:
         """Under new rules."""

@@ -77,6 +77,8 @@ class Retention:
             erase = partial(history.erase_some, clusters=[cluster for _, cluster in page])
             while not await self._write(erase):
                 pass
+        for (day,) in await self._read(history.days_of_appetites, before):
+            await self._write(partial(history.drop_appetites, day=day))
 
     def _date_before(self, age_s: float) -> int:
         """A wall clock that jumps ahead while qm runs ages nothing."""

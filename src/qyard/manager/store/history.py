@@ -112,6 +112,16 @@ def erase_some(database: Database, clusters: Sequence[int]) -> bool:
     return True
 
 
+def days_of_appetites(database: Database, before: int) -> list[Row]:
+    """Those that ended before that date. They name jobs, so they go when those do."""
+    query = "SELECT DISTINCT day FROM appetites WHERE day < ?"
+    return list(database.execute(query, (before // 86_400,)))
+
+
+def drop_appetites(database: Database, day: int) -> None:
+    database.execute("DELETE FROM appetites WHERE day = ?", (day,))
+
+
 def counter(database: Database, name: str) -> int:
     found = list(database.execute("SELECT value FROM counters WHERE name = ?", (name,)))
     return int(found[0][0]) if found else 0

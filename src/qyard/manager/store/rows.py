@@ -82,6 +82,11 @@ def _row(record: records.Record) -> tuple[str, object, Row]:
             return "pilots", name, (name, encode(record) if source or state or pilot else None)
         case records.UsageRecord(owner):
             return "usage", owner, (owner, encode(record))
+        case records.LedgerRecord(owner, day, figures):
+            return "ledger", (day, owner), (day, owner, *figures)
+        case records.AppetiteRecord(day, owner, label, cpus, memory, time_limit_s, figures):
+            kind = (day, owner, label, cpus, memory, time_limit_s)
+            return "appetites", kind, (*kind, *figures)
         case records.DeliveryRecord(cluster, proc, delivered_at=delivered_at):
             flags = (
                 int(not delivered_at),

@@ -45,6 +45,17 @@ MIGRATIONS = (
         cluster INTEGER, place INTEGER, record BLOB NOT NULL,
         PRIMARY KEY (cluster, place)) WITHOUT ROWID;
     """,
+    """
+    CREATE TABLE ledger (
+        day INTEGER, owner TEXT, runs INTEGER NOT NULL, failed INTEGER NOT NULL,
+        cpu_ms INTEGER NOT NULL, used_cpu_ms INTEGER NOT NULL, gpu_ms INTEGER NOT NULL,
+        memory_mib_s INTEGER NOT NULL, PRIMARY KEY (day, owner)) WITHOUT ROWID;
+    CREATE TABLE appetites (
+        day INTEGER, owner TEXT, label TEXT, cpus INTEGER, memory INTEGER, time_limit INTEGER,
+        succeeded INTEGER NOT NULL, peak_kib INTEGER NOT NULL, longest_ms INTEGER NOT NULL,
+        millicpus INTEGER NOT NULL, ran_out INTEGER NOT NULL, cluster INTEGER NOT NULL,
+        PRIMARY KEY (day, owner, label, cpus, memory, time_limit)) WITHOUT ROWID;
+    """,
 )
 FORMAT_VERSION = len(MIGRATIONS)
 
@@ -53,6 +64,8 @@ class Table(NamedTuple):
     key: tuple[str, ...]  # Its first columns.
     replaced: tuple[str, ...] = ()  # By a later row for the same key. With none, that is an error.
     passing: bool = False  # A row without a record is deleted.
+    summed: tuple[str, ...] = ()  # A later row adds to these,
+    highest: tuple[str, ...] = ()  # and raises these.
 
 
 TABLES = {
@@ -63,6 +76,15 @@ TABLES = {
     "results": Table(("serial",)),
     "nodes": Table(("name",), ("record",)),
     "usage": Table(("owner",), ("record",)),
+    "ledger": Table(
+        ("day", "owner"),
+        summed=("runs", "failed", "cpu_ms", "used_cpu_ms", "gpu_ms", "memory_mib_s"),
+    ),
+    "appetites": Table(
+        ("day", "owner", "label", "cpus", "memory", "time_limit"),
+        summed=("succeeded",),
+        highest=("peak_kib", "longest_ms", "millicpus", "ran_out", "cluster"),
+    ),
     "deliveries": Table(("cluster", "proc"), ("pending", "noted", "record")),
     "events": Table(("cluster", "number"), ("record",), passing=True),
     "graphs": Table(("cluster",)),

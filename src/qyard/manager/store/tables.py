@@ -10,6 +10,9 @@ from qyard.manager.store.schema import TABLES
 ROWS_PER_STATEMENT = 64
 ROWS_PER_PAGE = 1_024
 
+_SUM = f"CASE WHEN {{old}} < {1 << 62} THEN {{old}} + {{new}} ELSE {{old}} END"  # Never overflows.
+_HIGHER = "CASE WHEN {old} < {new} THEN {new} ELSE {old} END"
+
 
 def read_rows(database: Database, table: str) -> Iterator[list[Row]]:
     """All of a table, a page at a time. While it may change, read within `database.snapshot()`."""
@@ -39,10 +42,15 @@ def delete_rows(database: Database, table: str, keys: Sequence[Row]) -> None:
 
 @cache
 def _insert(table: str, width: int, count: int) -> str:
-    key, replaced, _ = TABLES[table]
+    key, replaced, _, summed, highest = TABLES[table]
     places = ",".join([f"({','.join('?' * width)})"] * count)
-    changes = ", ".join(f"{column} = excluded.{column}" for column in replaced)
-    upsert = f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}" if replaced else ""
+    forms = {"{new}": replaced, _SUM: summed, _HIGHER: highest}
+    changes = ", ".join(
+        f"{column} = {form.format(old=f'{table}.{column}', new=f'excluded.{column}')}"
+        for form, columns in forms.items()
+        for column in columns
+    )
+    upsert = f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}" if changes else ""
     return f"INSERT INTO {table} VALUES {places}{upsert}"
 
 
