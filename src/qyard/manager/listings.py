@@ -163,7 +163,7 @@ class Listings:
 
 def node_status(node: NodeView, engine: Engine) -> Json:
     """What a listing adds to the node's own ad."""
-    running = [one for one in node.occupants() if one.attempt.serial not in node.unstarted]
+    running = [one for one in node.occupants() if one.serial not in node.unstarted]
     free = dict(node.profile.resources)
     if node.own_cpus:
         take(free, {"cpus": node.own_cpus})

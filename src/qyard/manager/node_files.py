@@ -63,7 +63,7 @@ class NodeFiles:
         """The owner's shelf, the holds that the attempt may read, and that for its parcel."""
         if (opened := node.attempts.get(serial)) is None:
             raise RefusedError("the pool has given up this attempt")
-        cluster, proc, spool = opened.lane.cluster, opened.attempt.proc, self._spool
+        cluster, proc, spool = opened.lane.cluster, opened.proc, self._spool
         job = (cluster.record.owner, cluster.id, proc)
         readable = [spool.hold_of(cluster)]
         if checkpoint := cluster.jobs[proc].checkpoint:

@@ -19,7 +19,7 @@ class Noticeboard:
         """`node` is that of the gang's first member."""
         host = self._engine.core.roster.nodes.get(node)
         opened = host.attempts.get(gang) if host else None
-        if not (opened and (member := opened.attempt.member)):
+        if not (opened and (member := opened.member)):
             return rendezvous.UNKNOWN
         proof = line.relay_request(rendezvous.MEMBER, gang, member.secret)
         if not hmac.compare_digest(request, proof):

@@ -53,7 +53,7 @@ class Ahead:
         overtaken = (
             opened
             for opened in node.unstarted.values()
-            if opened.attempt.ahead and turn < (-opened.rank, *places[opened.lane])
+            if opened.ahead and turn < (-opened.rank, *places[opened.lane])
         )
         self._assignments.revoke(node, overtaken)
 

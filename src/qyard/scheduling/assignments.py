@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from qyard.model import messages, resources
-from qyard.model.attempts import Attempt, Member, Result, Template
+from qyard.model.attempts import Member, Result
 from qyard.model.gangs import is_ending, open_members
 from qyard.model.records import Gang, Placement, Record, SerialRecord
 from qyard.model.states import Outcome, State
 from qyard.scheduling.backlog import Backlog
 from qyard.scheduling.charges import Charges
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.envelopes import assigns, batches
 from qyard.scheduling.fitting import with_gpus
 from qyard.scheduling.health import Health
 from qyard.scheduling.jobs import Jobs
@@ -30,9 +30,6 @@ REVOKE_AFTER_MS = 1_000
 PAUSE_AFTER_RETURN_MS = 1_000  # So that another than the same site gets the job.
 PAUSE_AFTER_REFUSAL_MS = 200
 TURNS_PER_MESSAGE = 60
-FEW_TEXTS, MANY_TEXTS = 20, 100  # Variables and attributes, in one message.
-
-_T = TypeVar("_T")
 
 
 class Assignments:
@@ -61,12 +58,13 @@ class Assignments:
         unsent = self._unsent.setdefault(node, [])
         for opened in unsent if ahead else ():
             if opened.lane is lane:  # Or it would be refused, were its datagram overtaken.
-                opened.attempt = replace(opened.attempt, ahead=True)
+                opened.ahead = True
         for proc in self._backlog.take(lane, count, nearest(node.cached, lane, count)):
             takes = pairing.takes if node.is_site else resources.claim(pairing.takes, node.free)
             placement = self._placement(node, lane, proc, pairing, takes)
             self._jobs.place(lane.cluster, proc, placement)
-            opened = self._open(node, lane, proc, placement, takes, ahead)
+            opened = self._open(node, lane, proc, placement, takes)
+            opened.ahead = ahead
             opened.rank, opened.rank_until_ms = pairing.node_rank, pairing.judged_until_ms
             self._charges.open(opened, pairing.rate, pairing.draws)
             unsent.append(opened)
@@ -100,7 +98,8 @@ class Assignments:
         for (node, opened), one in zip(made, open_members(placement), strict=True):
             self._charges.reopen(opened)
             if placement.started_at:
-                self._charges.start(node.unstarted.pop(one.serial))
+                node.start(one.serial)
+                self._charges.start(opened)
                 node.has_worked = True
                 self._restored.append((opened, placement.started_at))
             if is_ending(placement):
@@ -122,7 +121,7 @@ class Assignments:
             self._await_answer(node)
 
     def preempt(self, victims: Iterable[OpenAttempt]) -> None:
-        stopped = (self._jobs.preempt(one.lane.cluster, one.attempt.proc) for one in victims)
+        stopped = (self._jobs.preempt(one.lane.cluster, one.proc) for one in victims)
         self.stop([placement for placements in stopped for placement in placements])
 
     def turn(self, placements: Iterable[Placement]) -> None:
@@ -136,7 +135,7 @@ class Assignments:
         fresh = [opened for opened in attempts if not opened.revoked]
         for opened in fresh:
             opened.revoked = True
-        self._tell(node, messages.Revoke, [opened.attempt.serial for opened in fresh])
+        self._tell(node, messages.Revoke, [opened.serial for opened in fresh])
 
     def recall(self, placements: Iterable[Placement]) -> None:
         for node, chosen in self._by_node(placements):
@@ -181,10 +180,10 @@ class Assignments:
             if opened := node.attempts.get(pause.serial):
                 node.commit(pause.serial)
                 self._start(node, pause.serial)
-                if member := opened.attempt.member:
+                if member := opened.member:
                     opened.pause, gangs[member.gang] = pause, opened
                 else:
-                    self._jobs.note_pause(opened.lane.cluster, opened.attempt.proc, pause.suspended)
+                    self._jobs.note_pause(opened.lane.cluster, opened.proc, pause.suspended)
                 if node.turning.get(pause.serial, 0) <= pause.turn:
                     node.turning.pop(pause.serial, None)
         for opened in gangs.values():
@@ -194,9 +193,9 @@ class Assignments:
         settled, self._health.settled = self._health.settled, []
         closed: dict[NodeView, list[int]] = {}
         for node, opened, excused in settled:
-            if opened.doubted and opened.attempt.serial in node.attempts:
+            if opened.doubted and opened.serial in node.attempts:
                 self.close(node, opened.doubted, excused=excused)
-                closed.setdefault(node, []).append(opened.attempt.serial)
+                closed.setdefault(node, []).append(opened.serial)
         for node, serials in closed.items():
             self._tell(node, messages.Ack, serials)
             if node.set_aside:
@@ -209,10 +208,10 @@ class Assignments:
             self._learn(node, opened.lane, result)
         node.has_worked |= bool(result.started_at)
         self._charges.close(opened, result)
-        if opened.attempt.member:
+        if opened.member:
             self.stop(self._members.finish(opened, result, int(self._present.wall_s)))
         else:
-            self._jobs.finish(opened.lane.cluster, opened.attempt.proc, result, excused=excused)
+            self._jobs.finish(opened.lane.cluster, opened.proc, result, excused=excused)
         self._roster.changed[node] = None
 
     def close_all(
@@ -234,7 +233,7 @@ class Assignments:
             if now_ms - opened.sent_ms >= within_ms and serial not in node.stopping
         ]
         for opened in unanswered:
-            node.templates.pop(opened.attempt.template, None)  # The node may have dropped it.
+            node.templates.pop(opened.lane.template.id, None)  # The node may have dropped it.
         self._send(node, unanswered)
         self._send_turns(node)
         self._send_stops(node, sorted(node.stopping))
@@ -268,45 +267,27 @@ class Assignments:
         for one in open_members(placement):
             node = self._roster.nodes[one.node]
             takes = one.claim or lane.cluster.locate(proc)[0].job.requests
-            opened = self._open(node, lane, proc, one, takes, False)
+            opened = self._open(node, lane, proc, one, takes)
             if gang:
-                member = Member(first, one.serial - first, hosts, gang.secret)
-                opened.attempt = replace(opened.attempt, member=member)
+                opened.member = Member(first, one.serial - first, hosts, gang.secret)
             yield node, opened
 
     def _open(
-        self,
-        node: NodeView,
-        lane: Lane,
-        proc: int,
-        placement: Placement,
-        takes: dict[str, int],
-        ahead: bool,
+        self, node: NodeView, lane: Lane, proc: int, placement: Placement, takes: dict[str, int]
     ) -> OpenAttempt:
-        part, index = lane.cluster.locate(proc)
-        claim = without(takes, self._present.rules.resources)
-        stated = None if claim == lane.template.job.requests else claim
-        inputs = part.own_inputs[index] if part.own_inputs else ()
-        if checkpoint := lane.cluster.jobs[proc].checkpoint:
-            inputs += (checkpoint[1],)
-        which = (placement.serial, lane.template.id, proc, ahead)
-        attempt = Attempt(
-            *which,
-            *part.row(index),
-            stated,
-            inputs,
-            lane.cluster.jobs[proc].starts,
-            placement.matched,
-        )
+        present = self._present
+        claim = {"cpus": takes["cpus"]} if node.is_site else without(takes, present.rules.resources)
         if lane.template.job.transfer:
+            part, index = lane.cluster.locate(proc)
             node.cached.note(lane.template.owner, part.inputs_of(index))
-        opened = OpenAttempt(attempt, lane, placement.incarnation, self._present.now_ms)
-        opened.takes, opened.claim = takes, {"cpus": claim["cpus"]} if node.is_site else claim
+        opened = OpenAttempt(
+            placement.serial, proc, lane, placement.incarnation, present.now_ms, takes, claim
+        )
         node.open(opened)
         return opened
 
     def _start(self, node: NodeView, serial: int) -> None:
-        if opened := node.unstarted.pop(serial, None):
+        if opened := node.start(serial):
             node.has_worked = True
             self._charges.start(opened)
             if node.is_site:
@@ -314,16 +295,16 @@ class Assignments:
                 node.recalls.pop((opened.lane.shape.id, False), None)
                 self._roster.changed[node] = None
             wall_s = int(self._present.wall_s)
-            if opened.attempt.member:
+            if opened.member:
                 self._members.start(opened, wall_s)
             else:
-                self._jobs.start(opened.lane.cluster, opened.attempt.proc, wall_s)
+                self._jobs.start(opened.lane.cluster, opened.proc, wall_s)
 
     def _accept(self, node: NodeView, result: Result) -> bool:
         """Whether the result is now recorded, and can be acknowledged."""
         if (opened := node.attempts.get(result.serial)) is None:
             return True
-        if result.serial in node.stopping or opened.attempt.member:
+        if result.serial in node.stopping or opened.member:
             self.close(node, result)
         elif opened.doubted:
             return False
@@ -354,30 +335,22 @@ class Assignments:
             cluster.run_ms = max(sample_ms, 0.8 * (cluster.run_ms or 0) + 0.2 * sample_ms)
 
     def _send(self, node: NodeView, opened: Sequence[OpenAttempt]) -> None:
-        sent: set[int] = set()  # Large templates go once. If that is lost, all is repeated.
-        for batch in _by_message(opened, node):
-            templates = {
-                one.attempt.template: one.lane.template
-                for one in batch
-                if one.attempt.template not in node.templates and one.attempt.template not in sent
-            }
-            sent.update(one.id for one in templates.values() if _texts_in(one) > FEW_TEXTS)
-            attempts, floor = tuple(map(_as_sent, batch)), next(iter(node.uncommitted))
-            self._roster.send(node, messages.Assign(attempts, floor, tuple(templates.values())))
+        for assign in assigns(node, opened, self._present.rules):
+            self._roster.send(node, assign)
         self._await_answer(node)
 
     def _send_stops(self, node: NodeView, serials: Iterable[int]) -> None:
         by_fate: dict[State | None, list[int]] = {}
         for serial in serials:
             opened = node.attempts.get(serial)
-            job = opened.lane.cluster.jobs[opened.attempt.proc] if opened else None
+            job = opened.lane.cluster.jobs[opened.proc] if opened else None
             by_fate.setdefault(job.state if job else None, []).append(serial)
         for fate, chosen in by_fate.items():
-            for batch in _batches(chosen, messages.SERIALS_PER_MESSAGE):
+            for batch in batches(chosen, messages.SERIALS_PER_MESSAGE):
                 self._roster.send(node, messages.Stop(tuple(batch), fate))
 
     def _send_turns(self, node: NodeView) -> None:
-        for batch in _batches(list(node.turning.items()), TURNS_PER_MESSAGE):
+        for batch in batches(list(node.turning.items()), TURNS_PER_MESSAGE):
             self._roster.send(node, messages.Suspend(tuple(batch)))
 
     def _tell(
@@ -386,7 +359,7 @@ class Assignments:
         kind: type[messages.Stop | messages.Revoke | messages.Ack | messages.Inquire],
         serials: Sequence[int],
     ) -> None:
-        for batch in _batches(serials, messages.SERIALS_PER_MESSAGE):
+        for batch in batches(serials, messages.SERIALS_PER_MESSAGE):
             self._roster.send(node, kind(tuple(batch)))
 
     def _await_answer(self, node: NodeView) -> None:
@@ -402,31 +375,3 @@ class Assignments:
             for one in open_members(placement):
                 by_node.setdefault(self._roster.nodes[one.node], []).append(one)
         return by_node.items()
-
-
-def _texts_in(template: Template) -> int:
-    return len(template.environment) + len(template.job.attrs)
-
-
-def _by_message(opened: Sequence[OpenAttempt], node: NodeView) -> Iterator[Sequence[OpenAttempt]]:
-    """What each message carries. Several large templates together would need a tunnel."""
-    groups: dict[tuple[bool, int], list[OpenAttempt]] = {}
-    new = [lane.template for lane in {one.lane for one in opened}]
-    new = [template for template in new if template.id not in node.templates]
-    if new[1:] and sum(map(_texts_in, new)) > MANY_TEXTS:
-        # Those that cannot wait go first, or the others would take their room.
-        for one in sorted(opened, key=lambda one: one.attempt.ahead):
-            groups.setdefault((one.attempt.ahead, one.attempt.template), []).append(one)
-    for group in groups.values() or [opened]:
-        yield from _batches(group, messages.ATTEMPTS_PER_MESSAGE)
-
-
-def _as_sent(opened: OpenAttempt) -> Attempt:
-    """A guest runs under the numbers that it has at home."""
-    if origin := opened.lane.cluster.record.origin:
-        return replace(opened.attempt, proc=origin.proc, step=origin.step, starts=origin.starts)
-    return opened.attempt
-
-
-def _batches(entries: Sequence[_T], size: int) -> Iterator[Sequence[_T]]:
-    return (entries[start : start + size] for start in range(0, len(entries), size))

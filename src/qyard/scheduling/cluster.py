@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from qyard.model.changes import Changes, merge, with_changes
 from qyard.model.history import History
@@ -25,10 +25,32 @@ class IllegalMoveError(Exception):
 
 Edits = dict[str, tuple[Changes, RangeSet]]  # By the text of the changes. No job is in two.
 
-_STATES = tuple(State)
+
+class _Nothing(RangeSet):
+    """Most of a submission's states have no job, and all of those share one set."""
+
+    __slots__ = ()
+
+    def _paint(self, start: int, stop: int, *, inside: bool) -> None:
+        raise IllegalMoveError(f"there is no job {start} in that state")
+
+    def _paint_all(self, other: RangeSet, *, inside: bool) -> None:
+        raise IllegalMoveError("the set of no jobs cannot be changed")
+
+
+_NOTHING = _Nothing()
+_NO_JOBS: dict[State, RangeSet] = dict.fromkeys(State, _NOTHING)
+_NO_POLICY = frozenset[str]()
 
 
 class Cluster:
+    __slots__ = (
+        *("__weakref__", "course", "edits", "has_files", "has_outputs", "histories", "id"),
+        *("is_limited", "jobs", "kept_back", "last_start_s", "lingering", "logged", "offsets"),
+        *("open_attempts", "parents", "parts", "policy", "reads_usage", "record", "releasing"),
+        *("run_ms", "size", "states", "undelivered", "window"),
+    )
+
     def __init__(self, record: SubmissionRecord, course: Course | None = None) -> None:
         self.record = record
         self.course = course  # With one, its one job stands for a workflow and goes to no node.
@@ -42,50 +64,56 @@ class Cluster:
         transfers = [part.job.transfer for part in self.parts if part.job.transfer]
         self.has_files = bool(transfers)
         self.has_outputs = not record.origin and any(one.may_run_anywhere for one in transfers)
-        self.states = {state: RangeSet() for state in _STATES}
+        self.states = _NO_JOBS.copy()
         self.jobs: dict[int, JobRecord] = {}  # Dispatched before, and live or still on a node.
         self.edits: Edits = {}
         self.open_attempts = 0
         self.run_ms: float | None = None  # How long its jobs have taken lately.
         self.parents: dict[int, Cluster] = {}  # Those that it depends on, while it is live.
-        self.lingering: set[int] = set()  # Cancelled, and still on a node.
+        self.lingering: dict[int, None] = {}  # Cancelled, and still on a node.
         self.undelivered = RangeSet()
-        self.logged = RangeSet()  # The jobs that have an event log.
+        self.logged: RangeSet = _NOTHING  # The jobs that have an event log.
         self.histories = Histories(record.submitted_at, ())
-        self.policy: set[str] = set()  # The names of the triggers that any of its jobs has had.
+        self.policy = _NO_POLICY  # The names of the triggers that any of its jobs has had.
+        names = {"begintime" for part in self.parts if part.job.begin_at}
         if not (course or record.origin):  # A guest's policy is heard upstream.
-            self.policy.update(*(triggers(part.job.attrs) for part in self.parts if part.job.attrs))
-        self.policy.update("begintime" for part in self.parts if part.job.begin_at)
+            names.update(*(triggers(part.job.attrs) for part in self.parts if part.job.attrs))
+        self.note_triggers(names)
         # The rest is for a policy, and is worked out anew by a manager that starts again.
         self.kept_back = RangeSet()  # Idle, and not yet allowed to look for a node.
         self.releasing = RangeSet()  # Held, and for all that is known the policy will release them.
         self.reads_usage = False
         self.last_start_s = 0.0
         first = State.WAITING if record.submission.after else State.IDLE
-        for part, start in zip(self.parts, self.offsets, strict=False):
-            self.states[State.HELD if part.job.hold else first].add(start, start + part.count)
+        for part, (start, stop) in zip(self.parts, pairwise(self.offsets), strict=True):
+            self._own(State.HELD if part.job.hold else first).add(start, stop)
             if part.job.log not in ("", DISCARD):
-                self.logged.add(start, start + part.count)
+                self.logged = self.logged or RangeSet()
+                self.logged.add(start, stop)
 
     @classmethod
     def restore(cls, stored: StoredCluster) -> "Cluster":
         cluster = cls(stored.record, stored.states.course)
-        for state, procs in cluster.states.items():
-            if procs or state in stored.states.bounds:
-                cluster.states[state] = RangeSet(stored.states.bounds.get(state, ()))
+        cluster.states = _NO_JOBS | {s: RangeSet(its) for s, its in stored.states.bounds.items()}
         for target, bounds in stored.newer.items():
-            sources = [state for state, procs in cluster.states.items() if procs]
-            cluster.move_all(RangeSet(bounds), set(sources) - {target}, target)
+            sources = [state for state in stored.states.bounds if state is not target]
+            cluster.move_all(RangeSet(bounds), sources, target)
         cluster.jobs = {job.proc: job for job in stored.jobs}
-        cluster.lingering = {job.proc for job in stored.jobs if job.state not in LIVE}
-        cluster.undelivered = RangeSet(stored.undelivered)
-        cluster.edits = {repr(c): (c, RangeSet(bounds)) for c, bounds in stored.states.edits}
-        cluster.policy.update(*(triggers(changes.attrs) for changes, _ in stored.states.edits))
+        cluster.lingering = {job.proc: None for job in stored.jobs if job.state not in LIVE}
+        if stored.undelivered:
+            cluster.undelivered = RangeSet(stored.undelivered)
+        for changes, bounds in stored.states.edits:
+            cluster.edits[repr(changes)] = changes, RangeSet(bounds)
+            cluster.note_triggers(triggers(changes.attrs))
         if stored.states.histories:
             cluster.histories = Histories(stored.record.submitted_at, stored.states.histories)
         if cluster.window:
             cluster.window.note(*stored.jobs)
         return cluster
+
+    def note_triggers(self, names: set[str]) -> None:
+        if names:
+            self.policy |= names
 
     def move(self, start: int, stop: int, source: State, target: State) -> None:
         leaving = self.states[source]
@@ -93,7 +121,7 @@ class Cluster:
         leaving.remove(start, stop)
         if target not in MOVES[source] or len(leaving) != expected:
             raise IllegalMoveError(f"{self.id}.{start} cannot go from {source} to {target}")
-        self.states[target].add(start, stop)
+        self._own(target).add(start, stop)
 
     def move_all(self, procs: RangeSet, sources: Iterable[State], target: State) -> None:
         for source in sources:
@@ -101,7 +129,12 @@ class Cluster:
                 if target not in (WORKFLOW_MOVES if self.course else MOVES)[source]:
                     raise IllegalMoveError(f"jobs of {self.id} cannot go from {source} to {target}")
                 self.states[source].remove_all(moving)
-                self.states[target].add_all(moving)
+                self._own(target).add_all(moving)
+
+    def _own(self, state: State) -> RangeSet:
+        if (procs := self.states[state]) is _NOTHING:
+            procs = self.states[state] = RangeSet()
+        return procs
 
     @property
     def is_under_way(self) -> bool:
@@ -143,7 +176,7 @@ class Cluster:
 
     def locate(self, proc: int) -> tuple[Part, int]:
         """A job's part, and its index within it."""
-        number = self.part_number(proc)
+        number = bisect_right(self.offsets, proc) - 1
         return self.parts[number], proc - self.offsets[number]
 
     def edited(self, procs: RangeSet, changes: Changes) -> Edits:
@@ -161,7 +194,10 @@ class Cluster:
         return edits
 
     def edit_of(self, proc: int) -> str:
-        return next((key for key, (_, procs) in self.edits.items() if proc in procs), "")
+        for key, (_, procs) in self.edits.items():
+            if proc in procs:
+                return key
+        return ""
 
     def changes(self, proc: int) -> Changes | None:
         return self.edits[key][0] if self.edits and (key := self.edit_of(proc)) else None

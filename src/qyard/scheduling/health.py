@@ -84,7 +84,7 @@ class Health:
         is_alone = len(self._roster.sessions) < 2 and not self._streaks
         if is_alone or not self._present.rules.set_aside_ms or result.outcome not in _FAILURES:
             return False
-        lane, job = opened.lane, (opened.lane.cluster.id, opened.attempt.proc)
+        lane, job = opened.lane, (opened.lane.cluster.id, opened.proc)
         kin, now_ms = self._kin(lane), self._present.now_ms
         if result.succeeded or result.wall_ms >= QUICK_MS:
             kin.successes, kin.fails_anywhere = kin.successes + 1, False

@@ -13,8 +13,10 @@ Stored = tuple[tuple[History, tuple[int, ...]], ...]
 
 
 class Histories:
+    __slots__ = ("_ranges", "_submitted_at")
+
     def __init__(self, submitted_at: int, stored: Iterable[tuple[History, Iterable[int]]]) -> None:
-        self._first = History(submitted_at)
+        self._submitted_at = submitted_at
         self._ranges = {history: RangeSet(bounds) for history, bounds in stored}
 
     def stored(self) -> Stored:
@@ -24,7 +26,8 @@ class Histories:
         return len(self._ranges)
 
     def of(self, proc: int) -> History:
-        return next((one for one, procs in self._ranges.items() if proc in procs), self._first)
+        found = (one for one, procs in self._ranges.items() if proc in procs)
+        return next(found, None) or History(self._submitted_at)
 
     def like_first(self, procs: RangeSet) -> RangeSet:
         if members := self._ranges.get(self.of(procs.bounds[0])):
@@ -50,7 +53,7 @@ class Histories:
                     del self._ranges[history]
                 yield history, common
         if rest:
-            yield self._first, rest
+            yield History(self._submitted_at), rest
 
     def _blur(self) -> None:
         """Of the older half, those that differ only in date and wording take the latest's."""

@@ -214,7 +214,7 @@ class Jobs:
                 cluster.jobs[job.proc] = replace(job, failures=0, losses=0, completions=0)
         if changes and changes != Changes():
             cluster.edits = cluster.edited(procs, changes)
-            cluster.policy |= triggers(changes.attrs)
+            cluster.note_triggers(triggers(changes.attrs))
         if action is Action.RETRY:  # What they concluded from its failure must stand.
             for child in self._dependencies.children_of(cluster):
                 self._save(child.snapshot())
@@ -253,7 +253,7 @@ class Jobs:
     def edit(self, cluster: Cluster, procs: RangeSet, changes: Changes) -> list[Placement]:
         """Returns the attempts that were made under the old terms."""
         cluster.edits = cluster.edited(procs, changes)
-        cluster.policy |= triggers(changes.attrs)
+        cluster.note_triggers(triggers(changes.attrs))
         self.docket.add(cluster, procs)
         self._save(cluster.snapshot())
         jobs = cluster.jobs.items()
@@ -287,9 +287,9 @@ class Jobs:
         else:
             del cluster.jobs[job.proc]
         if job.placement and job.state is State.CANCELLED:
-            cluster.lingering.add(job.proc)
+            cluster.lingering[job.proc] = None
         elif cluster.lingering:
-            cluster.lingering.discard(job.proc)
+            cluster.lingering.pop(job.proc, None)
         if cluster.window:
             cluster.window.note(job)
             self._backlog.attempt_closed(cluster)

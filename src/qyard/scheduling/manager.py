@@ -320,9 +320,7 @@ class Manager:
                 node.note_uses(uses)
                 for opened in filter(None, (node.attempts.get(use.serial) for use in uses)):
                     if opened.lane.cluster.reads_usage:
-                        self.jobs.docket.add(
-                            opened.lane.cluster, RangeSet.of([opened.attempt.proc])
-                        )
+                        self.jobs.docket.add(opened.lane.cluster, RangeSet.of([opened.proc]))
             case messages.Goodbye():
                 # All that it took has been reported, so what is still open never arrived.
                 self._assignments.close_all(node, Outcome.RETURNED)

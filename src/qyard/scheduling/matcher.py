@@ -128,7 +128,7 @@ class Matcher:
     def rank_of(self, node: NodeView, opened: OpenAttempt) -> float:
         """The node's Rank of a job that it has. Its shape may date from another policy."""
         if node.is_ranked and self.present.now_ms >= opened.rank_until_ms:
-            job = Ad(opened.lane.cluster.submitted(opened.attempt.proc))
+            job = Ad(opened.lane.cluster.submitted(opened.proc))
             hearing = _Hearing(self, job, node, opened.lane.line.account.matching)
             opened.rank = as_rank(hearing.ask(_RANK, of_node=True))
             opened.rank_until_ms = hearing.holds_until_ms

@@ -25,11 +25,11 @@ class Members:
             return
         members = reversed(open_members(placement))  # The last to be sent is the likeliest missing.
         if not any(one.serial in self._nodes[one.node].unstarted for one in members):
-            self._jobs.start(opened.lane.cluster, opened.attempt.proc, wall_s)
+            self._jobs.start(opened.lane.cluster, opened.proc, wall_s)
 
     def pause(self, opened: OpenAttempt) -> list[Placement]:
         """While a node's policy suspends one, the others wait too. Returns those to be told."""
-        (placement, _), cluster, proc = _gang_of(opened), opened.lane.cluster, opened.attempt.proc
+        (placement, _), cluster, proc = _gang_of(opened), opened.lane.cluster, opened.proc
         if cluster.jobs[proc].state not in STARTED or is_ending(placement):
             return []
         members = open_members(placement)
@@ -47,7 +47,7 @@ class Members:
 
     def finish(self, opened: OpenAttempt, result: Result, wall_s: int) -> list[Placement]:
         """Returns the attempt if the rest of it must now be stopped."""
-        (before, gang), cluster, proc = _gang_of(opened), opened.lane.cluster, opened.attempt.proc
+        (before, gang), cluster, proc = _gang_of(opened), opened.lane.cluster, opened.proc
         rank, spec = result.serial - before.serial, cluster.spec(proc)
         if result.outcome not in NEVER_STARTED:
             self._save(ResultRecord(cluster.id, proc, gang.members[rank].node, result))
@@ -64,7 +64,7 @@ class Members:
 
 
 def _gang_of(opened: OpenAttempt) -> tuple[Placement, Gang]:
-    placement = opened.lane.cluster.jobs[opened.attempt.proc].placement
+    placement = opened.lane.cluster.jobs[opened.proc].placement
     if placement is None or placement.gang is None:
-        raise LookupError(f"attempt {opened.attempt.serial} is in no gang")
+        raise LookupError(f"attempt {opened.serial} is in no gang")
     return placement, placement.gang

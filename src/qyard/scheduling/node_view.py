@@ -9,12 +9,12 @@ from itertools import islice
 from math import inf
 from random import Random
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from qyard.classad import Ad, Expr, ParseError, parse_ad
 from qyard.model import resources
-from qyard.model.attempts import Attempt, Result, Use
+from qyard.model.attempts import Member, Result, Use
 from qyard.model.backoff import Backoff
 from qyard.model.matching import OWN_CPUS, RUNNING_POLICY, reachable
 from qyard.model.messages import Pause, Profile
@@ -68,25 +68,29 @@ class Pairing:
         self.reason = ""  # Why a site has declined.
 
 
-class OpenAttempt:
-    __slots__ = (
-        *("attempt", "claim", "doubted", "draws", "incarnation", "lane", "pause", "pledge"),
-        *("rank", "rank_until_ms", "rate", "revoked", "sent_ms", "started_ms", "takes"),
-        *("packed_use", "vacated"),
-    )
+class OpenAttempt(Struct, eq=False, gc=False):
+    """There may be 300,000, so the `Attempt` that travels is made only when it is sent."""
 
-    def __init__(self, attempt: Attempt, lane: Lane, incarnation: str, sent_ms: int) -> None:
-        self.attempt, self.lane, self.incarnation = attempt, lane, incarnation
-        self.takes = self.claim = lane.shape.requests  # In all, and of the node.
-        self.draws: Draws = ()
-        self.rate = self.pledge = self.rank = 0.0
-        self.rank_until_ms = 0
-        self.sent_ms = sent_ms
-        self.started_ms: int | None = None
-        self.vacated = self.revoked = False
-        self.doubted: Result | None = None  # A failure that may yet prove to be the node's.
-        self.packed_use = b""  # A third of the size, which counts with 300,000 of them.
-        self.pause: Pause | None = None
+    serial: int
+    proc: int
+    lane: Lane
+    incarnation: str
+    sent_ms: int
+    takes: dict[str, int]  # In all.
+    claim: dict[str, int]  # Of the node.
+    ahead: bool = False
+    member: Member | None = None
+    draws: Draws = ()
+    rate: float = 0.0
+    pledge: float = 0.0
+    rank: float = 0.0
+    rank_until_ms: int = 0
+    started_ms: int | None = None
+    vacated: bool = False
+    revoked: bool = False
+    doubted: Result | None = None  # A failure that may yet prove to be the node's.
+    packed_use: bytes = b""  # A third of the size.
+    pause: Pause | None = None
 
     @property
     def use(self) -> Use | None:
@@ -244,7 +248,7 @@ class NodeView:
         return [opened for opened in self.attempts.values() if not opened.vacated]
 
     def open(self, opened: OpenAttempt) -> None:
-        serial = opened.attempt.serial
+        serial = opened.serial
         self.attempts[serial] = self.uncommitted[serial] = self.unstarted[serial] = opened
         self.by_lane[opened.lane] += 1
         resources.take(self.free, opened.claim)
@@ -252,9 +256,18 @@ class NodeView:
     def commit(self, serial: int) -> None:
         if (opened := self.uncommitted.pop(serial, None)) is None:
             return
-        self.templates[opened.attempt.template] = None
+        if not self.uncommitted:
+            self.uncommitted.clear()  # An emptied dict would keep its room.
+        self.templates[opened.lane.template.id] = None
         if len(self.templates) > MAX_TEMPLATES_REMEMBERED:
             del self.templates[next(iter(self.templates))]
+
+    def start(self, serial: int) -> OpenAttempt | None:
+        """The attempt, unless its start was known."""
+        opened = self.unstarted.pop(serial, None)
+        if not self.unstarted:
+            self.unstarted.clear()
+        return opened
 
     def vacate(self, opened: OpenAttempt) -> None:
         if not opened.vacated:
@@ -267,7 +280,7 @@ class NodeView:
     def close(self, serial: int) -> OpenAttempt:
         opened = self.attempts.pop(serial)
         self.commit(serial)
-        self.unstarted.pop(serial, None)
+        self.start(serial)
         self.stopping.discard(serial)
         self.turning.pop(serial, None)
         self.vacate(opened)

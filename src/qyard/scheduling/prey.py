@@ -23,7 +23,7 @@ def prey_among(
 ) -> list[OpenAttempt]:
     """If any must give way, those that are stopping anyway count too."""
     if prey := [opened for opened in ranks if _yields(node, opened, ranks, lane, pairing)]:
-        prey += (o for o in ranks if o.attempt.serial in node.stopping and o not in prey)
+        prey += (o for o in ranks if o.serial in node.stopping and o not in prey)
     return sorted(prey, key=lambda opened: _loss(node, opened, ranks[opened]))
 
 
@@ -49,7 +49,7 @@ def _yields(
 
 def _loss(node: NodeView, opened: OpenAttempt, rank: float) -> tuple[float, ...]:
     """Those whose stopping costs least come first."""
-    serial, lane = opened.attempt.serial, opened.lane
+    serial, lane = opened.serial, opened.lane
     is_at_work = (serial not in node.stopping, serial not in node.unstarted)
     return *is_at_work, rank, -lane.line.tier, not lane.template.job.rerun, -serial
 
