@@ -52,7 +52,7 @@ class Charges:
         rate = opened.rate
         opened.lane.line.account.close(opened.pledge, rate * has_started, rate * owed_ms)
         self._quotas.give_back(opened.draws)
-        if result.outcome not in _NO_VERDICT and not ((m := opened.attempt.member) and m.rank):
+        if result.outcome not in _NO_VERDICT and not (opened.member and opened.member.rank):
             opened.lane.line.account.runs_succeeded += result.succeeded
             opened.lane.line.account.runs_failed += not result.succeeded
         self._accounts.on_close((opened, result))

@@ -78,7 +78,7 @@ class NodeMaps:
         if node is None or not (node.session or node.attempts):
             raise RefusedError(f"no node is called {query.name[:200]}", fix="qs nodes lists them")
         own = (one for one in node.occupants() if caller.may_see(one.lane.cluster))
-        jobs = (f"{one.lane.cluster.id}.{one.attempt.proc}" for one in own)
+        jobs = (f"{one.lane.cluster.id}.{one.proc}" for one in own)
         ad = to_json(node.ad.overlay(node_status(node, self._engine)))
         detail = NodeDetail(ad, [*dict.fromkeys(islice(jobs, MAX_JOBS_NAMED))])
         await self._engine.journal.settled()
