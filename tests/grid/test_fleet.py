@@ -192,3 +192,17 @@ def test_another_removal_tries_at_once_what_had_failed():
     assert not site.fleet.visits.status_problem
     site.run(2)
     assert site.fleet.is_gone and not site.alive()
+
+
+@pytest.mark.parametrize("trouble", ["refused", "ended", "stuck", "surplus"])
+def test_no_pause_outlasts_a_date_that_is_set_back(trouble):
+    site = Site(most=1)
+    site.wanted, site.refusal = 1, "no" * (trouble == "refused")
+    site.run(1)
+    site.wanted, site.refusal = int(trouble != "surplus"), ""
+    if trouble in ("ended", "stuck"):
+        site.end_all(trouble)
+    site.run(1)
+    site.now -= 86_400
+    site.run(30)
+    assert site.alive() == ({site.source.mark(2)} if site.wanted else set())

@@ -193,6 +193,28 @@ def test_a_deferred_script_frees_its_place_until_its_date():
     assert play.steps()["pre A"].ticket != first.ticket
 
 
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_a_deferred_script_does_not_wait_for_a_date_that_was_set_back(is_restarted):
+    play = Play(node("A", pre=Hook(("s",), (4, 60))))
+    play.now_s = 100_000
+    play.answer("pre A", 4)
+    if is_restarted:
+        play.flow = Flow(7, play.flow.graph, play.flow.course, play.flow.board.rows)
+    play.now_s = 100
+    assert not play.steps()
+    play.now_s = 160
+    assert list(play.steps()) == ["pre A"]
+
+
+def test_a_status_file_does_not_wait_for_a_date_that_was_set_back():
+    play = Play(node("A"), status_file="status", status_every_s=60, status_always=True)
+    play.answer("status")
+    play.now_s = 0
+    assert "status" not in play.steps()
+    play.now_s = 60
+    assert "status" in play.steps()
+
+
 def test_priority_and_categories_choose_who_is_next():
     nodes = [node(name, category="c", priority=n) for n, name in enumerate("ABC")]
     play = Play(

@@ -87,6 +87,7 @@ class Fleet:
     def steer(self, useful: int, more: int, now: float, *, has_work: bool = False) -> None:
         """Of those that are coming, that many would have work, and that many more are wanted."""
         self._wanted, self._has_work = more, has_work
+        self._catch_up(now)
         coming = self.coming
         queued = [pilot for pilot in reversed(coming) if pilot.phase == "queued"]
         if not (surplus := queued[: max(0, len(coming) - useful)]):
@@ -117,6 +118,7 @@ class Fleet:
 
     def errand(self, now: float) -> Errand | None:
         """What the courier should do next. It does one at a time."""
+        self.visits.catch_up(now)
         if pilot := next((one for one in self.live.values() if one.phase == "submitting"), None):
             return Errand("submit", (pilot.mark,))
         doomed = {one.batch_id: one.mark for one in self.live.values() if one.dismissal}
@@ -179,6 +181,15 @@ class Fleet:
         if (state := replace(self.state, **changes)) != self.state:
             self.state = state
             self._emit(PilotRecord(self.source.prefix, state=state))
+
+    def _catch_up(self, now: float) -> None:
+        """If the date has been set back, a wait that seems yet to begin begins now."""
+        if self.state.failed_at > now:
+            self.note(failed_at=now)
+        for pilot in [one for one in self.live.values() if max(one.created_at, one.since) > now]:
+            self._change(pilot, created_at=min(pilot.created_at, now), since=min(pilot.since, now))
+        if self._surplus_since is not None:
+            self._surplus_since = min(self._surplus_since, now)
 
     def _intend(self, now: float) -> Pilot:
         self._wanted -= 1

@@ -25,6 +25,14 @@ class Visits:
         self.status_problem = self.cancel_problem = ""
         self.expect_news(now)
 
+    def catch_up(self, now: float) -> None:
+        """The date may have been set back, which must make no pause longer."""
+        self.status_at = min(self.status_at, now + self._pause_s)
+        self.sweep_at = min(self.sweep_at, now + REPEAT_AFTER_S)
+        if now < self._submitting_since < float("inf"):
+            self._submitting_since = now
+        self._cancelled_at = {n: min(at, now) for n, at in self._cancelled_at.items()}
+
     def is_status_overdue(self, now: float) -> bool:
         """A long run of submissions makes way for it."""
         return now - self._submitting_since > LONGEST_STATUS_S

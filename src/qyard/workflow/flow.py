@@ -33,6 +33,7 @@ class Flow:
         self.board = Board(cluster, graph, rows)
         self.board.survey(is_halted=bool(course.halt))
         self.status_ticket, self._status_due_s = 0, 0.0  # A restart has it written once more.
+        self._latest_s = float("inf")  # The date as last read. Before a restart it may be any.
 
     @property
     def course(self) -> Course:
@@ -47,6 +48,7 @@ class Flow:
     def advance(self, now_s: float, *, may_submit: bool = True) -> bool:
         """Does what can be done. True if it has stopped short, and wants another turn."""
         board = self.board
+        self._catch_up(now_s)
         while board.deferred and board.deferred[0][0] <= now_s:
             due_s, place = heapq.heappop(board.deferred)
             if (row := board.row(place)).due_s == due_s:
@@ -65,6 +67,7 @@ class Flow:
 
     def settle(self, ticket: int, code: int, said: str, now_s: float) -> None:
         """Takes the result of a step. A late or repeated one changes nothing."""
+        self._catch_up(now_s)
         if ticket and ticket == self._course.ticket:
             mishap = said or self._course.mishap
             stage = Stage.OVER if self._course.stage is Stage.END else Stage.NODES
@@ -174,6 +177,17 @@ class Flow:
         board.survey(is_halted=False)
         to_run = sum(count for one, count in board.counts.items() if one not in OVER)
         return max(1, to_run if has_stopped else len(again))
+
+    def _catch_up(self, now_s: float) -> None:
+        """If the date has been set back, no pause has more left than its whole length."""
+        was_set_back, self._latest_s = now_s < self._latest_s, now_s
+        if not was_set_back:
+            return
+        self._status_due_s = min(self._status_due_s, now_s + self.graph.settings.status_every_s)
+        for row in [self.board.row(place) for _, place in self.board.deferred]:
+            hook = hook_of(self.graph.nodes[max(row.place, ~row.place)], row.phase)
+            if hook and hook.defer and row.due_s > now_s + hook.defer[1]:
+                self.board.put(replace(row, due_s=now_s + hook.defer[1]))
 
     def _move(self) -> bool:
         board, course, final = self.board, self._course, self.graph.final
