@@ -69,6 +69,8 @@ class Guests:
         self.by_serial = {one.serial: Guest(one.serial, one.cluster, one.result) for one in stored}
         self.by_cluster = {guest.number: guest for guest in self.by_serial.values()}
         self.lease_until_ms: int | None = lease_until_ms
+        # After a reboot only the date tells, and it may be wrong. Nodes keep what they last heard.
+        self.is_lease_guessed = False
         self._above = GuestLeases()  # Of the links above the site's own.
         self._passed_down: tuple[int, ...] = ()
         self.turning: set[Guest] = set()
@@ -95,7 +97,8 @@ class Guests:
 
     def renew(self, until_ms: int, above_until_ms: Iterable[int], now_ms: int) -> None:
         if until_ms > now_ms:
-            self.lease_until_ms = max(until_ms, self.lease_until_ms or 0)
+            known_ms = 0 if self.is_lease_guessed else self.lease_until_ms or 0
+            self.lease_until_ms, self.is_lease_guessed = max(until_ms, known_ms), False
             self._above.renew(above_until_ms, now_ms)
             self._pass_down()
 
@@ -171,12 +174,13 @@ class Guests:
         elif result:
             self._note_run_time(cluster)
             self._end(guest, self._as_seen_upstream(guest, result))
-        elif guest.is_recalled or cluster.state_of(0) is not State.IDLE:
+        elif guest.is_recalled or self.is_lease_guessed or cluster.state_of(0) is not State.IDLE:
             self._command(guest, Action.CANCEL)
             self._end(guest, Result(0, Outcome.RETURNED))
 
     def _pass_down(self) -> None:
         own_ms = self.lease_until_ms + GRACE_MS if self.lease_until_ms else 0
+        own_ms *= not self.is_lease_guessed
         ends_ms, before = (own_ms, *self._above.ends_ms)[:MAX_LINKS], self._passed_down
         if ends_ms != before:
             self._passed_down = ends_ms

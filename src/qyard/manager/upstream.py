@@ -61,11 +61,12 @@ class Upstream:
             tenure, stored = _NO_TENURE, []
         self._upstream_mark = tenure.upstream
         until_ms = tenure.until_ms
-        if tenure.boot != self._boot:
+        if has_rebooted := tenure.boot != self._boot:
             until_ms = max(0, boot_ms() + int(1000 * (tenure.until_s - time.time())))
         self._stored: tuple[int | None, tuple[str, ...]] = (until_ms, tenure.sites)
         past = (stored, until_ms, tenure.sites)
         self.core = site.Site(engine.core, self._terms, *past, Random())
+        self.core.guests.is_lease_guessed = has_rebooted and until_ms > 0
         self._pacer = Pacer(self._tick)
 
     @property
@@ -200,7 +201,8 @@ class Upstream:
     def _store_tenure(self) -> None:
         """Only while there are guests. Any new one is committed together with it."""
         until_ms, sites = now = self.core.guests.lease_until_ms, self.core.sites
-        if now != self._stored and self.core.guests.by_cluster:
+        is_known = not self.core.guests.is_lease_guessed
+        if now != self._stored and self.core.guests.by_cluster and is_known:
             self._stored, until_ms = now, until_ms or 0
             until_s = time.time() + (until_ms - boot_ms()) / 1000
             self._engine.save(
