@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from qyard.scheduling.manager import Drained
+from tests.simulation.feature_faults import FeatureFaults
 from tests.simulation.network import DOWN, UP
-from tests.simulation.weather import OUTAGES
+from tests.simulation.weather import FEATURES, OUTAGES
 
 POLICIES = (
     "false",
@@ -13,17 +14,20 @@ POLICIES = (
     "TARGET.ProcId % 2 == 0",
     "time() % 20 < 10",
 )
+ALL_OUTAGES = {*OUTAGES, *(fault for outages, _ in FEATURES.values() for fault in outages)}
 
 
 class Faults:
     def __init__(self, world):
         self._world, self._rng = world, world.rng
+        self._of_features = FeatureFaults(world)
         self._rest_until_ms = world.weather.lease_ms // 4
 
     def keep_striking(self):
         world = self._world
         if world.weather.faults:
-            self.strike(self._rng.choice(world.weather.faults), self._rng.choice(world.hosts))
+            fault = self._rng.choice(world.weather.faults)
+            self.strike(fault, self._rng.choice(world.machines or [None]))
             world.timeline.after(
                 self._rng.randrange(2 * world.weather.fault_every_ms), self.keep_striking
             )
@@ -31,16 +35,21 @@ class Faults:
     def strike(self, fault, host):
         world = self._world
         duration_ms = int(self._rng.choice((0.03, 0.5, 2.5)) * self._rng.random() * self._lease_ms)
-        if world.weather.gentle and fault in OUTAGES:
+        if world.weather.gentle and fault in ALL_OUTAGES:
             if world.timeline.now < self._rest_until_ms:
                 return
             duration_ms = min(duration_ms, self._lease_ms // 2)
             self._rest_until_ms = world.timeline.now + duration_ms + self._lease_ms // 2
-        if host.paused_until is None:
+        if hasattr(self._of_features, fault):
+            getattr(self._of_features, fault)(duration_ms)
+        elif fault == "crash_qm" or (host in world.machines and host.paused_until is None):
             getattr(self, fault)(host, duration_ms)
 
     def crash_qm(self, _, duration_ms):
-        if self._world.qm:
+        if self._world.standby:
+            self._world.standby.leader.end_fork()
+        elif self._world.qm:
+            self._world.qm.die()
             self._world.qm = None
             self._world.timeline.after(duration_ms, self._world.start_qm)
 
@@ -117,7 +126,8 @@ class Faults:
     def change_lease(self, _host, _duration_ms):
         world = self._world
         world.rules = replace(world.rules, lease_ms=self._rng.choice((4_000, 8_000, 20_000)))
-        world.to_qm("step", world.rules)
+        if world.qm:
+            world.qm.step(world.rules)
 
     def jump_wall_clock(self, host, _):
         machine = self._rng.choice((host, self._world.qm or host))
@@ -139,8 +149,7 @@ class Faults:
         self._world.timeline.after(100, host.reconfigure, host.built_with)
 
     def _order(self, order):
-        if self._world.qm and order.name in self._world.qm.core.roster.nodes:
-            self._world.qm.step(order)
+        self._world.drain(order)
 
     @property
     def _lease_ms(self):

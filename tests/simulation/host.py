@@ -1,6 +1,7 @@
 """A machine that runs jobs: its clock, its settings, and whichever qd and qe live on it now."""
 
 from qyard.model.messages import Profile
+from qyard.scheduling.roster import Hello
 from tests.simulation.qd import Qd
 from tests.simulation.qe import Qe
 from tests.simulation.timeline import Clock
@@ -14,6 +15,8 @@ def _ad_text(attributes):
 
 class Host:
     """`resources` are those beside CPUs and memory. Attributes and readings are ClassAd text."""
+
+    qd_kind, is_pilot = Qd, False
 
     def __init__(
         self,
@@ -29,6 +32,8 @@ class Host:
         **attributes,
     ):
         self.world, self.name = world, name
+        self.known_as = name  # To the top pool, which knows a site and not its hosts.
+        self.is_ending = False  # As a pilot, by its own or its batch system's will.
         self.leaseless, self.distance_ms = leaseless, distance_ms
         self.resources = self.built_with = {"cpus": cpus, "memory": memory, **(resources or {})}
         self._readings = readings or {}
@@ -52,8 +57,17 @@ class Host:
     def readings(self):
         return _ad_text(self._readings) if self._readings else ""
 
-    def measure(self, **readings):
+    def hello(self, session):
+        return Hello(session, self.name, self.name.encode(), leaseless=self.leaseless)
+
+    def is_admitted(self):
+        return True
+
+    def note(self, **readings):
         self._readings = self._readings | readings
+
+    def measure(self, **readings):
+        self.note(**readings)
         if self.qd:
             self.after(0, self.qd.measure)
 
@@ -69,7 +83,7 @@ class Host:
             self.end_processes()
             self.qe, self.saved = Qe(self, self.saved), ()
         if self.qd is None:
-            self.qd = Qd(self)
+            self.qd = self.qd_kind(self)
 
     def kill_qd(self):
         self.qd = None

@@ -87,7 +87,12 @@ class Judge:
 
     def told_done(self, cluster, action, procs):
         if action is Action.CANCEL:
-            live = [proc for proc in procs if self.jobs[cluster, proc].state not in ENDED]
+            jobs = (self.jobs[cluster, proc] for proc in procs)
+            # qm's own shell answers late, and a retry may come between.
+            jobs = (
+                j for j in jobs if not (self._world.storm.has_shell and Action.RETRY in j.asked_ms)
+            )
+            live = [job.name[1] for job in jobs if job.state not in ENDED]
             self.require(not live, ONE_RESULT, f"{cluster}.{live} outlive their cancellation")
 
     def recovered(self, clusters):
@@ -109,6 +114,7 @@ class Judge:
                 self._troubled_ms[host.name] = self._timeline.now
 
     def qe_died(self, host):
+        self._troubled_ms[host.name] = self._timeline.now
         self._lease_until[host.name] = 0
 
     def resumed(self):
@@ -117,7 +123,7 @@ class Judge:
     def started(self, process):
         job, placed = self.jobs[process.job], self.attempts.get(process.serial)
         what = f"attempt {process.serial} at {job.name}"
-        recorded = placed and placed.job is job and placed.node == process.host.name
+        recorded = placed and placed.job is job and placed.node == process.host.known_as
         self.require(recorded, ONE_RESULT, f"{what} is not in the store")
         self.require(not placed.process, ONE_RESULT, f"{what} runs a second time")
         placed.process = process
@@ -132,7 +138,7 @@ class Judge:
     def ended(self, process, result):
         process.alive, process.result = False, result
         del self.running[process]
-        if self._world.gentle:
+        if self._world.gentle and not process.host.is_ending:
             killed = result is None or result.outcome is Outcome.LOST
             self.require(not killed, NO_HARM, f"{process.job} was killed")
 
@@ -161,7 +167,8 @@ class Judge:
         """When the node was last without a qe or a lease, or was being stopped."""
         if host.clock.now_ms() >= self._lease_until.get(host.name, 0):
             self._troubled_ms[host.name] = self._timeline.now
-        return self._troubled_ms.get(host.name, -1)
+        below = map(self._last_trouble_ms, getattr(host, "hosts", ()))  # Those of a site.
+        return max((self._troubled_ms.get(host.name, -1), *below))
 
     def _was_asked(self, placed, *actions):
         # A command is heard before the commit that holds both it and the placement.
@@ -238,7 +245,8 @@ class Judge:
             return
         real = placed.process and placed.process.result
         if result.outcome is Outcome.EVICTED:
-            has_policy = "Evict" in self._world.host(placed.node).attributes
+            has_policy = placed.process and "Evict" in placed.process.host.attributes
+            has_policy = has_policy or (placed.node == "site" and job.spec.preemptible)
             self.require(has_policy, NO_REPEAT, f"{what} is evicted by no policy")
             result = replace(result, message="")
             real = real and replace(real, outcome=Outcome.EVICTED)

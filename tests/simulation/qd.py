@@ -29,6 +29,7 @@ class Qd:
         self.core = None  # Until qe's inventory is here.
         self.leaving = False
         self._session = self._handshake = None
+        self._epoch = 0
         self._alarm = Alarm(self._world.timeline, self.after, self._tick)
         self._to_qe = Pipe(self, self._world, host.qe.step)
         self._from_qe = host.qe.pipe = Pipe(self, self._world, self._notice)
@@ -37,9 +38,9 @@ class Qd:
     def after(self, delay_ms, action, *args):
         self._host.after(delay_ms, self._if_alive, action, args)
 
-    def welcome(self, handshake, session):
-        if handshake == self._handshake:
-            self._handshake, self._session = None, session
+    def welcome(self, handshake, session, epoch=0):
+        if handshake == self._handshake and epoch >= self._epoch:
+            self._handshake, self._session, self._epoch = None, session, epoch
             self.step(node.Welcomed())
 
     def hear(self, session, message):
@@ -95,10 +96,16 @@ class Qd:
                 self._session, self._handshake = None, next(world.numbers)
                 world.network.send(host, UP, "hello", world.to_qm, "hello", host, self._handshake)
             elif isinstance(effect, node.Upload):
-                self.after(world.rng.randrange(1_500), self.step, node.Uploaded(effect.result))
+                self._upload(effect.result)
             elif isinstance(effect, node.Left):
-                host.kill_qe(clean=True)
-                host.after(world.rng.randrange(world.weather.lease_ms), host.start)
+                self._depart()
                 return
             else:
                 self._to_qe.send(effect)
+
+    def _upload(self, result):
+        self.after(self._world.rng.randrange(1_500), self.step, node.Uploaded(result))
+
+    def _depart(self):
+        self._host.kill_qe(clean=True)
+        self._host.after(self._world.rng.randrange(self._world.weather.lease_ms), self._host.start)

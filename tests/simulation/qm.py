@@ -7,34 +7,69 @@ from qyard.model.states import Action
 from qyard.scheduling import manager
 from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.effects import Admit, Close, Log, Send
-from qyard.scheduling.roster import Hello
 from tests.simulation.network import DOWN
 from tests.simulation.timeline import Alarm, Clock
 
 
-class Qm:
+class Gateway:
+    """qm's sessions with its nodes."""
+
+    def __init__(self, world, epoch=0):
+        self._world, self.epoch = world, epoch
+        self._sessions = {}  # To the host, and the handshake that it answers.
+
+    def knows(self, session):
+        return session in self._sessions
+
+    def _greet(self, host, handshake):
+        if host.is_admitted():
+            self._sessions[session := next(self._world.numbers)] = host, handshake
+            self._step(host.hello(session))
+        else:
+            self._world.network.send(host, DOWN, "refused", host.receive, "refused")
+
+    def _hear(self, host, session, message):
+        if session in self._sessions:
+            self._step(manager.Heard(session, message))
+        else:
+            self._world.network.send(host, DOWN, "disowned", host.receive, "disowned", session)
+
+    hello, receive = _greet, _hear
+
+    def _step(self, event):
+        self.step(event)
+
+    def _perform(self, deed):
+        send = self._world.network.send
+        match deed:
+            case Send(session, message):
+                host, _ = self._sessions[session]
+                send(host, DOWN, message, host.receive, "hear", session, message)
+            case Admit(session, refusal):
+                assert not refusal, refusal
+                host, handshake = self._sessions[session]
+                terms = (handshake, session, *[self.epoch] * bool(self.epoch))
+                send(host, DOWN, "welcome", host.receive, "welcome", *terms)
+            case Close(session):
+                del self._sessions[session]
+            case Log():
+                pass
+            case reply:
+                reply()
+
+
+class Qm(Gateway):
     def __init__(self, world):
-        self._world, self._store = world, world.store
+        super().__init__(world)
+        self._store = world.store
         self.clock = Clock(world.timeline, world.rng)
         self.core = manager.Manager(
             world.rules, self._store.recover(), world.rng, self.clock.now_ms()
         )
-        self._sessions = {}  # To the host, and the handshake that it answers.
         self._submitted = dict(self._store.submissions)
         self._gathered, self._committing = [], None  # Records and deeds, in order.
         self._alarm = Alarm(world.timeline, self._after, self._tick)
         self._alarm.set(0)
-
-    def hello(self, host, handshake):
-        session = next(self._world.numbers)
-        self._sessions[session] = host, handshake
-        self.step(Hello(session, host.name, host.name.encode(), leaseless=host.leaseless))
-
-    def receive(self, host, session, message):
-        if session in self._sessions:
-            self.step(manager.Heard(session, message))
-        else:
-            self._world.network.send(host, DOWN, "disowned", host.receive, "disowned", session)
 
     def submit(self, owner, submission, reply):
         for record in self._submitted.values():
@@ -59,6 +94,9 @@ class Qm:
         if cluster:
             self.step(manager.Commanded(cluster, action, procs, failed, changes))
         self._when_durable([reply])
+
+    def die(self):
+        """Its callbacks see that it is no longer the world's."""
 
     def step(self, event):
         self._when_durable(self.core.step(event, self.clock.now_ms()))
@@ -98,23 +136,6 @@ class Qm:
         deeds = list(filter(_is_deed, self._committing))
         waiting, self._committing, self._gathered = self._gathered, None, []
         self._when_durable(deeds + waiting)
-
-    def _perform(self, deed):
-        send = self._world.network.send
-        match deed:
-            case Send(session, message):
-                host, _ = self._sessions[session]
-                send(host, DOWN, message, host.receive, "hear", session, message)
-            case Admit(session, refusal):
-                assert not refusal, refusal
-                host, handshake = self._sessions[session]
-                send(host, DOWN, "welcome", host.receive, "welcome", handshake, session)
-            case Close(session):
-                del self._sessions[session]
-            case Log():
-                pass
-            case reply:
-                reply()
 
 
 def _is_deed(effect):

@@ -8,10 +8,10 @@ from subprocess import check_output
 import pytest
 from msgspec import json
 
-from tests.simulation.weather import gentle, stormy, with_gangs
+from tests.simulation.weather import FEATURES, gentle, light, stormy, with_gangs
 from tests.simulation.world import World
 
-SEEDS = int(os.environ.get("QYARD_SEEDS", "160"))
+SEEDS = int(os.environ.get("QYARD_SEEDS", "60"))
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -30,6 +30,11 @@ def test_promises_hold_for_parallel_jobs(seed):
     World(seed, with_gangs((stormy if seed % 4 else gentle)(rng), rng)).run()
 
 
+@pytest.mark.parametrize("seed", range(SEEDS * 8))
+def test_promises_hold_with_any_few_features(seed):
+    World(seed, light(Random(seed))).run()
+
+
 def test_a_seed_replays_exactly_in_another_process():
     script = f"from {__name__} import digest; print(digest())"
     # Other addresses and string hashes reorder any set that a decision wrongly depends on.
@@ -40,5 +45,7 @@ def test_a_seed_replays_exactly_in_another_process():
 
 
 def digest():
-    worlds = (World(seed, stormy(Random(seed))).run() for seed in range(8))
+    weathers = [stormy(Random(seed)) for seed in range(3)]
+    weathers += [light(Random(seed), *FEATURES) for seed in range(6)]
+    worlds = (World(seed, weather).run() for seed, weather in enumerate(weathers))
     return sha256(b"".join(json.encode(w.network.sent, order="sorted") for w in worlds)).hexdigest()

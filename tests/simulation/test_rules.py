@@ -1,36 +1,21 @@
 """Each rule that the protocol cannot do without is removed in turn, and a promise must break."""
 
-import inspect
-import sys
-import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pytest
 
 from qyard.model import messages
-from qyard.model.spec import Parallel
 from qyard.scheduling.assignments import Assignments
 from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.manager import Manager
-from qyard.scheduling.members import Members
 from qyard.scheduling.offers import Offers
 from qyard.scheduling.roster import Roster
 from qyard.volunteering.ledger import Ledger
 from qyard.volunteering.link import Link
 from qyard.volunteering.node import Node
 from tests.simulation import judge
+from tests.simulation.mutation import Rule, require_that_it_matters
 from tests.simulation.weather import Ambush, Weather, is_a, opens_session, sends_ahead
-from tests.simulation.world import World
-
-SEEDS = range(12)
-MUST_BREAK = 4  # Of those seeds, so that no rule hangs on a lucky one.
-
-
-@dataclass(frozen=True)
-class Rule:
-    edits: list  # Of (method, its text, the replacement).
-    breaks: str
-    weather: Weather
 
 
 def carries_new_profile(message):
@@ -71,23 +56,6 @@ RULES = {
         [(Jobs.control, "procs - RangeSet.of(placements)", "procs")],
         judge.NO_OVERLAP,
         replace(QUIET, nodes=5, commands=("hold_briefly",), command_every_ms=1_000),
-    ),
-    "a failure that follows from the loss of a member is not the job's": Rule(
-        [
-            (
-                Members.finish,
-                "outcome_of(spec, gang, [*filter(None, gang.results)])",
-                "gang.results[0]",
-            )
-        ],
-        judge.ONE_RESULT,
-        replace(
-            QUIET,
-            nodes=5,
-            overrides=PLAIN | {"parallel": Parallel(3)},
-            faults=("power_off",),
-            fault_every_ms=1_500,
-        ),
     ),
     "without a lease nothing starts": Rule(
         [(Ledger._accept, "self._lease_until_ms is None", "False")],
@@ -161,30 +129,6 @@ RULES = {
 }
 
 
-def edit(monkeypatch, method, old, new):
-    source = textwrap.dedent(inspect.getsource(method))
-    assert source.count(old) == 1, f"{method.__qualname__} no longer says {old!r} once"
-    module, made = vars(sys.modules[method.__module__]), {}
-    exec(compile(source.replace(old, new), f"<{method.__qualname__}>", "exec"), module, made)
-    owner, name = method.__qualname__.split(".")
-    monkeypatch.setattr(module[owner], name, made[name])
-
-
-def broken_promise(seed, weather):
-    try:
-        World(seed, weather).run()
-    except judge.BrokenError as error:
-        return error.promise
-    except (LookupError, RuntimeError):
-        return "a core crashed, which proves nothing"
-    return None
-
-
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
 def test_a_promise_breaks_without_the_rule(rule, monkeypatch):
-    for seed in SEEDS:
-        World(seed, rule.weather).run()
-    for change in rule.edits:
-        edit(monkeypatch, *change)
-    broken = [broken_promise(seed, rule.weather) for seed in SEEDS]
-    assert broken.count(rule.breaks) >= MUST_BREAK, broken
+    require_that_it_matters(rule, monkeypatch)

@@ -31,9 +31,17 @@ class Clock:
         self._offset_ms = rng.choice((0, rng.randrange(10**9)))
         self._rate = rng.uniform(0.999, 1.001)
         self.wall_offset_s = 1_800_000_000
+        self._lost_ms = self._least_ms = 0
 
     def now_ms(self):
-        return self._offset_ms + int(self._timeline.now * self._rate)
+        run_ms = self._timeline.now - self._lost_ms
+        return self._offset_ms + int(
+            (run_ms if run_ms > self._least_ms else self._least_ms) * self._rate
+        )
+
+    def stand_still(self, duration_ms):
+        self._least_ms = self._timeline.now - self._lost_ms
+        self._lost_ms += duration_ms
 
     def wall_s(self):
         return self.wall_offset_s + self._timeline.now / 1000

@@ -6,6 +6,7 @@ from qyard.model.changes import Changes
 from qyard.model.ranges import RangeSet
 from qyard.model.spec import Callback, JobSpec, Parallel, Part, Submission
 from qyard.model.states import Action
+from qyard.model.transfer import Transfer
 from tests.simulation.host import DOMAIN
 
 ASK_AGAIN_MS = 700
@@ -35,20 +36,24 @@ class Users:
 
     def submit(self, *parts, owner="ann", **options):
         submission = Submission(parts, DOMAIN, key=f"key-{next(self._world.numbers)}", **options)
+        self.send(owner, submission)
+
+    def send(self, owner, submission, *workflow):
         self.unanswered.add(submission.key)
-        self._send(owner, submission)
+        self._send(owner, submission, workflow)
 
     def command(self, cluster, action, procs=None, changes=None):
         procs = procs or RangeSet.span(0, self.accepted[cluster])
         reply = partial(self._world.judge.told_done, cluster, action, procs)
         self._world.to_qm("command", cluster, action, procs, changes, reply)
 
-    def _send(self, owner, submission, *, regardless=False):
+    def _send(self, owner, submission, workflow, *, regardless=False):
         if regardless or submission.key in self.unanswered:
-            self._world.to_qm("submit", owner, submission, partial(self._hear, owner, submission))
-            self._world.timeline.after(ASK_AGAIN_MS, self._send, owner, submission)
+            reply = partial(self._hear, owner, submission, workflow)
+            self._world.to_qm("submit", owner, submission, reply, *workflow)
+            self._world.timeline.after(ASK_AGAIN_MS, self._send, owner, submission, workflow)
 
-    def _hear(self, owner, submission, cluster):
+    def _hear(self, owner, submission, workflow, cluster):
         world = self._world
         if self._rng.random() < world.weather.loss:
             return
@@ -56,22 +61,22 @@ class Users:
         self.accepted[cluster] = sum(part.count for part in submission.parts)
         self.unanswered.discard(submission.key)
         if self._rng.random() < world.weather.repeats:
-            again = partial(self._send, owner, submission, regardless=True)
+            again = partial(self._send, owner, submission, workflow, regardless=True)
             world.timeline.after(self._rng.randrange(20_000), again)
 
     def _invent(self):
-        rng, weather = self._rng, self._world.weather
+        rng, weather = self._rng, self._world.storm
         workload = rng.choice(weather.workloads)
         kinds = rng.choices(("short", "medium", "failing"), k=3) if workload == "parts" else None
         self.submit(
-            *map(self._invent_part, kinds or [workload]),
-            owner=rng.choice(("ann", "bob")),
+            *map(self.invent_part, kinds or [workload]),
+            owner=rng.choice(weather.owners),
             max_running=None if weather.overrides else rng.choice((None, None, None, 1, 3)),
             callback=Callback("secret", DOMAIN) if workload == "single" else None,
         )
 
-    def _invent_part(self, workload):
-        rng, weather = self._rng, self._world.weather
+    def invent_part(self, workload):
+        rng, weather = self._rng, self._world.storm
         long_ms = 3 * weather.lease_ms
         durations, count = {
             "short": (rng.randint(1, 40), rng.randint(5, 40)),
@@ -81,9 +86,14 @@ class Users:
             "long": (rng.randint(long_ms // 2, long_ms), rng.randint(1, 3)),
             "failing": (rng.choice((10, 500)), rng.randint(2, 6)),
             "single": (rng.randint(1, 5_000), 1),
+        }.get(workload) or {
+            "burst": (rng.randint(1, 40), rng.randint(3, 6)),
+            "pair": (rng.choice((10, 300, 1_500)), rng.randint(1, 2)),
+            "frail": (rng.choice((10, 500)), rng.randint(1, 2)),
+            "lasting": (rng.randint(weather.longest_ms // 2, weather.longest_ms), 1),
         }[workload]
         spec = {
-            "failing_percent": 60 if workload == "failing" else 0,
+            "failing_percent": 60 if workload in ("failing", "frail") else 0,
             "cpus": rng.choice((1, 1, 1, 2)),
             "memory": rng.choice((1, 1, 700)),
             "retries": rng.choice((0, 0, 2)),
@@ -100,6 +110,10 @@ class Users:
                 "exclusive": rng.random() < 0.1,
                 "time_limit_s": rng.choice((None, 4 * long_ms / 1000, 8 * long_ms / 1000)),
             }
+        if "preemption" in weather.features:
+            spec |= {"cpus": 2, "preemptible": rng.random() < 0.8 - 0.4 * len(self.accepted)}
+        if "site" in weather.features and rng.random() < 0.9:
+            spec["transfer"] = Transfer()
         if weather.gangs and rng.random() < weather.gangs:
             placement, alike = rng.choice(("spread", "pack")), rng.choice(((), (), ("Licensed",)))
             spec["parallel"] = Parallel(rng.randint(1, 4), placement, alike, rng.random() < 0.3)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from qyard.model import messages
+from qyard.model.transfer import Transfer
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Weather:
     ambushes: tuple[Ambush, ...] = ()
     gentle: bool = False  # One outage at a time, under half the lease: nothing may be lost.
     workloads: tuple[str, ...] = ("short", "mixed", "medium", "long", "failing", "parts", "single")
+    longest_ms: int = 12_000  # Of the workload "lasting".
     submissions: int = 7
     shared: bool = False  # With licences, GPUs, limits for users, and preemptible jobs.
     gangs: float = 0.0  # The chance that a part's jobs are parallel.
@@ -44,6 +46,10 @@ class Weather:
     overrides: dict = field(default_factory=dict)  # Of every job's spec.
     commands: tuple[str, ...] = ("cancel", "hold", "hold_briefly", "release", "retry", "retry")
     command_every_ms: int = 4_000
+    owners: tuple[str, ...] = ("ann", "bob")
+    has_shell: bool = False  # qm's own runs too, which all `features` need.
+    features: tuple[str, ...] = ()
+    mishaps: float = 0.0  # The chance that a batch system fails an errand.
 
 
 CALM = Weather()
@@ -52,6 +58,18 @@ HARMLESS = ("jump_wall_clock", "restrict_policy", "resize", "drain", "admin_drai
 OUTAGES = ("crash_qm", "crash_qd", "cut_both_ways", "cut_upstream", "cut_downstream", "pause")
 HARMFUL = ("crash_qe", "power_off", "stop_qe", "evict", "change_lease", "pause_past_lease")
 HARMFUL += ("evacuate", "break_node", "suspend_by_policy", "evict_by_policy")
+
+_SITE_GOES = ("crash_site_for_long", "cut_site_for_long", "reboot_site_into_the_past")
+# What else a world can have, each with its own outages and its own harmful faults.
+FEATURES = {
+    "preemption": (("crash_qm", "crash_qd", "cut_both_ways"), ("evacuate", "evict_by_policy")),
+    "gangs": (("crash_qm", "crash_qd", "cut_both_ways"), ("power_off", "restart_qe")),
+    "clocks": (("jump_any_clock",), ()),
+    "workflows": (("crash_courier", "crash_qm"), ("steer_workflow",) * 2),
+    "pilots": (("crash_courier", "cut_pilot"), ("preempt_pilot", "kill_pilot", "disown_pilot")),
+    "site": (("crash_site", "cut_site"), ("reboot_site", "evacuate_site", *_SITE_GOES)),
+    "standby": (("crash_station", "cut_database", "pause_station"), ("freeze_station",)),
+}
 
 
 def is_a(kind):
@@ -120,3 +138,48 @@ def gentle(rng):
         faults=HARMLESS + OUTAGES + ("crash_qm", "crash_qd") * 2,
         ambushes=(Ambush(rng.choice(_MOMENTS), 0.1, rng.choice(("crash_qm", "crash_qd"))),),
     )
+
+
+def light(rng, *features):
+    """A short storm over a few jobs and nodes, with these features or else a random few."""
+    features = features or tuple(name for name in FEATURES if rng.random() < 0.22)
+    is_gentle, base = rng.random() < 0.12, stormy(rng)
+    faults = rng.sample(HARMLESS + OUTAGES + HARMFUL * (not is_gentle), 2)
+    for outages, harmful in map(FEATURES.get, features):
+        faults += rng.choices(outages + harmful * (not is_gentle), k=3)
+    weather = replace(
+        base,
+        has_shell=True,
+        features=features,
+        faults=tuple(faults),
+        storm_ms=rng.choice((2_000, 5_000)) + 3_000 * ("pilots" in features),
+        fault_every_ms=rng.choice((500, 1_500)),
+        command_every_ms=rng.choice((1_000, 3_000, 20_000)),
+        ambushes=(Ambush(rng.choice(_MOMENTS), 0.2, rng.choice(faults), base.ambushes[0].late_ms),),
+        nodes=rng.choice((1, 2)),
+        shared=rng.random() < 0.3,
+        workloads=("burst", "pair", "frail", "lasting", "lasting"),
+        longest_ms=rng.choice((2_000, 4_000, 4_000, 24_000)),
+        submissions=rng.randint(0, 1) if "workflows" in features else rng.randint(1, 2),
+        mishaps=rng.choice((0, 0.2)),
+    )
+    if "pilots" in features or "site" in features:
+        weather = replace(weather, nodes=1)
+        if "gangs" not in features and rng.random() < 0.5:  # Then every job depends on them.
+            travelling = {"transfer": Transfer()} if "site" in features else {}
+            weather = replace(weather, nodes=0, shared=False, owners=("ann",), overrides=travelling)
+        if not (weather.nodes or is_gentle):
+            weather = replace(weather, faults=(*faults, "add_node"))
+    if "preemption" in features:
+        rivals = {
+            "submissions": 3,
+            "workloads": ("lasting", "lasting", "pair"),
+            "longest_ms": 3_000,
+        }
+        weather = replace(weather, **rivals)
+    if "gangs" in features:
+        weather = replace(weather, nodes=rng.choice((2, 2, 3)), gangs=0.7)
+    if is_gentle:
+        calmer = {"loss": 0, "stragglers": 0, "delay_ms": 30, "commit_ms": 20, "ambushes": ()}
+        weather = replace(weather, gentle=True, lease_ms=20_000, storm_ms=9_000, **calmer)
+    return weather

@@ -6,18 +6,24 @@ from random import Random
 from qyard.model.states import ENDED, Action, State
 from qyard.scheduling.manager import Drained
 from qyard.scheduling.rules import Rules, Terms
+from tests.simulation.batch_system import BatchSystem
 from tests.simulation.faults import Faults
 from tests.simulation.gang_limits import could_hold
-from tests.simulation.gangs import GangJudge
 from tests.simulation.host import Host
 from tests.simulation.judge import PROGRESS
 from tests.simulation.limits import could_start_on, is_open
 from tests.simulation.network import Network
+from tests.simulation.pilot_judge import PilotJudge
 from tests.simulation.qm import Qm
+from tests.simulation.sites import Site
+from tests.simulation.stand_ins import stand_ins
+from tests.simulation.standby import Standby
 from tests.simulation.store import Store
-from tests.simulation.timeline import Timeline
+from tests.simulation.timeline import Clock, Timeline
 from tests.simulation.users import Users
 from tests.simulation.weather import CALM
+from tests.simulation.whole_qm import WholeQm
+from tests.simulation.workflows import Workflows
 
 # Longer than the longest outage, lease and job together.
 STALLED_AFTER_MS = 150_000
@@ -37,20 +43,41 @@ class World:
         self.weather = self.storm = weather
         self.gentle, self.healed = weather.gentle, False
         rules = {"set_aside_ms": weather.set_aside_ms, **(SHARED_POOL if weather.shared else rules)}
+        if weather.has_shell:
+            rules |= {"site_lease_ms": weather.lease_ms, "site_patience_ms": 2_000}
         self.rules = Rules(weather.lease_ms, **rules)
         self.store, self.hosts = Store(), []
-        self.network, self.judge = Network(self), GangJudge(self)
+        self.network, self.judge = Network(self), PilotJudge(self)
         self.users, self.faults = Users(self), Faults(self)
         self._idle_since, self.meetings = {}, {}
-        self.start_qm()
+        self.qm = self.clock = self.workflows = self.batch = self.site = self.standby = None
+        if not weather.has_shell:
+            self.start_qm()
+
+    @property
+    def machines(self):
+        return self.hosts + self.site.hosts if self.site else self.hosts
 
     def start_qm(self):
-        self.qm = Qm(self)
+        self.qm = WholeQm(self, self.clock) if self.storm.has_shell else Qm(self)
         self.judge.recovered(self.qm.core.jobs.clusters)
 
     def to_qm(self, method, *args):
-        if self.qm:
-            getattr(self.qm, method)(*args)
+        if qm := self._reached(args[1] if method == "receive" else None):
+            getattr(qm, method)(*args)
+
+    def request(self, handler, reply):
+        """As `WholeQm.request`. Returns what hangs up, if there is a connection."""
+        if qm := self._reached(None):
+            return qm.request(handler, reply)
+        return self.timeline.after(1, reply, None)
+
+    def drain(self, order):
+        if self.qm and order.name in self.qm.core.roster.nodes:
+            self.qm.step(order)
+
+    def _reached(self, session):
+        return self.standby.reached(session) if self.standby else self.qm
 
     def add_host(self, name, cpus=1, memory=4096, **options):
         self.hosts.append(host := Host(self, name, cpus, memory, **options))
@@ -58,10 +85,29 @@ class World:
         return host
 
     def host(self, name):
-        return next(host for host in self.hosts if host.name == name)
+        others = [*self.batch.hosts.values()] if self.batch else []
+        return next(host for host in (*self.hosts, *others, self.site) if host.name == name)
 
     def run(self):
+        with stand_ins():
+            try:
+                self._build()
+                self._weather_the_storm()
+            finally:
+                stations = self.standby.stations if self.standby else ()
+                for qm in filter(None, (one.qm for one in (self, self.site, *stations) if one)):
+                    qm.die()
+        return self
+
+    def _build(self):
         rng, weather = self.rng, self.weather
+        if weather.has_shell:
+            features = weather.features
+            self.clock = Clock(self.timeline, rng)
+            self.batch = BatchSystem(self) if "pilots" in features else None
+            self.standby = Standby(self) if "standby" in features else self.start_qm()
+            self.site = Site(self) if "site" in features else None
+            self.workflows = Workflows(self) if "workflows" in features else None
         for number in range(weather.nodes):
             # The first node can run every job, so that all of them must end.
             self.add_host(
@@ -73,12 +119,14 @@ class World:
                 Licensed=rng.choice(("true", "false")) if number else "true",
                 **rng.choice(NODE_RANKS),
             )
+
+    def _weather_the_storm(self):
+        rng, weather = self.rng, self.weather
         self.users.begin()
         self.timeline.after(rng.randrange(weather.fault_every_ms), self.faults.keep_striking)
         self.timeline.run_for(weather.storm_ms)
         self.weather, self.healed = CALM, True
         self.settle()
-        return self
 
     def settle(self):
         """Releases what is held, and runs until nothing is left anywhere."""
@@ -91,7 +139,7 @@ class World:
             for cluster in sorted(stopped):
                 self.users.command(cluster, Action.RESUME)
             for name in [name for name, node in self.store.nodes.items() if node.drained]:
-                self.to_qm("step", Drained(name, drained=False))
+                self.drain(Drained(name, drained=False))
             self._cancel_the_hopeless()
             self.timeline.run_for(1_000)
             self._check_that_room_is_used()
@@ -105,6 +153,7 @@ class World:
     def _cancel_the_hopeless(self):
         """Last of all, since they must stand in nobody's way."""
         live = [job for job in self.judge.jobs.values() if job.state not in ENDED]
+        live = [job for job in live if not job.spec.universe]
         is_clear = self.timeline.now > self.network.clear_at_ms
         if is_clear and all(job.spec.parallel and not could_hold(self, job) for job in live):
             for cluster in sorted({job.name[0] for job in live} & self.users.accepted.keys()):
@@ -144,7 +193,9 @@ class World:
             yield "qm still counts something against a quota"
         if any(account.open_attempts for account in core.accounts.by_owner.values()):
             yield "qm still charges somebody"
-        for host in self.hosts:
+        for feature in filter(None, (self.workflows, self.batch, self.site, self.standby)):
+            yield from feature.leftovers()
+        for host in self.machines:
             if host.paused_until is not None or not (host.qd and host.qd.core):
                 yield f"{host.name} is not back"
             elif host.processes or host.qd.core.phases or host.qd.core.busy:
