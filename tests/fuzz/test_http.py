@@ -45,7 +45,7 @@ KINDS = {
     "announced": requests.Announcement,
     "nodes": requests.NodeQuery,
     "sites": SitesQuery,
-    "why": requests.JobIds,
+    **dict.fromkeys(("why", "failures", "holds"), requests.JobIds),
     "add_pilots": pilots.Source,
     "remove_pilots": pilots.Removal,
     "pilot_sources": pilots.SourcesAsked,

@@ -33,6 +33,8 @@ ABOUT_A_JOB = {
     "/v1/wait": lambda n, serial: by_id(n, until_relay=True, retry_outputs=True),
     "/v1/harvest": lambda n, serial: [{"cluster": n, "awaited": [[0, 1]]}],
     "/v1/why": lambda n, serial: by_id(n),
+    "/v1/failures": lambda n, serial: by_id(n),
+    "/v1/holds": lambda n, serial: by_id(n),
     "/v1/workflow_nodes": lambda n, serial: [{"ids": [f"{n}"]}, {"ids": [f"{n}/A"]}],
     "/v1/graph": lambda n, serial: [{"id": f"{n}"}],
     "/v1/summaries": lambda n, serial: [{"id": f"{n}"}],

@@ -14,12 +14,12 @@ from qyard.formats.decoding import display_name, shown
 from qyard.formats.site_file import read_site_file
 
 
-def check_config(words: list[str], summary: str) -> int:
+def check_config(words: list[str], summary: str, example: str) -> int:
     parser = program.Parser(
         "qe check-config",
         summary,
         "FILE [--host H] [--vntype V] [--json]",
-        "qe check-config pbs_cgroups.json --host gpu07 --vntype gpu",
+        example,
     )
     parser.add_argument("file", metavar="FILE", help="a pbs_cgroups file; - reads stdin")
     parser.add_argument("--host", metavar="H", type=_name, help="the host (default: this one)")

@@ -88,4 +88,4 @@ def _show(told: Json) -> None:
 
 
 def _line(text: str) -> None:
-    print(with_pool(tables.visible(text)))
+    print(with_pool(tables.paragraph(text, "    ")))

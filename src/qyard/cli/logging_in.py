@@ -56,7 +56,7 @@ def login(words: list[str]) -> int:
 
 def logout(words: list[str]) -> int:
     summary = "Forget the last login. If it was by password, the pool revokes its token."
-    Parser("qs logout", summary).read(words)
+    Parser("qs logout", summary, example="qs logout").read(words)
     token, name = endpoints.last_login(), endpoints.forget_login()
     revoke(token)
     say(f"qs: forgot {name}" if name else "qs: you were not logged in")

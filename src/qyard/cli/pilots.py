@@ -26,7 +26,8 @@ def pilots(words: list[str]) -> int:
     pool, words = words[:leading], words[leading:]
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
         words = ["list", *words]
-    name = program.choose("qs pilots", _SUMMARIES, words, "Draw on other batch systems.")
+    example = "qs pilots add slurm --cpus 32"
+    name = program.choose("qs pilots", _SUMMARIES, words, "Draw on other batch systems.", example)
     if name == "add":
         from qyard.cli.adding_pilots import add
 

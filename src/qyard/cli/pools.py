@@ -31,8 +31,10 @@ _SUMMARIES = {
 
 
 def pool(words: list[str]) -> int:
-    name = program.choose("qs pool", _SUMMARIES, words, "Look after the personal pool.")
-    parser = Parser(f"qs pool {name}", _SUMMARIES[name], example=f"qs pool {name}")
+    start = "qs pool start --cpus 4"
+    name = program.choose("qs pool", _SUMMARIES, words, "Look after the personal pool.", start)
+    example = start if name == "start" else f"qs pool {name}"
+    parser = Parser(f"qs pool {name}", _SUMMARIES[name], example=example)
     command = dict(zip(_SUMMARIES, (_start, _stop, _status, _enable, _disable), strict=True))[name]
     command(PersonalPool(home_directory()), parser, words[1:])
     return 0

@@ -14,6 +14,8 @@ from qyard.model.errors import InputError, QyardError, suggestion
 _T = TypeVar("_T")
 INTERRUPTED, BROKEN_PIPE = 130, 141
 _spoken_of: list[str] = []
+# Told of each parser, or table of commands, before it reads anything. Completion stops there.
+onlookers: list[Callable[["Parser | Mapping[str, str]"], None]] = []
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,6 +37,8 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, words: Sequence[str]) -> argparse.Namespace:
         """Options may come anywhere, and a value may begin with a dash, as in --rank -Memory."""
+        for onlooker in onlookers:
+            onlooker(self)
         options: list[str] = []
         plain: list[str] = []
         rest = iter(words)
@@ -61,10 +65,14 @@ class Parser(argparse.ArgumentParser):
         return action.nargs != 0 and not equals
 
 
-def choose(name: str, summaries: Mapping[str, str], words: Sequence[str], about: str) -> str:
+def choose(
+    name: str, summaries: Mapping[str, str], words: Sequence[str], about: str, example: str
+) -> str:
     """The command that the first word names. Answers --help and --version itself."""
     if words and words[0] in summaries:
         return words[0]
+    for onlooker in onlookers:
+        onlooker(summaries)
     if words and words[0] == "--version":
         print(f"qyard {__version__}")
         sys.exit(0)
@@ -73,7 +81,9 @@ def choose(name: str, summaries: Mapping[str, str], words: Sequence[str], about:
         raise InputError(f"{name} has no command {words[0]!r}", fix=fix)
     width = max(map(len, summaries))
     lines = [f"  {command:<{width}}  {summary}" for command, summary in summaries.items()]
-    text = "\n".join([f"usage: {name} COMMAND ...\n\n{about}\n", *lines])
+    text = "\n".join(
+        [f"usage: {name} COMMAND ...\n\n{about}\n", *lines, "\nexample:", f"  {example}"]
+    )
     print(f"{text}\n\n{name} COMMAND --help says more.", file=sys.stdout if words else sys.stderr)
     sys.exit(0 if words else InputError.exit_status)
 
@@ -149,8 +159,9 @@ def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
         encoding = "utf-8" if sys.stdout.encoding == "ascii" else None  # Names may have accents.
         sys.stdout.reconfigure(encoding=encoding, errors="surrogateescape")
     sys.stdout, sys.stderr = (s or open(os.devnull, "w") for s in (sys.stdout, sys.stderr))  # noqa: SIM115
+    words = sys.argv[1:]
     try:
-        status = command(sys.argv[1:])
+        status = command([*words[1:2], "--help"] if words[:1] == ["help"] else words)
         sys.stdout.flush()
     except QyardError as error:
         say(f"{name}: {error}")

@@ -18,7 +18,7 @@ from qyard.node.service import serve
 from qyard.node.settings import PERSONAL_LOCAL_JOBS, NodeSettings, read_settings
 
 
-def _run(words: list[str]) -> int:
+def dispatch(words: list[str]) -> int:
     parser = Parser(
         "qd",
         "Volunteer this machine to a pool. SIGHUP reloads the settings. SIGTERM hands the running\n"
@@ -127,7 +127,7 @@ def _read_settings(arguments: Namespace, usual: str) -> NodeSettings:
 
 
 def main() -> None:
-    program.run("qd", _run)
+    program.run("qd", dispatch)
 
 
 if __name__ == "__main__":

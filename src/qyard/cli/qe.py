@@ -7,15 +7,21 @@ _SUMMARIES = {
     "check-config": "Print a cgroup configuration as one host would see it.",
     "check-passwords": "Check passwords for qs login. A qm that root starts runs this itself.",
 }
+_EXAMPLES = {
+    "serve": "qe serve ~/qyard-node",
+    "check-config": "qe check-config pbs_cgroups.json --host gpu07 --vntype gpu",
+    "check-passwords": "qe check-passwords",
+}
 
 
-def _dispatch(words: list[str]) -> int:
-    name = program.choose("qe", _SUMMARIES, words, "The agent that runs a qyard node's jobs.")
+def dispatch(words: list[str]) -> int:
+    about = "The agent that runs a qyard node's jobs."
+    name = program.choose("qe", _SUMMARIES, words, about, _EXAMPLES["check-config"])
     if name == "check-config":
         from qyard.cli.checking_config import check_config  # Not above: qd waits for serve.
 
-        return check_config(words[1:], _SUMMARIES[name])
-    parser = program.Parser(f"qe {name}", _SUMMARIES[name])
+        return check_config(words[1:], _SUMMARIES[name], _EXAMPLES[name])
+    parser = program.Parser(f"qe {name}", _SUMMARIES[name], example=_EXAMPLES[name])
     if name == "check-passwords":
         parser.read(words[1:])
         from qyard.agent import passwords
@@ -31,7 +37,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def main() -> None:
-    program.run("qe", _dispatch)
+    program.run("qe", dispatch)
 
 
 if __name__ == "__main__":

@@ -43,6 +43,17 @@ _SUMMARIES = {
     "check": "Read a pool or a backup, and print what is damaged or missing.",
     "salvage": "Make a new store of what can still be read in a damaged one.",
 }
+_EXAMPLES = {  # What follows the command and its directory.
+    "init": "--listen head.example.org:9717",
+    "token": "--node lab --expires 7d > lab.token",
+    "drain": "node07 node08",
+    "undrain": "node07 node08",
+    "boost": "12",
+    "forget": "node07",
+    "backup": "/backups/monday",
+    "restore": "/backups/monday",
+    "move": "--database postgresql://qyard@db.example.org/pool",
+}
 
 
 def _init(parser: Parser, words: list[str]) -> None:
@@ -262,9 +273,11 @@ def _call(directory: str, route: str, request: dict[str, Any]) -> dict[str, Any]
     return Connection(LocalEndpoint(pool.path)).call(route, request)
 
 
-def _dispatch(words: list[str]) -> int:
-    name = program.choose("qm", _SUMMARIES, words, "The manager of a qyard pool.")
-    parser = Parser(f"qm {name}", _SUMMARIES[name])
+def dispatch(words: list[str]) -> int:
+    example = "qm init /srv/pool && qm serve /srv/pool"
+    name = program.choose("qm", _SUMMARIES, words, "The manager of a qyard pool.", example)
+    example = f"qm {name} /srv/pool {_EXAMPLES.get(name, '')}".rstrip()
+    parser = Parser(f"qm {name}", _SUMMARIES[name], example=example)
     parser.add_argument("directory", metavar="DIR", help="the pool's directory")
     commands = (_init, _serve, _enable, _address, _token, _drain, _undrain, _boost, _forget)
     if command := dict(zip(_SUMMARIES, commands, strict=False)).get(name):
@@ -277,7 +290,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def main() -> None:
-    program.run("qm", _dispatch)
+    program.run("qm", dispatch)
 
 
 if __name__ == "__main__":

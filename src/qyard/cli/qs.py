@@ -34,20 +34,22 @@ _COMMANDS = {
     "login": ("logging_in", "use a pool on another host from now on"),
     "logout": ("logging_in", "end the last login"),
     "whoami": ("logging_in", "say which pool is used, and who you are to it"),
+    "completion": ("completing", "print what a shell needs to complete these commands"),
 }
+_EXAMPLE = "qs submit --array 1-100 --wait -- echo {}"
 
 
-def _dispatch(words: list[str]) -> int:
+def dispatch(words: list[str]) -> int:
     leading = 2 if words[:1] == ["--pool"] else 1 if words and words[0].startswith("--pool=") else 0
     pool, words = words[:leading], words[leading:]
     summaries = {name: summary for name, (_, summary) in _COMMANDS.items()}
-    name = program.choose("qs", summaries, words, "Submit jobs to a qyard pool.")
+    name = program.choose("qs", summaries, words, "Submit jobs to a qyard pool.", _EXAMPLE)
     module = import_module(f"qyard.cli.{_COMMANDS[name][0]}")
     return int(getattr(module, name.replace("-", "_"))([*pool, *words[1:]]))
 
 
 def main() -> None:
-    program.run("qs", _dispatch)
+    program.run("qs", dispatch)
 
 
 if __name__ == "__main__":

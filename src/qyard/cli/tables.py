@@ -11,6 +11,8 @@ from qyard.client.connection import Json
 
 ROWS_MEASURED = 1_000
 _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
+# Where a spreadsheet may find a formula. Some split at ; or a tab, whatever the quotes say.
+_FORMULA = r"(?:^|(?<=[;\t\r\n]))(?=[\s\0\"]{0,99}[-=+@\uff0d\uff1d\uff0b\uff20]|[\s\0\"]{100})"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -47,6 +49,7 @@ def print_csv(header: Sequence[str], ads: Iterable[Json]) -> None:
     import csv
 
     writer = csv.writer(sys.stdout)
+    ads = map(harmless, ads) if sys.stdout.isatty() else ads
     writer.writerow(map(_inert, header))
     writer.writerows([_inert(value) for value in ad.values()] for ad in ads)
 
@@ -70,6 +73,11 @@ def visible(text: str) -> str:
     return re.sub(_CONTROL, lambda match: repr(match[0])[1:-1], text)
 
 
+def paragraph(text: str, indent: str) -> str:
+    """A message of several lines, of which none can pass for one of ours."""
+    return f"\n{indent}".join(visible(line.expandtabs()) for line in text.rstrip().split("\n"))
+
+
 def harmless(ad: Json) -> Json:
     """For a CSV of what strangers have written."""
     texts = {name: v for name, v in ad.items() if isinstance(v, str | list | dict)}
@@ -78,5 +86,4 @@ def harmless(ad: Json) -> Json:
 
 def _inert(value: object) -> str:
     """A spreadsheet would run text that begins like a formula."""
-    text = cell(value)
-    return f"'{text}" if isinstance(value, str) and text.startswith(tuple("=+-@\t\r")) else text
+    return cell(value) if isinstance(value, int | float) else re.sub(_FORMULA, "'", cell(value))

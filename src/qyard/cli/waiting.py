@@ -2,15 +2,16 @@
 
 import json
 import sys
+import time
 from collections.abc import Iterator, Sequence
 
 from qyard.cli import following, options
-from qyard.cli.program import INTERRUPTED, counted, full_id, say
+from qyard.cli.program import INTERRUPTED, counted, say
 from qyard.client.connection import Json
-from qyard.client.queue import Queue, has_succeeded, is_live, is_unfinished, job_id
+from qyard.client.queue import Queue, has_succeeded, is_live, is_unfinished
 
 BAR_INTERVAL_S = 0.1
-FAILURES_SHOWN = 3
+HOLDS_INTERVAL_S = 3
 
 
 def wait(words: list[str]) -> int:
@@ -44,9 +45,10 @@ def status(words: list[str]) -> int:
 def wait_for(queue: Queue, ids: Sequence[str]) -> int:
     try:
         if sys.stderr.isatty():
-            last = _draw(_warning(queue.watch(ids, interval_s=BAR_INTERVAL_S, until_held=True)))
+            updates = queue.watch(ids, interval_s=BAR_INTERVAL_S, until_held=True)
+            last = _draw(_warning(queue, updates))
         else:
-            *_, last = _warning(queue.watch(ids, until_held=True))
+            *_, last = _warning(queue, queue.watch(ids, until_held=True))
     except KeyboardInterrupt:
         named = " ".join(ids)
         say(f"\nqs: the jobs carry on; qs wait {named} resumes, and qs cancel {named} ends them")
@@ -55,26 +57,37 @@ def wait_for(queue: Queue, ids: Sequence[str]) -> int:
     if report := last.get("workflows"):
         from qyard.cli.workflows import tell_of_troubles
 
-        tell_of_troubles(report, tally(report["nodes"]))
+        tell_of_troubles(queue, report, tally(report["nodes"]))
         told = {one["id"] for one in report["troubles"] if one["kind"] != "mishap"}
         ids = [one for one in ids if "/" not in one and not _is_told(one, told)]
         counts = queue.counts(ids) if ids else {"done": 0}
     if counts["done"] < sum(counts.values()):
-        _explain(queue, ids, counts)
+        from qyard.cli.summary import sum_up
+
+        say(f"qs: {tally(counts)}")
+        sum_up(queue, ids, counts)
     tell_of_outputs(last)
     return int(not has_succeeded(last))
 
 
-def _warning(updates: Iterator[Json]) -> Iterator[Json]:
-    """Of workflows' files as they are read, since a slip in one can keep its job idle for ever."""
-    said: set[str] = set()
+def _warning(queue: Queue, updates: Iterator[Json]) -> Iterator[Json]:
+    """Of what could make it wait for ever: a slip in a workflow's file, or a hold elsewhere."""
+    said, due_s = set[str](), 0.0
     for update in updates:
-        for warning in update.get("workflows", {}).get("warnings", ()):
-            if warning not in said:
+        report, counts = update.get("workflows", {}), update["counts"]
+        news = [f"warning: {text}" for text in report.get("warnings", ())]
+        may_be_held_up = counts["held"] or counts["waiting"] or (report and is_live(counts))
+        if may_be_held_up and not update["stuck"] and time.monotonic() >= due_s:
+            from qyard.cli.summary import holds
+
+            news += holds(queue, update["ids"], said)
+            due_s = time.monotonic() + HOLDS_INTERVAL_S
+        for text in news:
+            if text not in said:
                 from qyard.cli.tables import visible
 
-                said.add(warning)
-                say(f"qs: warning: {visible(warning)}")
+                said.add(text)
+                say(f"qs: {visible(text)}")
         yield update
 
 
@@ -86,15 +99,15 @@ def tell_of_outputs(progress: Json) -> None:
     outputs, problem = progress.get("outputs"), progress.get("log", {}).get("problem")
     if not (outputs or problem):
         return
-    from qyard.cli.tables import visible
+    from qyard.cli.tables import paragraph
 
     if problem:
-        say(f"qs: the event log is behind, since the courier {visible(problem)}")
+        say(f"qs: the event log is behind, since the courier {paragraph(problem, '  ')}")
     if not outputs:
         return
     named = " ".join(progress["ids"]) if len(progress["ids"]) < 10 else "ID..."
     for note in outputs["notes"]:
-        say(f"qs: {visible(note)}")
+        say(f"qs: {paragraph(note, '  ')}")
     if count := outputs["blocked"]:
         jobs = counted(count, "job")
         say(f"qs: the outputs of {jobs} could not be delivered, and are safe in the pool")
@@ -116,7 +129,8 @@ def _draw(updates: Iterator[Json]) -> Json:
 
     columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
     text = progress.TextColumn("{task.description}")
-    with progress.Progress(*columns, text, console=Console(stderr=True), auto_refresh=False) as bar:
+    console = Console(stderr=True, soft_wrap=True)
+    with progress.Progress(*columns, text, console=console, auto_refresh=False) as bar:
         task = bar.add_task("")
         while True:
             counts = last["workflows"]["nodes"] if "workflows" in last else last["counts"]
@@ -126,27 +140,3 @@ def _draw(updates: Iterator[Json]) -> Json:
             if (following := next(updates, None)) is None:
                 return last
             last = following
-
-
-def _explain(queue: Queue, ids: Sequence[str], counts: dict[str, int]) -> None:
-    from itertools import islice
-
-    from qyard.cli.tables import visible
-
-    named = " ".join(ids) if len(ids) < 10 else "ID..."
-    say(f"qs: {tally(counts)}")
-    for ad in islice(queue.jobs(ids, ["held"]), bool(counts["held"])):
-        reason = visible(ad["HoldReason"])
-        say(f"  {full_id(job_id(ad))} is held: {reason}; qs release {named} lets it run")
-    for ad in islice(queue.jobs(ids, ["cancelled"]), bool(counts["cancelled"])):
-        say(f"  {full_id(job_id(ad))}: {visible(ad['RemoveReason'])}")
-    failed = list(islice(queue.jobs(ids, ["failed"]), FAILURES_SHOWN)) if counts["failed"] else []
-    for ad in failed:
-        message = "\n  ".join(map(visible, ad["FailureMessage"].splitlines()))
-        say(f"  {full_id(job_id(ad))}: {message}")
-    if failed:
-        hints = [f"qs logs {job_id(failed[0])} --stderr", f"qs jobs {named} --failed"]
-        if failed[0]["FailureCause"] == "dependency":
-            hints[0] = f"qs why {job_id(failed[0])}"
-        hints = hints[failed[0]["FailureCause"] == "start" :]  # Then it has written nothing.
-        say(f"  next: {'; '.join(hints)}; qs retry {named}")

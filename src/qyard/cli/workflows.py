@@ -3,17 +3,21 @@
 import shlex
 
 from qyard.cli.program import full_id, say
-from qyard.cli.tables import visible
+from qyard.cli.summary import failures, quote_stderr
+from qyard.cli.tables import paragraph, visible
 from qyard.client.connection import Json
+from qyard.client.queue import Queue
 
 
-def tell_of_troubles(report: Json, tally: str) -> None:
+def tell_of_troubles(queue: Queue, report: Json, tally: str) -> None:
     if not (troubles := report["troubles"]):
         return
     say(f"qs: nodes: {tally}")
     for trouble in troubles:
-        lines = map(visible, trouble["message"].splitlines())
-        say(f"  {visible(full_id(trouble['id']))}: " + "\n    ".join(lines))
+        say(f"  {visible(full_id(trouble['id']))}: {paragraph(trouble['message'], '    ')}")
+        if trouble.get("has_job"):
+            for group in failures(queue, [trouble["id"]])["groups"][:1]:
+                quote_stderr(queue, group)
     hints = []
     for trouble in troubles:
         name, workflow = shlex.quote(visible(trouble["id"])), trouble["id"].partition("/")[0]

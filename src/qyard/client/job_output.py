@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from qyard.client.connection import PATIENCE_S
+from qyard.client.connection import PATIENCE_S, Json
 from qyard.client.queue import FOREVER_S, Queue, is_live, job_id
 from qyard.model.errors import InputError, RefusedError
 
@@ -22,11 +22,7 @@ def job_output(queue: Queue, job: str, *, stderr: bool, follow: bool) -> Iterato
     if "DAG_NodesTotal" in (ad := next(queue.jobs([job]))):
         fix = f"name one of its nodes, as {ad['ClusterId']}/NAME"
         raise InputError(f"{ad['ClusterId']} is a workflow", fix=fix)
-    if (path := ad.get("Err" if stderr else "Out")) is not None:
-        if "ScriptKind" in ad:  # Only its node could fill these in.
-            node, starts = ad.get("LastRemoteHost", ""), max(0, ad["NumJobStarts"] - 1)
-            path = path.replace("%N", ad.get("RemoteHost", node)).replace("%r", str(starts))
-        path = os.path.join(ad["Iwd"], path)
+    if (path := _path_of(ad, stderr)) is not None:
         if ad.get("ShouldTransferFiles") == "YES" and path != os.devnull:
             return _carried_output(queue, job_id(ad), stderr, path, follow)
         return _named_output(queue, job_id(ad), path, follow)
@@ -34,6 +30,34 @@ def job_output(queue: Queue, job: str, *, stderr: bool, follow: bool) -> Iterato
         raise RefusedError(f"{job_id(ad)} ran in the foreground, so qs run had its output")
     ranks = range(ad["MaxHosts"] if ad.get("ParallelOnEvery") else 1)
     return (data for rank in ranks for data in kept_output(queue, job_id(ad), stderr, follow, rank))
+
+
+def end_of_stderr(queue: Queue, ad: Json, kept_bytes: int, most_bytes: int) -> bytes:
+    """Of a job that has ended. Nothing, where it is not to be had at once."""
+    with contextlib.suppress(OSError, RefusedError):
+        if kept_bytes:
+            request = {"id": job_id(ad), "stderr": True, "offset": max(0, kept_bytes - most_bytes)}
+            return queue.connection.fetch("output", request).body
+        path, is_home = _path_of(ad, True), ad.get("OutputState", "delivered") == "delivered"
+        if path and is_home and os.path.isfile(path) and _is_own(queue, ad):
+            with open(path, "rb") as file:
+                file.seek(max(0, os.path.getsize(path) - most_bytes))
+                return file.read(most_bytes)
+    return b""
+
+
+def _is_own(queue: Queue, ad: Json) -> bool:
+    """Another's job could name any file of the admin who waits for it."""
+    return bool(ad["Owner"] == queue.owner())
+
+
+def _path_of(ad: Json, stderr: bool) -> str | None:
+    if (path := ad.get("Err" if stderr else "Out")) is None:
+        return None
+    if "ScriptKind" in ad:  # Only its node could fill these in.
+        node, starts = ad.get("LastRemoteHost", ""), max(0, ad["NumJobStarts"] - 1)
+        path = path.replace("%N", ad.get("RemoteHost", node)).replace("%r", str(starts))
+    return str(os.path.join(ad["Iwd"], path))
 
 
 def _await_job_of_node(queue: Queue, node: str) -> None:

@@ -20,8 +20,10 @@ from qyard.manager.directory import PoolDirectory
 from qyard.manager.engine import Engine
 from qyard.manager.event_logs import EventLogs
 from qyard.manager.explaining import Explaining
+from qyard.manager.failures import failures
 from qyard.manager.gateway import Gateway
 from qyard.manager.gazetteer.service import Gazetteer
+from qyard.manager.holds import holds
 from qyard.manager.intake import Intake
 from qyard.manager.listings import Json, Listings
 from qyard.manager.lobby import Lobby
@@ -151,6 +153,8 @@ class Desks:
             "/v1/nodes": taking_json(requests.NodeQuery, listings.nodes),
             "/v1/sites": self.gazetteer.list,
             "/v1/why": taking_json(requests.JobIds, stories.why),
+            "/v1/failures": taking_json(requests.JobIds, partial(failures, catalog)),
+            "/v1/holds": taking_json(requests.JobIds, partial(holds, catalog, conductor)),
             "/v1/pilots": taking_json(requests.Nothing, pilots.listing),
             "/v1/add_pilots": taking_json(Source, pilots.add),
             "/v1/remove_pilots": taking_json(Removal, pilots.remove),

@@ -237,7 +237,8 @@ def _story(first: str, name: str, ad: dict[str, object], job: JobRecord | None) 
                 where += f" after {format_seconds(seconds)}"
             usual = f"qs logs {first} --stderr may say more, and qs retry {{id}} runs it again"
             advice = _AFTER_FAILURE.get(str(ad["FailureCause"]), usual).format(id=name)
-            return [f"{ad['FailureMessage']}, {where}", advice]
+            cause, *more = str(ad["FailureMessage"]).split("\n")
+            return [f"{cause}, {where}", *map(str.strip, more), advice]
         case State.HELD:
             return [str(ad["HoldReason"]), f"qs release {name} lets it run"]
         case State.SUSPENDED if placement and placement.turn % 2:

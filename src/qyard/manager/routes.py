@@ -37,7 +37,7 @@ _SERVED_IN_A_STALL = frozenset(
         ("jobs", "submissions", "workflow_nodes", "graph", "output", "why"),
         ("nodes", "sites", "pilots", "shares", "wait", "harvest", "announced", "deliveries"),
         ("changes", "history", "summaries", "histograms", "attempts", "outline"),
-        ("node_map", "node", "usage"),
+        ("node_map", "node", "usage", "failures", "holds"),
     )
     for name in names
 )
