@@ -15,6 +15,7 @@ import psutil
 from benchmarks.soak import faults, judge
 from benchmarks.soak.work import WAVE, Work
 from benchmarks.soak.yard import LEASE_S, NODES, STEADY, Yard
+from tests.live import rig
 
 WAVES = 100
 STALLED_AFTER_S = 8 * LEASE_S
@@ -28,6 +29,7 @@ def soak(root: Path, size: float, seed: int) -> None:
     if "BENCHMARK_AS_ROOT" not in os.environ:
         print("  this needs root")
         return
+    rig.PATIENCE *= 5  # A qd is not ready before it has joined, and its link may be cut.
     began, waves = time.monotonic(), max(1, round(WAVES * size))
     with contextlib.ExitStack() as stack:
         yard = Yard(root, stack)

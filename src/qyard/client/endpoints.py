@@ -77,13 +77,14 @@ class RemoteEndpoint:
 
     def open_plain(self) -> socket.socket:
         timeout_s = QUICK_CONNECT_TIMEOUT_S if self.has_standby else CONNECT_TIMEOUT_S
-        for address in self._addresses.copy():
+        for address in self._addresses:
             try:
                 sock = socket.create_connection(address, timeout_s)
             except OSError as error:
                 failure = error
                 continue
-            self._addresses.sort(key=lambda other: other != address)
+            # A new list: while one is being sorted, other threads see it empty.
+            self._addresses = sorted(self._addresses, key=lambda other: other != address)
             self._own_host = sock.getsockname()[0]
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self.has_standby:
