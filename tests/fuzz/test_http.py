@@ -8,59 +8,14 @@ import pytest
 
 from qyard.client.http import exchange
 from qyard.manager import requests
-from qyard.manager.gazetteer.listing import SitesQuery
-from qyard.manager.overview import schemas
-from qyard.manager.usage.reporting import UsageQuery
-from qyard.manager.visiting import Exec
-from qyard.manager.workflows.intake import WorkflowSubmission
-from qyard.model import pilots
-from qyard.model.appraisals import Inquiry
-from qyard.model.spec import Submission
+from qyard.manager.openapi.operations import OPERATIONS
 from qyard.model.states import Action
-from qyard.model.steps import StepsAsked
 from tests.fuzz import jobs
 from tests.fuzz.nonsense import SCALE, Nonsense
 from tests.live import callers
 from tests.live.stand_ins import Node
 from tests.live.test_every_route import ABOUT_A_JOB, ABOUT_NO_JOB
 
-KINDS = {
-    "terms": requests.Terms,
-    "appraise": Inquiry,
-    "submit": Submission,
-    "submit_workflow": WorkflowSubmission,
-    "steps": StepsAsked,
-    "upload": requests.Upload,
-    "act": requests.Command,
-    "workflow_nodes": requests.NodesQuery,
-    "graph": requests.GraphQuery,
-    "wait": requests.Wait,
-    "harvest": requests.Harvest,
-    "exec": Exec,
-    "output": requests.OutputQuery,
-    "download": requests.Download,
-    "delivered": requests.Receipts,
-    "writing": requests.Beginnings,
-    "written": requests.PageReceipts,
-    "announced": requests.Announcement,
-    "nodes": requests.NodeQuery,
-    "sites": SitesQuery,
-    **dict.fromkeys(("why", "failures", "holds"), requests.JobIds),
-    "add_pilots": pilots.Source,
-    "remove_pilots": pilots.Removal,
-    "pilot_sources": pilots.SourcesAsked,
-    "pilot_errand": pilots.ErrandAsked,
-    "login": requests.Login,
-    "changes": schemas.ChangesQuery,
-    "history": schemas.HistoryQuery,
-    "summaries": schemas.SummariesQuery,
-    "outline": schemas.OutlineQuery,
-    "node_map": schemas.MapQuery,
-    "node": schemas.OneName,
-    **dict.fromkeys(("histograms", "attempts"), schemas.OneId),
-    "usage": UsageQuery,
-    **dict.fromkeys(("deliveries", "events"), requests.Poll),
-}
 NODES = [{"name": "A", "noop": True}, {"name": "B", "file": "b.sub", "retries": 1}]
 WORKFLOW = {"workflow": {"settings": {"directory": "/nonexistent"}, "nodes": NODES}, "courier": "c"}
 PIECES = [b"\r\n", b"\0", b"\xff", b"%", b"?a=%zz&", b"//", b"[", b"\\ud800", b"9" * 30, b" ", b"-"]
@@ -83,7 +38,8 @@ def a_request(rng, routes, cluster):
         body = rng.choice(ABOUT_A_JOB[route](rng.numbers[1], 1))
     else:
         body = ABOUT_NO_JOB.get(route, {})
-    body = rng.spoil(body, KINDS.get(route.rpartition("/")[2], requests.Query))
+    operation = OPERATIONS.get(route.removeprefix("/v1/"))
+    body = rng.spoil(body, (operation and operation.takes) or requests.Query)
     if route in ("/v1/output", "/v1/exec") and body.get("id") in rng.words:
         body["id"] = "1.0"  # Which has ended. For a running one it would wait for the node.
     return route, body

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from qyard.manager.openapi.operations import OPERATIONS
 from qyard.wire import line
 from qyard.wire.tokens import read_token
 from tests.live import callers
@@ -75,6 +76,8 @@ ABOUT_NO_JOB = {
     "/v1/nodes": {},
     "/v1/shares": {},
     "/v1/usage": {},
+    "/v1/metrics": {},
+    "/v1/openapi.json": {},
     "/v1/sites": {},
     "/v1/changes": {},
     "/v1/history": {},
@@ -101,7 +104,7 @@ FOR_ADMINS = {
     "/v1/review": {},
 }
 FOR_NODES = ("/node/download", "/node/inspect", "/node/upload", "/node/parcel")
-FOR_ANYONE = ("/v1/login", "/pilot/about", "/pilot/bundle")  # The last two want a node's token.
+FOR_ANYONE = ("/v1/login", "/v1/health", "/pilot/about", "/pilot/bundle")  # Two want node tokens.
 
 
 class Scene:
@@ -169,9 +172,10 @@ def test_every_route_has_a_rule_here(scene):
     rules |= {"node": FOR_NODES, "anyone": FOR_ANYONE}
     expected = {route: who for who, routes in rules.items() for route in routes}
     assert scene.ada.ok("routes")["routes"] == expected
+    assert OPERATIONS.keys() == {path[4:] for path in expected if path.startswith("/v1/")}
 
 
-def test_without_a_valid_credential_only_login_answers(scene):
+def test_without_a_valid_credential_only_login_and_health_answer(scene):
     campus = scene.campus
     forged = read_token(str(campus.token("--user", "gone")), "user")
     revoked, forged.key = str(forged), bytes(32)

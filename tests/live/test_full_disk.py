@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+from qyard.host.state_dir import Post
+from tests.live.callers import Caller
 from tests.live.disks import SmallDisk
 from tests.live.rig import User, is_alive, kill_and_wait, lines, pid_in, until
 
@@ -46,6 +48,12 @@ def is_stalled(ada):
     return "disk is full" in ada.qs("jobs").err
 
 
+def health(disk):
+    status, answer = Caller(Post(str(disk.inside), "qm").connect)("health")
+    assert (status == 200) == (answer["status"] == "ok")
+    return answer["status"]
+
+
 def refuses(ada, *words):
     said = ada.qs("submit", *words, "--", "touch", "refused", status=1).err
     return "disk is full" in said and "taken" not in said
@@ -59,6 +67,7 @@ def test_submits_are_refused_and_all_else_goes_on_while_the_reserve_lasts(ada, d
     (ada.cwd / "input").write_bytes(os.urandom(100_000))
     disk.fill()
     assert refuses(ada) and refuses(ada, "--input", "input")
+    assert health(disk) == "disk_full"
     assert ada.sh("true", "--key", "once") == keyed
     ada.qs("cancel", unwanted)
     assert refuses(ada)  # Though the reserve has been given up, and the disk seems to have room.
@@ -69,6 +78,7 @@ def test_submits_are_refused_and_all_else_goes_on_while_the_reserve_lasts(ada, d
     disk.free()
     ada.qs("wait", last := ada.sh("true"))
     assert [ad["ClusterId"] for ad in ada.jobs("--all")] == [1, 2, 3, int(last)]
+    assert health(disk) == "ok"
     assert not (ada.cwd / "refused").exists()
 
 
@@ -82,6 +92,7 @@ def test_without_any_room_jobs_keep_their_leases_and_results_wait(ada, disk, gat
     stall(disk)
     (ada.cwd / "go").touch()
     until(lambda: is_stalled(ada))
+    assert health(disk) == "store_unwritable"
     waiter = ada.start("qs", "wait", long, short)
     assert refuses(ada)
     assert "nothing can be changed" in ada.qs("cancel", long, status=1).err

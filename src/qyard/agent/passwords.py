@@ -15,6 +15,7 @@ import msgspec
 
 from qyard.agent import pam
 from qyard.host import accounts, daemon
+from qyard.host.logs import about
 from qyard.model.errors import InputError
 from qyard.model.passwords import (
     CHECK_WITHIN_S,
@@ -76,5 +77,11 @@ def _opened_account(question: Question) -> str:
     if account and not reason:
         return account.name
     who = account.name if account else "an unknown name"  # Which may be a mistyped password.
-    log.warning("refused a login as %s from %s: %s", who, question.source, reason or "no account")
+    log.warning(
+        "refused a login as %s from %s: %s",
+        who,
+        question.source,
+        reason or "no account",
+        extra=about("login_refused", source=question.source),
+    )
     return ""

@@ -53,7 +53,7 @@ def jobs(words: list[str]) -> int:
         header = ["ID", "STATE", "NODE", "TIME", "CPU", "MEMORY", "RESULT", "COMMAND"]
         is_live_only = not (states or arguments.ids)
         nothing = "no live jobs match; --all adds ended ones" if is_live_only else "no jobs match"
-        return show(ads, arguments, columns, (header, _job_row), nothing)
+        return show(ads, arguments, columns, (header, job_row), nothing)
     header = ["ID", "OWNER", "JOBS", *map(str.upper, ALL_STATES), "NAME"]
     nothing = "no jobs yet" if arguments.all else "no live jobs; qs jobs --all shows ended ones"
     summaries = options.open_queue(arguments).submissions(states, by_workflow=True)
@@ -160,7 +160,7 @@ def _submission_row(summary: Json) -> list[str]:
     return [str(summary["ClusterId"]), summary["Owner"], *(str(n or "-") for n in numbers), name]
 
 
-def _job_row(ad: Json) -> list[str]:
+def job_row(ad: Json) -> list[str]:
     usage = ["-"] * 3
     if "RemoteWallClockTime" in ad:
         times = (ad["RemoteWallClockTime"], ad["RemoteUserCpu"] + ad["RemoteSysCpu"])

@@ -11,6 +11,7 @@ _COMMANDS = {
     "submit": ("submitting", "queue a command, a submit file or a batch script"),
     "wait": ("waiting", "wait until jobs end"),
     "jobs": ("listing", "list jobs"),
+    "top": ("top", "watch the pool and your jobs"),
     "status": ("waiting", "say in one word how jobs stand"),
     "logs": ("listing", "show a job's output"),
     "fetch": ("fetching", "bring the outputs of jobs that ran in a sandbox"),

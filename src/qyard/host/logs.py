@@ -3,9 +3,13 @@
 import contextlib
 import logging
 import os
+import sys
+
+from qyard.model.errors import InputError
 
 MAX_LOG_BYTES = 16 << 20
 OLDER = ".old"
+FORMAT_VARIABLE = "QYARD_LOG_FORMAT"
 
 
 class _Handler(logging.Handler):
@@ -22,7 +26,9 @@ class _Handler(logging.Handler):
             self.handleError(record)
             return
         if self._lost:  # The last may have been cut short.
-            text = f"\n({self._lost:,} messages could not be written here)\n{text}"
+            gap = {"name": __name__, "levelname": "WARNING", **about("log_gap", lost=self._lost)}
+            gap["msg"] = f"({self._lost:,} messages could not be written here)"
+            text = f"\n{self.format(logging.makeLogRecord(gap))}\n{text}"
         with contextlib.suppress(OSError):
             self._rotate()
         try:
@@ -58,6 +64,18 @@ def begin(program: str) -> None:
         _handler.path = path if os.path.basename(path) == f"{program}.log" else None
     form = f"%(asctime)s {program}: %(message)s"
     logging.basicConfig(handlers=[_handler], level=logging.INFO, format=form)
+    if (chosen := os.environ.get(FORMAT_VARIABLE) or "text") == "json":
+        from qyard.host import json_log
+
+        _handler.setFormatter(json_log.Formatter(program))
+        sys.stderr = json_log.Stderr()
+    elif chosen != "text":
+        raise InputError(f"{chosen!r} is neither text nor json", where=FORMAT_VARIABLE)
+
+
+def about(event: str, **facts: object) -> dict[str, object]:
+    """The `extra` of a message that programs may look for. A JSON log gives each its own key."""
+    return {"facts": {"event": event, **facts}}
 
 
 def limit(max_bytes: int) -> None:

@@ -28,6 +28,8 @@ from qyard.manager.intake import Intake
 from qyard.manager.listings import Json, Listings
 from qyard.manager.lobby import Lobby
 from qyard.manager.logins import Logins
+from qyard.manager.monitoring.health import health
+from qyard.manager.monitoring.metrics import Metrics
 from qyard.manager.node_files import NodeFiles
 from qyard.manager.outputs import Outputs
 from qyard.manager.overview.desk import Overview
@@ -107,7 +109,7 @@ class Desks:
         waiting = Waiting(engine, catalog, relay, undelivered, node_waits)
         questions = SiteQuestions(gateway)
         explaining = Explaining(engine, catalog, spool, undelivered, questions)
-        admin, self._ledger = Administering(engine), Ledger(engine)
+        admin, ledger = Administering(engine), Ledger(engine)
         upstream.lobby = Lobby(upstream, catalog, spool, self._commands, self._outputs, explaining)
         deliveries, files = Deliveries(engine, catalog, spool, undelivered), NodeFiles(spool)
         stories = NodeStories(catalog, names, undelivered, explaining)
@@ -122,7 +124,10 @@ class Desks:
             engine, gateway, catalog, allowances, awaits_pilots, directory.fingerprint()
         )
         self.overview = Overview(engine, catalog, names)
-        routes.for_anyone = {"/v1/login": logins.login}
+        routes.for_anyone = {
+            "/v1/login": logins.login,
+            "/v1/health": partial(health, engine.journal),
+        }
         routes.for_users = {
             "/v1/whoami": taking_json(requests.Nothing, _whoami),
             "/v1/logout": taking_json(requests.Nothing, logins.logout),
@@ -162,6 +167,8 @@ class Desks:
             "/v1/pilot_errand": taking_json(ErrandAsked, pilots.errand),
             "/v1/shares": taking_json(requests.Nothing, admin.shares),
             **self.overview.routes,
+            "/v1/metrics": Metrics(engine, ledger, yard, directory.path).tell,
+            "/v1/openapi.json": partial(_openapi, routes),
             "/v1/usage": taking_json(UsageQuery, Reporting(engine, catalog).tell),
         }
         routes.for_admins = {
@@ -219,3 +226,10 @@ class Desks:
 
 async def _whoami(request: requests.Nothing, caller: Caller) -> Json:
     return {"user": caller.name, "admin": caller.is_admin}
+
+
+async def _openapi(routes: Routes, request: web.BaseRequest, caller: Caller) -> web.Response:
+    from qyard.manager.openapi.document import document  # Most managers are never asked.
+
+    body = await asyncio.to_thread(document, tuple(routes.callers().items()))
+    return web.Response(body=body, content_type="application/json")

@@ -221,21 +221,22 @@ def _bind(host: str, port: int) -> tuple[socket.socket, socket.socket]:
 
 
 def _self_signed_certificate() -> bytes:
-    """The key and its certificate. Clients pin it, so its name and dates mean nothing."""
+    """The key and its certificate. Ours pin it. Other clients, such as Prometheus, need a name."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "qyard")])
-    certificate = x509.CertificateBuilder(
+    draft = x509.CertificateBuilder(
         issuer_name=name,
         subject_name=name,
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
         not_valid_before=datetime.datetime(2000, 1, 1),
         not_valid_after=datetime.datetime(9999, 12, 31),
-    ).sign(key, hashes.SHA256())
+    ).add_extension(x509.SubjectAlternativeName([x509.DNSName("qyard")]), critical=False)
+    certificate = draft.sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
     private = key.private_bytes(
         pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()

@@ -11,6 +11,7 @@ from random import Random, SystemRandom
 from msgspec.structs import replace
 
 from qyard.host.clock import boot_ms
+from qyard.host.logs import about
 from qyard.host.pacer import Pacer, crash
 from qyard.manager.journal import Journal
 from qyard.manager.store import Store
@@ -83,7 +84,7 @@ class Engine:
             elif isinstance(effect, _FOR_NODES):
                 self.journal.then(partial(self.to_nodes, effect))
             elif isinstance(effect, Log):
-                log.info("%s", effect.text)
+                log.info("%s", effect.text, extra=about(f"node_{effect.event}", node=effect.node))
             elif isinstance(effect, Befell):
                 self.on_event(effect)
             else:

@@ -12,6 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from qyard.host.clock import boot_ms
+from qyard.host.logs import about
 from qyard.manager.room import Room
 from qyard.manager.store import Store
 from qyard.manager.store.database import DISK_FULL, Database, UnwritableError
@@ -30,6 +31,7 @@ class Journal:
     def __init__(self, store: Store, on_commit: Callable[[list[Record]], None]) -> None:
         self.trouble = ""  # Why it is stalled.
         self.last_records: Callable[[], list[Record]] = list  # Of each batch, which they sum up.
+        self.on_written: Callable[[float], None] = lambda seconds: None
         self._store, self._on_commit, self._room = store, on_commit, Room(store.database)
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, "store-writer")
@@ -54,6 +56,13 @@ class Journal:
     def require_room(self, size: int) -> None:
         if self.trouble or not self._room.admits(size):
             raise NoRoomError(f"{self.trouble or DISK_FULL}, so nothing was queued", fix=MAKE_ROOM)
+
+    def has_room(self) -> bool:
+        return self._room.admits(0)
+
+    def writing_for_ms(self) -> int:
+        """How long the commit that is under way has taken."""
+        return boot_ms() - self._began_ms if self._writing else 0
 
     async def durable(self) -> None:
         """Returns when everything saved so far is committed. In a stall it raises."""
@@ -116,7 +125,8 @@ class Journal:
             log.critical("stopping, because %s cannot be written: %s; %s", name, error, RUN_CHECK)
             os._exit(1)
         if self.trouble:
-            log.info("the store can be written again")
+            log.info("the store can be written again", extra=about("store_writable"))
+        self.on_written(self.writing_for_ms() / 1000)
         records, actions = self._writing, self._after_writing
         self.trouble, self._writing, self._after_writing = "", [], []
         self._room.replenish()
@@ -130,7 +140,11 @@ class Journal:
             self._write()
             return
         if trouble != self.trouble:
-            log.error("%s: changes are refused, and results wait on their nodes", trouble)
+            log.error(
+                "%s: changes are refused, and results wait on their nodes",
+                trouble,
+                extra=about("store_unwritable"),
+            )
         self.trouble = trouble
         for waiter in self._waiters:
             _answer(waiter, False)

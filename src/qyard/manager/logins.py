@@ -8,6 +8,7 @@ import time
 from aiohttp import web
 from msgspec.structs import replace
 
+from qyard.host.logs import about
 from qyard.manager.access import Access, DeniedError, TooManyError
 from qyard.manager.catalog import Caller
 from qyard.manager.credentials import Credentials, Grant
@@ -54,7 +55,9 @@ class Logins:
         async with self._writing:
             grant = Grant("user", name, expires_at, from_login=True)
             token = await asyncio.to_thread(self._issue, grant)
-        log.info("%s has logged in from %s", name, host)
+        log.info(
+            "%s has logged in from %s", name, host, extra=about("login", user=name, source=host)
+        )
         return reply({"token": token, "user": name, "expires_at": expires_at})
 
     async def logout(self, request: Nothing, caller: Caller) -> Json:

@@ -8,6 +8,7 @@ import logging
 import os
 
 from qyard.host import disk
+from qyard.host.logs import about
 from qyard.manager.store.database import Database
 from qyard.manager.store.sqlite import Sqlite
 
@@ -35,7 +36,10 @@ class Room:
         """False if there is nothing left to try."""
         if self._is_spent or not self._reserve:
             return False
-        log.warning("the disk is full: submissions are refused, and the store's reserve is in use")
+        log.warning(
+            "the disk is full: submissions are refused, and the store's reserve is in use",
+            extra=about("disk_full"),
+        )
         self._reserve.release()
         self._is_whole, self._is_spent = False, True
         return True

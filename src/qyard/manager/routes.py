@@ -37,10 +37,12 @@ _SERVED_IN_A_STALL = frozenset(
         ("jobs", "submissions", "workflow_nodes", "graph", "output", "why"),
         ("nodes", "sites", "pilots", "shares", "wait", "harvest", "announced", "deliveries"),
         ("changes", "history", "summaries", "histograms", "attempts", "outline"),
-        ("node_map", "node", "usage", "failures", "holds"),
+        ("node_map", "node", "usage", "failures", "holds", "metrics", "openapi.json"),
     )
     for name in names
 )
+TAKING_GET = ("/v1/health", "/v1/metrics", "/v1/openapi.json")  # Their callers can do no other.
+_ALSO_GET = f"only {', '.join(TAKING_GET)} also take GET"
 TROUBLE_HEADER = "Qyard-Trouble"
 
 _Body = TypeVar("_Body", bound=msgspec.Struct)
@@ -71,8 +73,9 @@ class Routes:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            if request.method != "POST":
-                return reply({"cause": "every route takes POST"}, 405)
+            is_get = request.method in ("GET", "HEAD") and request.path in TAKING_GET
+            if not (is_get or request.method == "POST"):
+                return reply({"cause": f"every route takes POST; {_ALSO_GET}"}, 405)
             if for_node := self.for_nodes.get(request.path):
                 node = self._identify_node(request)
                 return await self._in_turn(for_node, request, node, node)
@@ -96,9 +99,12 @@ class Routes:
             return response
 
     async def describe(self, request: Nothing, caller: Caller) -> Json:
+        return {"routes": self.callers()}
+
+    def callers(self) -> dict[str, str]:
         tables: dict[str, Iterable[str]] = {"anyone": self.for_anyone, "user": self.for_users}
         tables |= {"admin": self.for_admins, "node": self.for_nodes}
-        return {"routes": {path: who for who, table in tables.items() for path in table}}
+        return {path: who for who, table in tables.items() for path in table}
 
     async def _serve_user(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
         if handler := self.for_admins.get(request.path):

@@ -17,6 +17,7 @@ from qyard.host import daemon, layout
 from qyard.host.accounts import user_name
 from qyard.host.collector import without_collection
 from qyard.host.files import write_durably
+from qyard.host.logs import about
 from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
@@ -94,7 +95,7 @@ def _serve(
         uvloop.run(_run(directory, credentials, checker, post, listener, datagrams, term))
     finally:
         post.vacate()
-    log.info("stopped")
+    log.info("stopped", extra=about("stopped"))
 
 
 def _write_own_tokens(directory: PoolDirectory, credentials: Credentials) -> None:
@@ -170,7 +171,7 @@ async def _run(
             if new := _reload(directory, engine, desks, gateway):
                 await apply_access()
                 later = "; listen changes at the next start" * (new.listen != settings.listen)
-                log.info("reloaded the settings%s", later)
+                log.info("reloaded the settings%s", later, extra=about("reloaded"))
 
     await apply_access()  # Tokens may have been revoked while qm was down.
     gc.freeze()
@@ -191,7 +192,10 @@ async def _run(
         abolished.add_done_callback(lambda _: stop.set())
         gateway.announce_restart()
         post.announce_ready()
-        log.info("serving %s on %s", directory.path, format_address(listener.getsockname()[:2]))
+        address = format_address(listener.getsockname()[:2])
+        log.info(
+            "serving %s on %s", directory.path, address, extra=about("serving", address=address)
+        )
         await stop.wait()
         for door in doors:
             door.cancel()
@@ -209,7 +213,7 @@ def _reload(
         desks.upstream.configure(settings)
         gateway.publish(site_file)
     except QyardError as error:
-        log.error("kept the old settings: %s", error)
+        log.error("kept the old settings: %s", error, extra=about("reload_failed"))
         return None
     engine.step(settings.rules)
     desks.configure(settings)

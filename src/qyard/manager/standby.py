@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from qyard.host.clock import boot_ms
 from qyard.host.deadline import Deadline
+from qyard.host.logs import about
 from qyard.host.pacer import crash
 from qyard.manager.store.database import NoAnswerError
 from qyard.model.errors import QyardError
@@ -92,7 +93,7 @@ class Standby:
             self._ask()
 
     def _lead(self) -> int:
-        log.info("taking the lead, in epoch %d", self._contender.epoch)
+        log.info("taking the lead, in epoch %d", self._contender.epoch, extra=about("lead_taken"))
         line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
         if (fork := os.fork()) == 0:
@@ -115,7 +116,10 @@ class Standby:
             status > 0 and not self._contender.may_act(boot_ms())
         )
         if has_lost and not self._is_stopping:
-            log.warning("gave up the lead: the manager was killed, paused or cut off")
+            log.warning(
+                "gave up the lead: the manager was killed, paused or cut off",
+                extra=about("lead_lost"),
+            )
             return 0
         self._is_stopping = True
         return status if status >= 0 else int(status not in (-signal.SIGTERM, -signal.SIGINT))

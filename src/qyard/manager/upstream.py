@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from qyard.host import layout
 from qyard.host.clock import boot_ms
 from qyard.host.keeper import boot
+from qyard.host.logs import about
 from qyard.host.pacer import Pacer, crash
 from qyard.hosting import guests, site
 from qyard.hosting.terms import Hospitality
@@ -194,7 +195,11 @@ class Upstream:
 
     def _register(self, carrier: Carrier, tries: int) -> None:
         if tries > 4 and tries.bit_count() == 1 and not self._refusal:
-            log.warning("no answer from %s; still trying", format_address(carrier.address))
+            log.warning(
+                "no answer from %s; still trying",
+                format_address(carrier.address),
+                extra=about("no_answer"),
+            )
         self._greetings += 1
         carrier.register(tries)
 

@@ -14,6 +14,7 @@ from qyard.host import daemon, layout
 from qyard.host.accounts import Account
 from qyard.host.clock import boot_ms
 from qyard.host.files import remove_if_present
+from qyard.host.logs import about
 from qyard.host.pacer import Pacer, crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
 from qyard.model import messages, orders
@@ -143,7 +144,7 @@ class _Service:
             self._post.vacate()
         if self._failure:
             raise self._failure
-        log.info("stopped")
+        log.info("stopped", extra=about("stopped"))
 
     def _share(self, account: Account) -> None:
         options, settings = self._options, self._settings
@@ -185,7 +186,7 @@ class _Service:
             settings = self._options.read_settings()
             self._site.read_own()
         except InputError as error:
-            log.error("kept the old settings: %s", error)
+            log.error("kept the old settings: %s", error, extra=about("reload_failed"))
             return
         for key in ("cache", *["scratch", "allow_root"] * bool(self._options.account)):
             if getattr(settings, key) != getattr(self._settings, key):
@@ -194,7 +195,7 @@ class _Service:
         self._description.configure(settings)
         self._cache.resize(settings.cache_bytes)
         self._refresh()
-        log.info("reloaded the settings")
+        log.info("reloaded the settings", extra=about("reloaded"))
 
     def _note_progress(self) -> None:
         self._give_up_at_ms = orders.FOREVER_MS  # An upload is getting somewhere.
@@ -309,5 +310,9 @@ class _Service:
                 if old.addresses != self._carrier.token.addresses:
                     asyncio.get_running_loop().call_soon(self._refresh)
         if tries > 4 and tries.bit_count() == 1:
-            log.warning("no answer from %s; still trying", format_address(self._carrier.address))
+            log.warning(
+                "no answer from %s; still trying",
+                format_address(self._carrier.address),
+                extra=about("no_answer"),
+            )
         self._carrier.register(tries)

@@ -32,6 +32,8 @@ class Close(Struct, frozen=True):
 
 class Log(Struct, frozen=True):
     text: str
+    node: str
+    event: str  # One word for what has befallen it.
 
 
 class Befell(Struct, frozen=True):

@@ -175,7 +175,8 @@ class Health:
         reason = f"it failed {len(streak.jobs)} jobs in a row whose like do well elsewhere"
         for owner in sorted(owners) if serves_others else [""]:
             self._aside_until_ms[node, owner] = now_ms + self._present.rules.set_aside_ms
-            self._emit(Log(f"node {node.name} is set aside{owner and ' for '}{owner}: {reason}"))
+            text = f"node {node.name} is set aside{owner and ' for '}{owner}: {reason}"
+            self._emit(Log(text, node.name, "set_aside"))
         if serves_others:
             node.barred |= owners
         else:
@@ -198,7 +199,8 @@ class Health:
         node.barred.discard(owner)
         node.set_aside = node.set_aside if owner else ""
         self._roster.changed[node] = None
-        self._emit(Log(f"node {node.name} gets jobs again{owner and ' of '}{owner}"))
+        text = f"node {node.name} gets jobs again{owner and ' of '}{owner}"
+        self._emit(Log(text, node.name, "readmitted"))
 
     def _end_streak(self, node: NodeView, *, excused: bool) -> None:
         node.barred.difference_update(kin.key for kin in self._streaks.pop(node).lanes)

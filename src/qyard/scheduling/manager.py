@@ -292,7 +292,7 @@ class Manager:
         if not (isinstance(message, messages.Heartbeat) and message.holdings and message.profile):
             return None
         if node := self.roster.confirm(session):
-            self._effects.append(Log(f"node {node.name} has registered"))
+            self._effects.append(Log(f"node {node.name} has registered", node.name, "registered"))
             self._assignments.reconcile(node, message.holdings)
         return node
 
@@ -326,7 +326,7 @@ class Manager:
                 self._assignments.close_all(node, Outcome.RETURNED)
                 self.roster.send(node, messages.Farewell())
                 self.roster.hang_up(node)
-                self._effects.append(Log(f"node {node.name} has left"))
+                self._effects.append(Log(f"node {node.name} has left", node.name, "left"))
 
     def _terms_of_lease(self, node: NodeView) -> tuple[int, int]:
         return self.rules.terms_of_lease(is_pilot=node.record.is_pilot, is_site=node.is_site)
@@ -368,7 +368,8 @@ class Manager:
 
     def _expire(self, node: NodeView) -> None:
         if node.session is not None or node.attempts:
-            self._effects.append(Log(f"node {node.name} is lost, with {len(node.attempts)} jobs"))
+            text = f"node {node.name} is lost, with {len(node.attempts)} jobs"
+            self._effects.append(Log(text, node.name, "lost"))
         # Or a delayed assignment could start beside its successor, under the next lease.
         self.roster.hang_up(node)
         if node.record.is_pilot:

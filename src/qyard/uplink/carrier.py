@@ -15,6 +15,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from qyard.host.clock import boot_ms
+from qyard.host.logs import about
 from qyard.model import foreign, messages
 from qyard.model.errors import RefusedError
 from qyard.uplink.scout import Scout
@@ -266,7 +267,10 @@ class Carrier:
         how = " through a TLS tunnel, since UDP had no answer" * self._tunnel_only
         if not self._tunnel_only:
             self._drop_tunnel()
-        log.info("joined %s as %s%s", format_address(self.address), self._identity.name, how)
+        where, name = format_address(self.address), self._identity.name
+        log.info(
+            "joined %s as %s%s", where, name, how, extra=about("joined", address=where, node=name)
+        )
         self._attach()
         self._deliver(Welcomed())
 

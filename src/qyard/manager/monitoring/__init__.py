@@ -1,0 +1,1 @@
+"""What an operator's tools ask of qm: its health, and metrics for Prometheus."""
