@@ -132,6 +132,24 @@ def test_what_was_accepted_survives_a_kill_with_its_key_and_states(lab):
     assert int(lab.sh("true")) == int(cluster) + 1
 
 
+def test_submissions_that_are_nearly_alike_keep_their_own_values_through_a_kill(lab):
+    """qm holds them as differences from the first."""
+    usual = [f"--attr=Usual{number}={number}" for number in range(9)]
+
+    def submit(own):
+        env, words = {"OWN": own}, ("--attr", f"Own={own}", "--require", f"MY.Own == {own}")
+        return lab.submit(*usual, *words, "--", "printenv", "OWN", env=env)
+
+    clusters = {own: submit(own) for own in "123"}
+    kill_and_wait(lab.qm.pid)
+    lab.serve()
+    clusters |= {own: submit(own) for own in "45"}
+    lab.join("node")
+    lab.qs("wait", *clusters.values())
+    for own, cluster in clusters.items():
+        assert (lab.qs("logs", cluster).out, lab.job(cluster)["Own"]) == (f"{own}\n", int(own))
+
+
 @pytest.mark.parametrize("runners_too", [False, True])
 def test_when_qe_is_killed_qd_exits_and_the_next_qe_ends_what_is_left(lab, runners_too):
     qd = lab.join("node")

@@ -212,7 +212,7 @@ class Commands:
         number = self._last_cluster + 1
         node = self._admit(submission, caller) if submission.step else None  # It may have closed.
         submission = self._steps.adapted(submission, caller, is_workflow=bool(flow))
-        date, submission = int(time.time()), self._sharing.submission(submission)
+        date, submission = int(time.time()), self._sharing.submission(submission, caller.name)
         record = SubmissionRecord(number, caller.name, date, submission, caller.token, node)
         cluster = Cluster(record, flow.course if flow else None)
         self.allowances.note(caller.name, cluster.size)

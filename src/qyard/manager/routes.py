@@ -19,6 +19,7 @@ from qyard.manager.requests import Nothing
 from qyard.manager.undelivered import Undelivered
 from qyard.model.bodies import decode_body
 from qyard.model.errors import InputError, NoRoomError, QyardError
+from qyard.model.variants import spelt_out
 from qyard.scheduling.node_view import NodeView
 from qyard.spool.packs import MAX_PACK_BYTES, reuse_memory
 
@@ -213,7 +214,7 @@ async def _next_piece(request: web.BaseRequest) -> bytes:
 
 
 def reply(answer: Json | msgspec.Struct, status: int = 200) -> web.Response:
-    body = msgspec.json.encode(answer)
+    body = msgspec.json.encode(answer, enc_hook=spelt_out)
     return web.Response(body=body, status=status, content_type="application/json")
 
 

@@ -3,6 +3,7 @@
 These travel and are stored as arrays: add fields at the end only, with a default.
 """
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -24,7 +25,7 @@ class Template(Struct, frozen=True, array_like=True):
     cluster: Natural
     owner: str
     job: JobSpec
-    environment: dict[str, str]
+    environment: Mapping[str, str]
     umask: Annotated[int, Meta(ge=0, le=0o777)]
     callback: Callback | None
     shape_ad: str
@@ -73,7 +74,7 @@ class Result(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def succeeded(self) -> bool:
-        return self.outcome is Outcome.EXITED and self.code == 0
+        return self.code == 0 and self.outcome is Outcome.EXITED
 
     @property
     def has_files(self) -> bool:

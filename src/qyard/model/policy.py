@@ -60,6 +60,8 @@ class Verdict:
 
 def triggers(attrs: Mapping[str, Text]) -> set[str]:
     """Those among the attributes, but for the ones that only spell out a default."""
+    if TRIGGERS.isdisjoint(map(str.lower, attrs)):
+        return set()
     return {
         key
         for name, text in attrs.items()

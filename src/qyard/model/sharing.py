@@ -1,49 +1,90 @@
-"""One copy of the texts that submissions repeat, such as their owner's environment."""
+"""One copy of what submissions repeat, such as their owner's environment."""
 
-from typing import TypeVar, cast
+from collections.abc import Mapping
+from itertools import compress
+from operator import ne
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from qyard.model.spec import Part, Submission
 from qyard.model.text import Text
+from qyard.model.variants import Variant
 
 MAX_CHARS = 32 << 20  # Of what has been seen. Then it starts again.
+MOST_OWN_VALUES = 16  # In a variant, and no more than a third of all.
 _ENTRY_CHARS = 16
+_WORTH_SHARING_CHARS = 64  # Of a value that differs. Shorter ones are mostly new each time.
 
-_Text = TypeVar("_Text", bound=Text)
+_Value = TypeVar("_Value", bound=Text | int)
+_Piece = TypeVar("_Piece")
 
 
 class Sharing:
     def __init__(self) -> None:
-        self._known: dict[Text, Text] = {}
+        self._known: dict[Any, Any] = {}
+        self._bases: dict[tuple[str, ...], dict[str, Any]] = {}  # By owner and names.
         self._chars = 0
 
-    def submission(self, submission: Submission) -> Submission:
-        environment, parts = self._texts(submission.environment), map(self._part, submission.parts)
-        return replace(submission, parts=tuple(parts), environment=environment)
+    def submission(self, submission: Submission, owner: str) -> Submission:
+        return replace(
+            submission,
+            parts=tuple([self._part(part, owner) for part in submission.parts]),
+            environment=self._table(submission.environment, owner),
+            host=self.one(submission.host),
+        )
 
-    def text(self, text: _Text) -> _Text:
-        if text not in self._known:
-            self._count(len(str(text)) + _ENTRY_CHARS)
-        return cast(_Text, self._known.setdefault(text, text))
+    def one(self, piece: _Piece) -> _Piece:
+        """Of texts, whole numbers and tuples of those."""
+        known: _Piece | None = self._known.get(piece)
+        if known is None:
+            known = self._known[piece] = piece
+            self._count(len(str(piece)) + _ENTRY_CHARS)
+        return known
 
-    def _part(self, part: Part) -> Part:
-        job = part.job
-        if not (job.env or job.attrs) and job.requirements == "true":
-            return part
-        texts = {"env": self._texts(job.env), "attrs": self._texts(job.attrs)}
-        return replace(part, job=replace(job, requirements=self.text(job.requirements), **texts))
+    def _part(self, part: Part, owner: str) -> Part:
+        job, one = part.job, self.one
+        job = replace(
+            job,
+            argv=tuple(map(one, job.argv)),
+            stdout=job.stdout and one(job.stdout),
+            stderr=job.stderr and one(job.stderr),
+            requirements=one(job.requirements),
+            rank=one(job.rank),
+            requests=self._whole(job.requests),
+            formulas=self._whole(job.formulas),
+            env=self._whole(job.env),
+            attrs=self._table(job.attrs, owner),
+        )
+        return replace(part, job=job, array=one(part.array))
 
-    def _texts(self, texts: dict[str, _Text]) -> dict[str, _Text]:
-        known, values = self._known, texts.values()
-        before, share = len(known), known.setdefault
-        shared = dict(zip(map(share, texts, texts), map(share, values, values), strict=True))
-        if len(known) > before:
-            lengths = sum(map(len, texts)) + sum(map(len, map(str, values)))
-            self._count(lengths + _ENTRY_CHARS * (len(known) - before))
-        return cast(dict[str, _Text], shared)
+    def _whole(self, table: dict[str, _Value]) -> dict[str, _Value]:
+        key = (dict, *table.items())
+        known: dict[str, _Value] | None = self._known.get(key)
+        if known is None:
+            known = self._copy(table)
+            self._known[dict, *known.items()] = known
+            self._count(_ENTRY_CHARS * (1 + 4 * len(table)))
+        return known
+
+    def _table(self, table: Mapping[str, _Value], owner: str) -> Mapping[str, _Value]:
+        if (base := self._bases.get((owner, *table))) is not None:
+            names = tuple(compress(base, map(ne, base.values(), table.values())))
+            if not names:
+                return base
+            if len(names) <= min(MOST_OWN_VALUES, len(base) // 3):
+                values = [table[name] for name in names]
+                own = [self.one(v) if len(str(v)) >= _WORTH_SHARING_CHARS else v for v in values]
+                return Variant(base, self.one(names), tuple(own))
+        base = self._copy(table)
+        self._bases[owner, *base] = base
+        self._count(_ENTRY_CHARS * (1 + len(base)))
+        return base
+
+    def _copy(self, table: Mapping[str, _Value]) -> dict[str, _Value]:
+        return {self.one(name): self.one(value) for name, value in table.items()}
 
     def _count(self, chars: int) -> None:
         self._chars += chars
         if self._chars > MAX_CHARS:
-            self._known, self._chars = {}, 0
+            self._known, self._bases, self._chars = {}, {}, 0

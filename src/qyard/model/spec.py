@@ -1,5 +1,6 @@
 """What a user submits. This is also the body of `POST /v1/submissions` and the stored form."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -38,7 +39,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     time_limit_s: float | None = None
     requirements: Text = "true"
     rank: Text = "0"
-    attrs: dict[str, Text] = {}  # The user's own attributes, as ClassAd expressions.
+    attrs: Mapping[str, Text] = {}  # The user's own attributes, as ClassAd expressions.
     retries: int = 0
     rerun: bool = True  # Whether it may start again after its node was lost.
     priority: int = 0
@@ -131,7 +132,7 @@ class Dependency(Struct, frozen=True, omit_defaults=True):
 class Submission(Struct, frozen=True, omit_defaults=True):
     parts: tuple[Part, ...]
     host: str = ""  # Where it was submitted: the default FileSystemDomain.
-    environment: dict[str, str] = {}
+    environment: Mapping[str, str] = {}
     umask: int = 0o022
     max_running: int | None = None
     key: str = ""

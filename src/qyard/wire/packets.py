@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from qyard.model.bounds import Natural
 from qyard.model.foreign import UNREADABLE, read_as
+from qyard.model.variants import encode
 from qyard.wire.noise import Cipher, ForgeryError, Initiator, Responder
 from qyard.wire.tokens import ID_BYTES, Token
 
@@ -79,7 +80,7 @@ class Session:
     def seal(self, message: object) -> bytes:
         self._sent += 1
         header = _SEALED_HEADER.pack(VERSION, SEALED, self.id, self._sent)
-        return header + self._sending.seal(self._sent, msgspec.msgpack.encode(message), header)
+        return header + self._sending.seal(self._sent, encode(message), header)
 
     def open(self, packet: bytes) -> bytes | None:
         """The encoded message, or None for a forgery or a replay."""

@@ -8,10 +8,9 @@ one try make up for those that were lost from another.
 import hashlib
 import zlib
 
-import msgspec
-
 from qyard.model import messages
 from qyard.model.messages import Piece
+from qyard.model.variants import encode
 
 PIECE_BYTES = 1_140
 MAX_PIECES = 16
@@ -26,7 +25,7 @@ def cut(message: object) -> list[Piece]:
     """None at all, if it is for a tunnel."""
     if not isinstance(message, _CUT):
         return []
-    data = msgspec.msgpack.encode(message)
+    data = encode(message)
     # The others hold secrets beside what strangers wrote, and their deflated size would tell.
     if is_deflated := isinstance(message, messages.Heartbeat) and len(data) <= MAX_INFLATED_BYTES:
         data = zlib.compress(data)

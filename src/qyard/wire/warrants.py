@@ -5,6 +5,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from qyard.model.messages import Signed
+from qyard.model.variants import encode
 
 
 class Signer:
@@ -13,7 +14,7 @@ class Signer:
         self.public_key = self._key.public_key().public_bytes_raw()
 
     def sign(self, message: object, node_key: bytes, incarnation: str, session: int) -> Signed:
-        body = msgspec.msgpack.encode(message)
+        body = encode(message)
         return Signed(session, body, self._key.sign(_text(node_key, incarnation, session, body)))
 
 

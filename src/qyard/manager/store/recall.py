@@ -51,9 +51,10 @@ def _page(database: Database, numbers: Sequence[int], sharing: Sharing) -> Itera
         if blob is not None:
             jobs.setdefault(cluster, []).append(_shared(rows.job(blob), sharing))
     for record, states in found:
-        number = record.cluster
+        number, owner = record.cluster, sharing.one(record.owner)
+        submission, token = sharing.submission(record.submission, owner), sharing.one(record.token)
         yield StoredCluster(
-            replace(record, submission=sharing.submission(record.submission)),
+            replace(record, owner=owner, submission=submission, token=token),
             states,
             {State(state): tuple(procs.bounds) for state, procs in newer.get(number, {}).items()},
             tuple(jobs.get(number, ())),
@@ -64,5 +65,7 @@ def _page(database: Database, numbers: Sequence[int], sharing: Sharing) -> Itera
 def _shared(job: JobRecord, sharing: Sharing) -> JobRecord:
     if (placed := job.placement) is None:
         return job
-    node, incarnation = sharing.text(placed.node), sharing.text(placed.incarnation)
-    return replace(job, placement=replace(placed, node=node, incarnation=incarnation))
+    one = sharing.one
+    node, incarnation, date = one(placed.node), one(placed.incarnation), one(placed.started_at)
+    placed = replace(placed, node=node, incarnation=incarnation, started_at=date)
+    return replace(job, placement=placed)

@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Iterable
 
-from msgspec.msgpack import Decoder, encode
+from msgspec.msgpack import Decoder
 
 from qyard.manager.store.database import Row
 from qyard.model import records
@@ -12,6 +12,7 @@ from qyard.model.attempts import Result
 from qyard.model.pilots import PilotRecord
 from qyard.model.progress import NodeProgress
 from qyard.model.states import LIVE
+from qyard.model.variants import encode
 from qyard.model.workflow import Workflow
 
 PLAIN_KEY_CHARS = 100
@@ -42,20 +43,30 @@ def lookup_key(key: str) -> str:
 def by_table(batch: Iterable[records.Record]) -> dict[str, list[Row]]:
     """Of the records for one key, the last."""
     latest: dict[str, dict[object, Row]] = {}
-    for record in batch:
-        table, key, row = _row(record)
-        latest.setdefault(table, {})[key] = row
-    return {table: list(rows.values()) for table, rows in latest.items()}
+    jobs: dict[tuple[int, int], records.JobRecord] = {}
+    results: list[Row] = []
+    for record in batch:  # The first two kinds are nearly all.
+        if type(record) is records.JobRecord:
+            jobs[record.cluster, record.proc] = record
+        elif type(record) is records.ResultRecord:
+            ending = record.result
+            results.append(
+                (ending.serial, record.cluster, record.proc, record.node, encode(ending))
+            )
+        else:
+            table, key, row = _row(record)
+            latest.setdefault(table, {})[key] = row
+    tables = {table: list(rows.values()) for table, rows in latest.items()}
+    tables["jobs"] = [
+        (*key, str(one.state), int(one.placement is not None or one.state in LIVE), encode(one))
+        for key, one in jobs.items()
+    ]
+    return {table: rows for table, rows in (tables | {"results": results}).items() if rows}
 
 
 def _row(record: records.Record) -> tuple[str, object, Row]:
     """The record's table, what tells it from others in a batch, and its columns."""
     match record:
-        case records.JobRecord(cluster, proc, state, placement):
-            live = int(placement is not None or state in LIVE)
-            return "jobs", (cluster, proc), (cluster, proc, state.value, live, encode(record))
-        case records.ResultRecord(cluster, proc, node, result):
-            return "results", id(record), (result.serial, cluster, proc, node, encode(result))
         case records.SerialRecord(next_serial):
             return "counters", "serial", ("serial", next_serial)
         case records.StatesRecord(cluster, is_live):
@@ -93,3 +104,4 @@ def _row(record: records.Record) -> tuple[str, object, Row]:
                 int(bool(record.note if delivered_at else record.problem)),
             )
             return "deliveries", (cluster, proc), (cluster, proc, *flags, encode(record))
+    raise TypeError(f"no table takes a {type(record).__name__}")

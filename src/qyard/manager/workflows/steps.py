@@ -159,7 +159,9 @@ class Steps:
                     steps.append(briefing.step(run.flow, ticket))
                     if run.cluster.id not in known:
                         own, settings = run.cluster.record.submission, run.flow.graph.settings
-                        contexts[run.cluster.id] = Context(settings, own.environment, own.umask)
+                        contexts[run.cluster.id] = Context(
+                            settings, dict(own.environment), own.umask
+                        )
         tray.told = set(withdrawn)
         account = hashlib.sha256(f"{self._pool_mark} {caller.name}".encode()).hexdigest()[:16]
         has_any = (caller.name, caller.courier) in map(_courier_of, self._conductor.runs.values())
