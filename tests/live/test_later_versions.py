@@ -134,8 +134,11 @@ def test_a_later_client_is_served_but_what_it_asks_for_is_never_silently_dropped
 def of_a_later_manager(answer):
     for ad in answer.get("jobs", ()):
         ad.update(NEW, JobState=ad.get("JobState", "").replace("held", "frozen"))
-    for summary in answer.get("submissions", ()):
-        summary["Counts"] |= {"frozen": summary["Counts"]["held"], "held": 0}
+    summaries = answer.get("submissions", ())
+    for counts in answer["counts"] if "rows" in answer else (one["Counts"] for one in summaries):
+        counts.update(frozen=counts["held"], held=0)
+    for row in answer.get("rows", ()):
+        row.append("new")
     for ad in answer.get("nodes", ()):
         ad["State"] = "asleep"
     return answer | NEW

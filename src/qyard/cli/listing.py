@@ -56,8 +56,12 @@ def jobs(words: list[str]) -> int:
         return show(ads, arguments, columns, (header, job_row), nothing)
     header = ["ID", "OWNER", "JOBS", *map(str.upper, ALL_STATES), "NAME"]
     nothing = "no jobs yet" if arguments.all else "no live jobs; qs jobs --all shows ended ones"
-    summaries = options.open_queue(arguments).submissions(states, by_workflow=True)
-    return show(summaries, arguments, [], (header, _submission_row), nothing)
+    rows = chain.from_iterable(map(_submission_rows, options.open_queue(arguments).rolls(states)))
+    if first_row := next(rows, None):
+        tables.print_table(header, chain([first_row], rows))
+    else:
+        say(f"qs: {nothing}")
+    return 0
 
 
 def _ads(
@@ -153,11 +157,20 @@ def _warn_if_misspelt(name: str, known: list[str]) -> None:
         options.warn(f"the first has no attribute {name}; {close}")
 
 
-def _submission_row(summary: Json) -> list[str]:
-    counts = summary["Counts"]
-    numbers = [sum(counts.values()), *(counts[state] for state in ALL_STATES)]
-    name = tables.cell(summary["JobBatchName"]) or _shortened(tables.command_line(summary["Argv"]))
-    return [str(summary["ClusterId"]), summary["Owner"], *(str(n or "-") for n in numbers), name]
+def _submission_rows(page: Json) -> list[tuple[str, ...]]:
+    figures = [
+        [str(n or "-") for n in (sum(counts.values()), *map(counts.get, ALL_STATES))]
+        for counts in page["counts"]
+    ]
+    return [
+        (
+            str(row[0]),
+            row[1],
+            *figures[row[2]],
+            _shortened(tables.command_line(row[4])) if row[4] else tables.cell(row[3]),
+        )
+        for row in page["rows"]
+    ]
 
 
 def job_row(ad: Json) -> list[str]:

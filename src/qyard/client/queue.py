@@ -113,6 +113,13 @@ class Queue:
         request = {"states": states, "start": (first, 0), "by_workflow": by_workflow}
         return self.pages("submissions", request)
 
+    def rolls(self, states: Sequence[str] = ()) -> Iterator[Json]:
+        """Pages of submissions in the brief form, in which a workflow stands for its nodes."""
+        request: Json = {"states": states, "brief": True, "start": (0, 0)}
+        while request["start"]:
+            yield (page := self.connection.call("submissions", request))
+            request["start"] = page["next"]
+
     def owner(self) -> str:
         """Who the caller is to the pool."""
         return str(self.connection.call("whoami", {})["user"])

@@ -142,16 +142,20 @@ class Catalog:
                 if cluster.id >= first:
                     yield cluster, selection[cluster]
         elif not history:
-            numbers = sorted(live := self.live)
-            for number in numbers[bisect_left(numbers, first) :]:
-                if (found := live.get(number)) and caller.may_see(found):
-                    yield found, RangeSet.span(0, found.size)
+            for cluster in self.live_from(first, caller):
+                yield cluster, RangeSet.span(0, cluster.size)
         else:
             while numbers := await self._clusters_from(first, caller):
                 for number in numbers:
                     if found := await self._find(number):  # Or it has just been dropped.
                         yield found, RangeSet.span(0, found.size)
                 first = numbers[-1] + 1
+
+    def live_from(self, first: int, caller: Caller) -> Iterator[Cluster]:
+        numbers = sorted(live := self.live)
+        for number in numbers[bisect_left(numbers, first) :]:
+            if (found := live.get(number)) and caller.may_see(found):
+                yield found
 
     async def records(self, cluster: Cluster, procs: RangeSet) -> dict[int, JobRecord]:
         """Those of the jobs that were ever dispatched."""

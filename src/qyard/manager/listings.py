@@ -4,7 +4,8 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from functools import reduce
-from itertools import chain
+from itertools import chain, islice
+from operator import itemgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.pacing import Turns
 from qyard.manager.requests import NodeQuery, Query
+from qyard.manager.roll import Roll
 from qyard.model.errors import InputError
 from qyard.model.ranges import RangeSet
 from qyard.model.resources import as_attributes, take
@@ -28,10 +30,11 @@ from qyard.scheduling.node_view import NodeView
 
 JOBS_PER_PAGE = 1_000
 MAX_PAGE_BYTES = 16 << 20  # A small submission can have many jobs with a large ad each.
-SUBMISSIONS_PER_PAGE = 500
+SUBMISSIONS_PER_PAGE, LIVE_ROWS_PER_PAGE = 500, 5_000
 SILENT_AFTER_HEARTBEATS = 3
 
 Json = dict[str, object]
+_of_live_states = itemgetter(*map(list(State).index, LIVE))
 
 
 def constraint(where: str | None) -> Expr | None:
@@ -111,6 +114,8 @@ class Listings:
         return {"jobs": found.ads, "next": None}
 
     async def submissions(self, query: Query, caller: Caller) -> Json:
+        if query.brief:
+            return await self._roll(query, caller)
         found: list[Json] = []
         after = None
         async for cluster, _ in self._walk(query, caller, is_counting=True):
@@ -133,6 +138,30 @@ class Listings:
         found = [to_json(ad) async for _, ad in chosen]
         await self._engine.journal.settled()
         return {"nodes": found}
+
+    async def _roll(self, query: Query, caller: Caller) -> Json:
+        roll, first, most = Roll(), query.start[0], LIVE_ROWS_PER_PAGE
+        if query.ids or query.states:
+            clusters, most = [], SUBMISSIONS_PER_PAGE
+            async for cluster, _ in self._walk(query, caller, is_counting=True):
+                clusters.append(cluster)
+                if len(clusters) == most:
+                    break
+        else:
+            clusters = list(islice(self._catalog.live_from(first, caller), most))
+        for cluster in clusters:
+            counts = [len(procs) for procs in cluster.states.values()]
+            if not (query.ids or query.states or any(_of_live_states(counts))):
+                continue  # All that is left of it is on its way out.
+            if cluster.record.node and self._is_shown_above(cluster, query):
+                continue
+            if cluster.course:
+                by_state = counts_by_state(cluster.course, cluster.state_of(0))
+                counts = [by_state.get(state, 0) for state in State]
+            roll.add(cluster, counts)
+        await self._engine.journal.settled()
+        after = (clusters[-1].id + 1, 0) if len(clusters) == most else None
+        return {"rows": roll.rows, "counts": roll.counts(), "next": after}
 
     def _is_shown_above(self, node_job: Cluster, query: Query) -> bool:
         """Not the FINAL node of a cancelled workflow, among live submissions."""

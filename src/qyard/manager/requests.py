@@ -24,6 +24,7 @@ class Query(Struct, frozen=True):
     start: tuple[_Number, _Number] = (0, 0)  # The `next` of the page before.
     fold: bool = False  # Pending jobs that are alike come as one ad, and `where` judges only that.
     by_workflow: bool = False  # Of submissions: a workflow counts its nodes, and stands for theirs.
+    brief: bool = False  # Of submissions, by workflow: only what `qs jobs` prints.
     limit: _Number = 0  # Of jobs: a page looks at no more than so many.
 
 
