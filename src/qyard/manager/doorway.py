@@ -7,11 +7,13 @@ on TCP is TLS, in which ALPN tells a node's tunnel from HTTP.
 import asyncio
 import contextlib
 import logging
+import select
 import socket
 import ssl
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from qyard.manager.access import Access, peer_uid
 from qyard.manager.failed_logins import source_of
@@ -24,6 +26,7 @@ from qyard.wire.line import RELAY_MARK
 GREETING_TIMEOUT_S = 10  # For each of the first byte, the TLS handshake, and a credential.
 STALL_S = 20  # For a body that stops coming, and for an answer that is not read.
 TUNNEL_IDLE_S = 60  # A node closes its own much sooner, or sends heartbeats through it.
+HUNG_UP_PER_TURN = 256
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +75,11 @@ async def _abort_when_unread(switch: _Switch, transport: asyncio.Transport) -> N
         await switch.closes_within(STALL_S)
 
 
+def _has_hung_up(sock: socket.socket) -> bool:
+    (poll := select.poll()).register(sock, select.POLLRDHUP)
+    return bool(poll.poll(0))
+
+
 class Doorway:
     def __init__(
         self,
@@ -95,7 +103,7 @@ class Doorway:
         while True:
             await room.acquire()
             try:
-                sock, peer = await self._loop.sock_accept(listener)
+                sock, peer = await self._accept(listener, is_remote=bool(context))
             except OSError as error:
                 if time.monotonic() >= warned_until_s:
                     log.warning("cannot accept a connection: %s", error)
@@ -110,6 +118,22 @@ class Doorway:
             self._visits.add(visit := asyncio.create_task(admitting))
             visit.add_done_callback(self._visits.discard)
             visit.add_done_callback(lambda _: room.release())
+
+    async def _accept(
+        self, listener: socket.socket, *, is_remote: bool
+    ) -> tuple[socket.socket, Any]:
+        """After an outage thousands in the queue have hung up, and must not each take a turn."""
+        while True:
+            sock, peer = await self._loop.sock_accept(listener)
+            with contextlib.suppress(BlockingIOError):
+                for _ in range(HUNG_UP_PER_TURN if is_remote else 0):
+                    if not _has_hung_up(sock):
+                        break
+                    sock.close()
+                    sock, peer = listener.accept()
+                    sock.setblocking(False)
+            if sock.fileno() >= 0:
+                return sock, peer
 
     async def _admit_remote(
         self, sock: socket.socket, context: ssl.SSLContext, source: str, cap: int
