@@ -1,6 +1,8 @@
 """Each part runs at a tenth of the size and then at the size, and compares qm's costs."""
 
 import contextlib
+import os
+import resource
 import statistics
 import time
 from collections import Counter
@@ -45,6 +47,7 @@ def _at_two_sizes(
         pool = BenchPool(directory / f"{share:g}", max(1, round(count * share)))
         with contextlib.closing(pool):
             costs.append(part(pool, share))
+        print(f"  the machine's load average is {os.getloadavg()[0]:.1f}")
     print(" from the smaller to the larger")
     for name, small in costs[0].items():
         report(f"{name}, times", costs[1][name] / max(small, 0.01), GROWTH_ALLOWED)
@@ -62,10 +65,23 @@ def _nodes(pool: BenchPool, share: float) -> Costs:
     with pool.connection("admin") as connection:
         if silent := connection.call("nodes", {"where": 'State != "idle"'})["nodes"]:
             raise RuntimeError(f"qm does not count {len(silent)} of the nodes as idle")
+    _start_job(pool, "0")
+    plain, _, ranked = [_start_job(pool, rank) for rank in ("0", "TARGET.Mips", "TARGET.Mips")]
     report("seconds until all are registered", joining.wall_s, 60)
     report("the same after a restart", again.wall_s, 60)
     report("idle, % of a core", 100 * idle.cpu_s / idle.wall_s, 15)
-    return {"CPU to register": joining.cpu_s, "CPU to idle": idle.cpu_s, "CPU again": again.cpu_s}
+    steps = {"register": joining, "idle": idle, "register again": again}
+    steps |= {"start a job": plain, "start one with a Rank": ranked}
+    return {f"CPU to {name}": cost.cpu_s for name, cost in steps.items()}
+
+
+def _start_job(pool: BenchPool, rank: str) -> Cost:
+    started = pool.tell("count")["started"]
+    user = User(started)  # So that it has a new shape.
+    with pool.measuring(f"one job starts, with a Rank of {rank}") as cost:
+        pool.submit([(user.name, [user.submission(0, 1, rank=rank)])])
+        pool.await_count("started", started + 1)
+    return cost
 
 
 def _queue(pool: BenchPool, share: float) -> Costs:
@@ -79,8 +95,9 @@ def _queue(pool: BenchPool, share: float) -> Costs:
     print(f"  {counts['running']:,} jobs are running and {counts['idle']:,} are queued")
     with pool.measuring("full, with heartbeats and usage reports") as full:
         time.sleep(IDLE_S)
-    own_s = statistics.median(_list(pool, f"user{number}").wall_s for number in range(3))
-    everything = _list(pool, "admin")
+    own_s = statistics.median(_list(pool, f"user{number}", each).wall_s for number in range(3))
+    listings = [_list(pool, "admin", each * USERS) for _ in range(3)]
+    everything = sorted(listings, key=lambda cost: cost.wall_s)[1]
     before = pool.tell("count")["started"]
     with pool.measuring("a job ends on each node, and others follow") as turnover:
         pool.tell("end one each")
@@ -145,11 +162,18 @@ def _settle(pool: BenchPool) -> int:
     return started
 
 
-def _list(pool: BenchPool, user: str) -> Cost:
+def _list(pool: BenchPool, user: str, submissions: int) -> Cost:
+    before_s = _children_s()
     with pool.measuring(f"qs jobs, by {user}") as cost:
-        if len(pool.qs(user, "jobs").splitlines()) < 2:
-            raise RuntimeError(f"{user} sees no jobs")
+        shown = pool.qs(user, "jobs")
+    if (rows := shown.count("\n") - 1) != submissions:
+        raise RuntimeError(f"{user} sees {rows} of {submissions} submissions")
+    print(f"    and {_children_s() - before_s:.2f} s of qs's CPU")
     return cost
+
+
+def _children_s() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def _counts(pool: BenchPool, *states: str) -> Counter[str]:

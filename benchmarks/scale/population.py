@@ -99,7 +99,9 @@ class User:
         self._attrs["ProjectName"] = f'"project{number % 40}"'
         self._attrs["DesiredRooms"] = f'"{",".join(f"room{n}" for n in rng.sample(range(8), 6))}"'
 
-    def submission(self, number: int, jobs: int, program: str = "./analyse") -> dict[str, object]:
+    def submission(
+        self, number: int, jobs: int, program: str = "./analyse", rank: str = "0"
+    ) -> dict[str, object]:
         shape = self._shapes[number % len(self._shapes)]
         directory, cpus = f"/home/{self.name}/runs/{number}", 4 if shape % 10 == 9 else 1
         job = {
@@ -109,6 +111,7 @@ class User:
             "inherit_env": True,
             "requests": {"cpus": cpus, "memory": cpus * (1000 + 2 * shape), "disk": 1 << 20},
             "requirements": _REQUIREMENTS.format(_WISHES[shape % len(_WISHES)]),
+            "rank": rank,
             "attrs": self._attrs | {"Campaign": f'"{self.name}-{number}"', "Seed": str(number)},
             "name": f"set{number}",
         }

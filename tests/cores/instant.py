@@ -1,5 +1,6 @@
 """The manager alone, with nodes that answer at once, for queues too large to simulate."""
 
+import contextlib
 from collections import deque
 from random import Random
 
@@ -18,9 +19,10 @@ RUN_MS = 300  # Too long to be sent ahead, and long enough for alarms to ring in
 
 
 class InstantPool:
-    def __init__(self):
+    def __init__(self, **rules):
         self.now_ms = self.submitted = self.finished = 0
-        self.core = manager.Manager(Rules(1 << 40, True), Recovered(1), Random(0), 0)
+        self.core = manager.Manager(Rules(1 << 40, True, **rules), Recovered(1), Random(0), 0)
+        self._is_ticking = True
         self._willing, self._inbox, self._running = [], deque(), deque()
 
     def add_node(self, cpus, memory=1_000, *, ad="[Requirements = true]", willing=True):
@@ -40,7 +42,8 @@ class InstantPool:
 
     def step(self, event):
         effects = self.core.step(event, self.now_ms)
-        effects += self.core.step(manager.Ticked(0), self.now_ms)
+        if self._is_ticking:
+            effects += self.core.step(manager.Ticked(0), self.now_ms)
         self._inbox += (effect for effect in effects if isinstance(effect, Send))
         return effects
 
@@ -64,6 +67,27 @@ class InstantPool:
         """Lets no job end."""
         while self._inbox:
             self._answer(self._inbox.popleft())
+
+    @contextlib.contextmanager
+    def without_ticks(self):
+        self._is_ticking = False
+        yield
+        self._is_ticking = True
+        self.step(manager.Ticked(0))
+
+    def answer_late(self, delay_ms, is_over):
+        """Lets no job end, and returns how many offers were made."""
+        under_way, offers = deque(), 0
+        while not is_over():
+            assert self.now_ms < 60_000
+            while self._inbox:
+                under_way.append((self.now_ms + delay_ms, send := self._inbox.popleft()))
+                offers += isinstance(send.message, messages.Offer)
+            self.now_ms += 20
+            with self.without_ticks():
+                while under_way and under_way[0][0] <= self.now_ms:
+                    self._answer(under_way.popleft()[1])
+        return offers
 
     def _answer(self, send):
         match send.message:

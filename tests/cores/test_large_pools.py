@@ -1,13 +1,16 @@
 """The cost of a job must not grow with the pool, nor with the number of users."""
 
 import cProfile
+from random import Random
 
 import pytest
 
 from qyard.model import messages
 from qyard.model.states import State
-from qyard.scheduling import dispatch, node_view, shortlists
-from qyard.scheduling.manager import Heard
+from qyard.scheduling import assignments, dispatch, node_view, roster
+from qyard.scheduling.effects import Send
+from qyard.scheduling.manager import Heard, Ticked
+from qyard.scheduling.rules import Terms
 from tests.cores.instant import InstantPool
 from tests.simulation.users import part
 
@@ -57,6 +60,74 @@ def test_a_job_with_a_rank_or_a_rare_need_finds_its_node_among_many():
     assert [one.jobs[0].placement.node for one in (ranked, needy)] == ["n100", "n100"]
 
 
+def test_ranked_jobs_take_the_best_nodes_and_are_judged_on_few_others():
+    pool, speeds = InstantPool(), Random(0).sample(range(300), 300)
+    for mips in speeds:
+        pool.add_node(cpus=1, ad=f"[Requirements = true; Mips = {mips}]")
+    pool.add_node(cpus=1, ad='[Requirements = true; Mips = TARGET.Owner == "bob" ? 999 : 0]')
+    taken = []
+    for owner in ("ann", "bob", "cyd"):
+        cluster = pool.submit(part(1, 10, rank="TARGET.Mips"), owner=owner)
+        pool.answer_all()
+        places = (int(job.placement.node[1:]) for job in cluster.jobs.values())
+        taken.append(sorted(([*speeds, 999][place] for place in places), reverse=True))
+    best = [*range(299, 0, -1)]
+    assert taken == [best[:10], [999, *best[10:19]], best[19:29]]
+    assert pairings(pool) < 100
+
+
+def test_a_node_that_changes_is_ranked_anew():
+    pool = pool_of(100, 1)
+    pool.submit(part(1, rank="TARGET.Mips ?: 0"))
+    pool.answer_all()
+    faster = messages.Profile("[Requirements = true; Mips = 9]", {"cpus": 1, "memory": 1_000})
+    pool.core.roster.nodes["n77"].version = 0
+    pool.step(Heard(77, messages.Heartbeat(1, 1, faster)))
+    cluster = pool.submit(part(1, rank="TARGET.Mips ?: 0"))
+    pool.answer_all()
+    assert cluster.jobs[0].placement.node == "n77"
+
+
+def fill_at_once(owners, delay_ms, **rules):
+    """100 nodes arrive together. Returns how many offers it took, and each user's jobs."""
+    pool = InstantPool(**rules)
+    clusters = [pool.submit(part(1, 100), owner=f"u{user}") for user in range(owners)]
+    with pool.without_ticks():
+        for _ in range(100):
+            pool.add_node(cpus=1)
+    offers = pool.answer_late(delay_ms, lambda: sum(c.open_attempts for c in clusters) == 100)
+    return offers, [cluster.open_attempts for cluster in clusters]
+
+
+@pytest.mark.parametrize(("delay_ms", "most_offers"), [(20, 200), (1_500, 800)])
+def test_users_who_compete_do_not_each_ask_every_node(delay_ms, most_offers):
+    offers, shares = fill_at_once(100, delay_ms)
+    assert offers <= most_offers
+    assert shares == [1] * 100
+
+
+def test_offers_go_by_fair_share_too():
+    _, shares = fill_at_once(3, 20, users={"u1": Terms(weight=8)})
+    assert shares == [10, 80, 10]
+
+
+def test_nodes_beyond_one_pass_get_their_jobs_in_the_next(monkeypatch):
+    monkeypatch.setattr(dispatch, "MAX_CHANGED_PER_PASS", 7)
+    assert fill_at_once(4, 20)[1] == [25] * 4
+
+
+def test_a_slow_node_is_not_sent_its_whole_backlog_again():
+    pool = pool_of(1, 1_000)
+    pool.answer_all()
+    pool.submit(part(1, 1_000, memory=1))
+    pool._answer(pool._inbox.popleft())
+    pool._inbox.clear()
+    pool.now_ms += 200
+    repeats = [one.message for one in pool.step(Ticked(0)) if isinstance(one, Send)]
+    assert sum(len(one.attempts) for one in repeats) == assignments.MOST_REPEATED
+    pool.finish(1_000)
+
+
 def test_a_node_that_joins_is_not_judged_for_every_user():
     pool = InstantPool()
     for user in range(50):
@@ -67,7 +138,7 @@ def test_a_node_that_joins_is_not_judged_for_every_user():
 
 @pytest.mark.parametrize("all_tried_up_to", [0, 64])
 def test_shortlists_leave_no_room_unused(monkeypatch, all_tried_up_to):
-    monkeypatch.setattr(shortlists, "ALL_TRIED_UP_TO", all_tried_up_to)
+    monkeypatch.setattr(roster, "SMALL_UP_TO", all_tried_up_to)
     pool = InstantPool()
     for number in range(30):
         pool.add_node(cpus=4, willing=number % 3 > 0)

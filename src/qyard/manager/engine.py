@@ -17,7 +17,14 @@ from qyard.manager.journal import Journal
 from qyard.manager.store import Store
 from qyard.model.messages import Heartbeat, Renewal, Report, Usage
 from qyard.model.progress import NodeProgress
-from qyard.model.records import DeliveryRecord, JobRecord, NodeRecord, Record, StatesRecord
+from qyard.model.records import (
+    DeliveryRecord,
+    JobRecord,
+    NodeRecord,
+    Record,
+    ResultRecord,
+    StatesRecord,
+)
 from qyard.scheduling.effects import Admit, Befell, Close, Effect, Log, Send
 from qyard.scheduling.manager import Event, Heard, Manager, Ticked
 from qyard.scheduling.rules import Rules
@@ -79,7 +86,9 @@ class Engine:
         except Exception as error:  # A route's handler would swallow it and carry on.
             crash(error)
         for effect in effects:
-            if is_stalled and isinstance(effect, Send | Admit):
+            if (type(effect) is JobRecord and not self.followers) or type(effect) is ResultRecord:
+                self.journal.save(effect)
+            elif is_stalled and isinstance(effect, Send | Admit):
                 self._keep_in_touch(effect)
             elif isinstance(effect, _FOR_NODES):
                 self.journal.then(partial(self.to_nodes, effect))

@@ -31,6 +31,12 @@ def vetted_report(report: messages.Report) -> messages.Report:
 
 
 def vetted_usage(usage: messages.Usage) -> messages.Usage:
+    for use in usage.uses:
+        figures = use.wall_ms | use.user_ms | use.system_ms | use.peak_kib | use.now_kib
+        if not 0 <= figures <= MAX_FIGURE:
+            break
+    else:
+        return usage
     cut = (replace(_cut_usage(use), now_kib=_cut(use.now_kib, MAX_FIGURE)) for use in usage.uses)
     return messages.Usage(tuple(cut))
 

@@ -3,15 +3,15 @@
 import posixpath
 import re
 import signal
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 
-from qyard.classad import ERROR, ParseError, parse_expr, unparse
+from qyard.classad import ERROR, Expr, ParseError, parse_expr, unparse
 from qyard.model import references
 from qyard.model.attempts import Result, Use
 from qyard.model.changes import Changes, with_changes
 from qyard.model.history import History
 from qyard.model.history_ad import history_attributes
-from qyard.model.matching import UPSTREAM_JOB, UPSTREAM_OWNER, UPSTREAM_POOLS
+from qyard.model.matching import ANY_NAME, UPSTREAM_JOB, UPSTREAM_OWNER, UPSTREAM_POOLS
 from qyard.model.records import DeliveryRecord, JobRecord, Origin, SubmissionRecord
 from qyard.model.resources import as_attributes, gpus_in, request_attribute
 from qyard.model.spec import Dependency, JobSpec, Parallel, Part
@@ -72,14 +72,19 @@ def submitted_attributes(
     proc: int,
     changes: Changes | None = None,
     matched: dict[str, str] | None = None,
+    read: Set[str] | None = None,
 ) -> dict[str, object]:
-    """What was asked of job `proc`, which is number `index` of its part."""
+    """What was asked of job `proc`, which is number `index` of its part.
+
+    With `read`, the user's own attributes that matching cannot reach from those names are left out.
+    """
     job = with_changes(part.job, changes)
     step, item, cells = part.row(index)
     values = variables(record.cluster, proc, step, item, cells)
     if origin := record.origin:
         values = variables(origin.cluster, origin.proc, origin.step, item, cells)
     values |= matched or {}
+    attrs = job.attrs if read is None else _within_reach(job, values, read)
     argv = [fill(word, values) for word in job.argv]
     optional = {
         "Item": item,
@@ -125,11 +130,31 @@ def submitted_attributes(
         "MaxRetries": job.retries,
         "FileSystemDomain": record.submission.host,
         **(_transfer(job.transfer, part.inputs_of(index), values) if job.transfer else {}),
-        **{name: _expression(text, values) for name, text in job.attrs.items()},
+        **{name: _expression(text, values) for name, text in attrs.items()},
         **(origin_attributes(origin) if origin else {}),
         **(_parallel(job.parallel) if job.parallel else {}),
         **(_match_attributes(job, values, matched) if matched else {}),
     }
+
+
+def _within_reach(job: JobSpec, values: Mapping[str, str], read: Set[str]) -> Mapping[str, Text]:
+    """Parsing the others would be most of the work. Requests are always shown."""
+    unread = {name.lower(): name for name in job.attrs}
+    found = {name for name in job.attrs if name.startswith("Request")}
+    names, todo = read, [_requirements(job, values), _expression(job.rank, values)]
+    todo += (_expression(text, {}) for text in job.formulas.values())
+    if len(unread) < len(job.attrs):  # One is spelt in two ways.
+        return job.attrs
+    while True:
+        for name in map(unread.pop, unread.keys() & names):
+            found.add(name)
+            todo.append(_expression(job.attrs[name], values))
+        if not todo:
+            return {name: job.attrs[name] for name in job.attrs if name in found}
+        if isinstance(expression := todo.pop(), Expr):
+            if expression.reads_whole_ad or ANY_NAME in read:
+                return job.attrs
+            names = expression.references
 
 
 def origin_attributes(origin: Origin) -> dict[str, object]:

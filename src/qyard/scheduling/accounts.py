@@ -40,6 +40,7 @@ class Account:
         # What its open attempts are expected to cost. Without this, one user would get every
         # slot that is free at one moment.
         self._pledged = 0.0
+        self._promised = 0  # The same for the nodes that are being asked on its behalf.
 
     def usage(self) -> float:
         if elapsed_ms := self._present.now_ms - self._at_ms:
@@ -53,13 +54,19 @@ class Account:
         """The lowest goes first: among groups, and then within one."""
         group, now_ms = self.group, self._present.now_ms
         if group.summed_ms != now_ms:
-            total = sum(member.usage() + member._pledged for member in group.members)
+            total = 0.0
+            for member in group.members:
+                total += member.usage() + member._pledged + member._promised
             group.standing, group.summed_ms = total / group.weight, now_ms
-        return group.standing, (self._usage + self._pledged) / self.weight
+        return group.standing, (self._usage + self._pledged + self._promised) / self.weight
 
     def open(self, pledge: float) -> None:
         self.open_attempts += 1
         self._pledged += pledge
+        self.group.summed_ms = None
+
+    def promise(self, pledge: int) -> None:
+        self._promised += pledge
         self.group.summed_ms = None
 
     def start(self, rate: float) -> None:

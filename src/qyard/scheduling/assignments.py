@@ -21,7 +21,7 @@ from qyard.scheduling.lineup import Lane
 from qyard.scheduling.locality import nearest
 from qyard.scheduling.matcher import without
 from qyard.scheduling.members import Members
-from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing, Stance
+from qyard.scheduling.node_view import NodeView, OpenAttempt, Pairing, Stance, one_copy
 from qyard.scheduling.roster import Roster
 
 ANSWER_WITHIN_MS = 80
@@ -30,6 +30,8 @@ REVOKE_AFTER_MS = 1_000
 PAUSE_AFTER_RETURN_MS = 1_000  # So that another than the same site gets the job.
 PAUSE_AFTER_REFUSAL_MS = 200
 TURNS_PER_MESSAGE = 60
+# At a time. A node that is only slow would be buried under its own backlog.
+MOST_REPEATED = 4 * messages.ATTEMPTS_PER_MESSAGE
 
 
 class Assignments:
@@ -49,7 +51,7 @@ class Assignments:
         self._next_serial, self._secrets = next_serial, secrets
         self._members = Members(jobs, roster, save)
         self._unsent: dict[NodeView, list[OpenAttempt]] = {}
-        self._restored: list[tuple[OpenAttempt, int]] = []  # With the date of each one's start.
+        self._restored: dict[int, list[OpenAttempt]] = {}  # By the date of their start.
 
     def assign(
         self, node: NodeView, lane: Lane, pairing: Pairing, count: int, *, ahead: bool
@@ -78,7 +80,7 @@ class Assignments:
             members.append(self._placement(node, lane, proc, pairing, takes))
         gang = Gang(self._secrets.randbytes(32).hex(), tuple(members), (None,) * len(members))
         self._jobs.place(lane.cluster, proc, placement := replace(members[0], gang=gang))
-        for (node, opened), (_, pairing) in zip(
+        for (node, opened, _), (_, pairing) in zip(
             self._open_all(lane, proc, placement), seats, strict=True
         ):
             opened.rank, opened.rank_until_ms = pairing.node_rank, pairing.judged_until_ms
@@ -93,25 +95,32 @@ class Assignments:
             self._send(node, made)
         self._unsent.clear()
 
-    def restore(self, cluster: Cluster, proc: int, placement: Placement) -> None:
-        made = self._open_all(self._backlog.lane_for(cluster, proc), proc, placement)
-        for (node, opened), one in zip(made, open_members(placement), strict=True):
-            self._charges.reopen(opened)
-            if placement.started_at:
-                node.start(one.serial)
-                self._charges.start(opened)
-                node.has_worked = True
-                self._restored.append((opened, placement.started_at))
-            if is_ending(placement):
-                node.stopping.add(one.serial)
-            if one.turn:
-                node.turning[one.serial] = one.turn
+    def restore(self, cluster: Cluster) -> None:
+        lane, is_uniform = None, len(cluster.parts) == 1 and not cluster.edits
+        for proc, job in cluster.jobs.items():
+            if (placement := job.placement) is None:
+                continue
+            if lane is None or not is_uniform:
+                lane = self._backlog.lane_for(cluster, proc)
+            for node, opened, one in self._open_all(lane, proc, placement):
+                self._charges.reopen(opened)
+                if placement.started_at:
+                    node.start(one.serial)
+                    self._charges.start(opened)
+                    node.has_worked = True
+                    self._restored.setdefault(placement.started_at, []).append(opened)
+                if is_ending(placement):
+                    node.stopping.add(one.serial)
+                if one.turn:
+                    node.turning[one.serial] = one.turn
 
     def backdate(self) -> None:
         """Once the date is known: time limits did not start again with the manager."""
         while self._restored:
-            opened, started_at = self._restored.pop()
-            opened.sent_ms -= int(max(0, self._present.wall_s - started_at) * 1000)
+            started_at, attempts = self._restored.popitem()
+            sent_ms = attempts[0].sent_ms - int(max(0, self._present.wall_s - started_at) * 1000)
+            for opened in attempts:
+                opened.sent_ms = sent_ms
 
     def stop(self, placements: Iterable[Placement]) -> None:
         for node, chosen in self._by_node(placements):
@@ -227,11 +236,13 @@ class Assignments:
             return
         node.repeat.again(now_ms)
         within_ms = SITE_ANSWERS_WITHIN_MS if node.is_site else ANSWER_WITHIN_MS
+        within_ms += self._present.lag_ms
         unanswered = [
             opened
             for serial, opened in node.uncommitted.items()
             if now_ms - opened.sent_ms >= within_ms and serial not in node.stopping
         ]
+        del unanswered[MOST_REPEATED:]
         for opened in unanswered:
             node.templates.pop(opened.lane.template.id, None)  # The node may have dropped it.
         self._send(node, unanswered)
@@ -261,7 +272,7 @@ class Assignments:
 
     def _open_all(
         self, lane: Lane, proc: int, placement: Placement
-    ) -> Iterator[tuple[NodeView, OpenAttempt]]:
+    ) -> Iterator[tuple[NodeView, OpenAttempt, Placement]]:
         gang, first = placement.gang, placement.serial
         hosts = tuple(one.node for one in gang.members) if gang else ()
         for one in open_members(placement):
@@ -270,7 +281,7 @@ class Assignments:
             opened = self._open(node, lane, proc, one, takes)
             if gang:
                 opened.member = Member(first, one.serial - first, hosts, gang.secret)
-            yield node, opened
+            yield node, opened, one
 
     def _open(
         self, node: NodeView, lane: Lane, proc: int, placement: Placement, takes: dict[str, int]
@@ -294,7 +305,7 @@ class Assignments:
                 node.recalls.pop((opened.lane.shape.id, True), None)
                 node.recalls.pop((opened.lane.shape.id, False), None)
                 self._roster.changed[node] = None
-            wall_s = int(self._present.wall_s)
+            wall_s = one_copy(int(self._present.wall_s))
             if opened.member:
                 self._members.start(opened, wall_s)
             else:

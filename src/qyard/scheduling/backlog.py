@@ -12,6 +12,7 @@ from qyard.model.ranges import RangeSet
 from qyard.scheduling.accounts import Account, Accounts
 from qyard.scheduling.budget import OverBudgetError
 from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.fitting import extras_of
 from qyard.scheduling.history import reads_history, with_history
 from qyard.scheduling.lineup import Lane, Line, Shape, Tier
 from qyard.scheduling.rules import Present
@@ -142,7 +143,9 @@ class Backlog:
         self, cluster: Cluster, proc: int, key: tuple[object, ...], varying: set[str] | None
     ) -> Lane:
         record, submission, spec = cluster.record, cluster.record.submission, cluster.spec(proc)
-        attributes = cluster.submitted(proc)
+        extras = extras_of(spec)
+        read = self.shapes.read_by_nodes | extras.roots() | {ACCOUNTING_GROUP.lower()}
+        attributes = cluster.for_matching(proc, read)
         has_past = not record.origin and reads_history(spec, attributes)
         if has_past or record.origin:
             attributes = with_history(cluster, proc, first=varying is not None)

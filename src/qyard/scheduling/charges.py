@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from qyard.model.attempts import Result
 from qyard.model.states import NEVER_STARTED, Outcome
 from qyard.scheduling.accounts import Accounts
-from qyard.scheduling.node_view import NodeView, OpenAttempt
+from qyard.scheduling.lineup import Lane
+from qyard.scheduling.node_view import NodeView, OpenAttempt, one_copy
 from qyard.scheduling.quotas import Draws, Quotas
 from qyard.scheduling.rules import Present
 
@@ -15,6 +16,11 @@ SHORT_MS = 60_000
 _NO_VERDICT = (*NEVER_STARTED, Outcome.STOPPED, Outcome.EVICTED, Outcome.CHECKPOINTED)
 
 
+def pledge_of(lane: Lane, rate: float) -> float:
+    """What one of its jobs is expected to cost."""
+    return rate * (lane.cluster.run_ms or UNKNOWN_RUN_MS)
+
+
 class Charges:
     def __init__(self, present: Present, accounts: Accounts, quotas: Quotas) -> None:
         self.present, self._accounts, self._quotas = present, accounts, quotas
@@ -22,7 +28,7 @@ class Charges:
     def open(self, opened: OpenAttempt, rate: float, draws: Draws) -> None:
         account = opened.lane.line.account
         opened.rate, opened.draws = rate, draws
-        opened.pledge = rate * (opened.lane.cluster.run_ms or UNKNOWN_RUN_MS)
+        opened.pledge = one_copy(pledge_of(opened.lane, rate))
         account.open(opened.pledge)
         self._accounts.unsaved[account] = None
         self._quotas.take(draws)
@@ -35,7 +41,7 @@ class Charges:
         """The node has said how much memory it has, and so what share of it each claim is."""
         for opened in node.attempts.values():
             rate = self._accounts.rate(opened.takes, node.profile.resources)
-            if opened.started_ms is not None:
+            if opened.started_ms is not None and rate != opened.rate:
                 opened.lane.line.account.start(rate - opened.rate)
             opened.rate = rate
 

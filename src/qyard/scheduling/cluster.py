@@ -1,7 +1,7 @@
 """One submission and the states of its jobs. Only `Cluster.move` and `move_all` change a state."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from itertools import accumulate, pairwise
 
 from qyard.model.changes import Changes, merge, with_changes
@@ -75,15 +75,15 @@ class Cluster:
         self.logged: RangeSet = _NOTHING  # The jobs that have an event log.
         self.histories = Histories(record.submitted_at, ())
         self.policy = _NO_POLICY  # The names of the triggers that any of its jobs has had.
+        # The next four are for a policy, and are worked out anew by a manager that starts again.
+        self.kept_back: RangeSet = _NOTHING  # Idle, and not yet allowed to look for a node.
+        self.releasing: RangeSet = _NOTHING  # Held, and the policy may yet release them.
+        self.reads_usage = False
+        self.last_start_s = 0.0
         names = {"begintime" for part in self.parts if part.job.begin_at}
         if not (course or record.origin):  # A guest's policy is heard upstream.
             names.update(*(triggers(part.job.attrs) for part in self.parts if part.job.attrs))
         self.note_triggers(names)
-        # The rest is for a policy, and is worked out anew by a manager that starts again.
-        self.kept_back = RangeSet()  # Idle, and not yet allowed to look for a node.
-        self.releasing = RangeSet()  # Held, and for all that is known the policy will release them.
-        self.reads_usage = False
-        self.last_start_s = 0.0
         first = State.WAITING if record.submission.after else State.IDLE
         for part, (start, stop) in zip(self.parts, pairwise(self.offsets), strict=True):
             self._own(State.HELD if part.job.hold else first).add(start, stop)
@@ -112,6 +112,8 @@ class Cluster:
         return cluster
 
     def note_triggers(self, names: set[str]) -> None:
+        if names and not self.policy:
+            self.kept_back, self.releasing = RangeSet(), RangeSet()
         if names:
             self.policy |= names
 
@@ -229,6 +231,12 @@ class Cluster:
         matched = (job.placement or job).matched if job else None
         return submitted_attributes(
             self.record, *self.locate(proc), proc, self.changes(proc), matched
+        )
+
+    def for_matching(self, proc: int, read: Set[str]) -> dict[str, object]:
+        """As submitted, less the user's attributes that cannot be reached from those names."""
+        return submitted_attributes(
+            self.record, *self.locate(proc), proc, self.changes(proc), read=read
         )
 
     def attributes(self, proc: int, state: State, job: JobRecord | None) -> dict[str, object]:

@@ -4,10 +4,10 @@ A pass looks only at what has changed since the last: changed shapes against eve
 changed nodes against every shape. Lines take turns by fair share, a job at a time.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from functools import cache, partial
 from heapq import heapify, heappop, heapreplace
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, filterfalse, islice, takewhile
 
 from qyard.model.resources import LOCAL_JOBS, times_it_fits
 from qyard.model.spec import Parallel
@@ -32,6 +32,7 @@ from qyard.scheduling.roster import Roster
 from qyard.scheduling.shortlists import Candidates, Shortlists
 
 OFFERS_AT_ONCE = 3
+MAX_CHANGED_PER_PASS = 500  # Nodes. The rest wait for the next, so that heartbeats get answered.
 # How many lanes that cannot start are looked past in one line: for one that can, and where none
 # can, for one to reserve a node for.
 MAX_PASSED_OVER = 1_000
@@ -59,7 +60,7 @@ class Dispatcher:
         self.postings = Postings(roster, matcher, quotas, self.offers, assignments)
         self._hopes: dict[NodeView, set[Shape]] = {}
         self._lively = Lively()
-        self._shortlists = Shortlists(roster.sessions, self._pair, self._wanted)
+        self._shortlists = Shortlists(roster, self._pair, self._wanted_this_turn, matcher.job_rank)
         # The rest is about the pass in progress.
         self._news: set[object] = set()
         self._changed: dict[NodeView, None] = {}
@@ -68,20 +69,27 @@ class Dispatcher:
         self._wanted_ranks: dict[NodeView, float] = {}
         self._ranked_until: dict[tuple[NodeView, Line], Order] = {}
         self._is_contended = False
+        self._local_lines: list[Line] = []
 
     def run(self) -> None:
         self._backlog.admit()
         self._matcher.wake_rested()
-        self.reservations.review(self._roster.changed)
+        self.offers.end_promises()
+        self.reservations.review(list(islice(self._roster.changed, MAX_CHANGED_PER_PASS)))
         self.gangs.review()
         self._news = self._backlog.changed.copy()
         self._backlog.changed.clear()
-        self._changed, self._roster.changed = self._roster.changed, {}
+        self._changed = self._roster.take_changed(MAX_CHANGED_PER_PASS)
+        later = self._roster.changed
         for node in [n for n in self._hopes if n in self._changed or not self.offers.is_awaited(n)]:
             self._news |= self._hopes.pop(node)
         lines = self._backlog.lines
         self._new_lines = {line: None for line in lines if self._news and line.is_in(self._news)}
-        nodes = [node for node in self._stirred() if node.serves and lines]
+        self._local_lines = (
+            [line for line in lines if line.has_local] if self._news or self._changed else []
+        )
+        nodes = [node for node in self._stirred() if node not in later and node.serves and lines]
+        nodes = list(filterfalse(self.offers.is_left_alone, nodes))
         for node in self._changed:
             node.is_overlooked = False
         self._spare = {node: None for node in nodes if self._has_room(node)}
@@ -100,7 +108,7 @@ class Dispatcher:
     def _stirred(self) -> Iterable[NodeView]:
         if not self._new_lines:
             return self._changed
-        if any(line.has_local for line in self._new_lines):
+        if any(line in self._new_lines for line in self._local_lines):
             return self._roster.sessions.values()
         return self._lively.concerning(self._new_lines) | self._changed
 
@@ -124,7 +132,7 @@ class Dispatcher:
         self._assignments.flush()
         self.reservations.review(self._changed)
 
-    def _lines_for(self, node: NodeView) -> Iterable[Line]:
+    def _lines_for(self, node: NodeView) -> Collection[Line]:
         return self._backlog.lines if node in self._changed else self._new_lines
 
     def _has_room(self, node: NodeView) -> bool:
@@ -132,7 +140,9 @@ class Dispatcher:
         lines = self._lines_for(node)
         if node.free.get("cpus", 0) > 0:
             return any(self._may_fit(line, node) for line in lines)
-        return node.free.get(LOCAL_JOBS, 0) > 0 and any(line.has_local for line in lines)
+        return node.free.get(LOCAL_JOBS, 0) > 0 and any(
+            line.has_local and line in lines for line in self._local_lines
+        )
 
     def _may_fit(self, line: Line, node: NodeView) -> bool:
         return node.is_site or line.may_fit(node.free, self._present.rules.resources)
@@ -170,17 +180,23 @@ class Dispatcher:
         )
         lines = self._backlog.lines if stirred else self._new_lines
         turns = [
-            (line.standing(), number, line, self._take_turns(line, every, changed))
+            (line.standing(), number, line)
             for number, line in enumerate(lines)
             if line.heads and line not in self._matcher.resting
         ]
         heapify(turns)
+        begun: dict[Line, Iterator[None]] = {}
         while turns:
-            _, number, line, steps = turns[0]
+            _, number, line = turns[0]
+            if line not in begun:
+                if not every.has_open():
+                    heapify(turns := [turn for turn in turns if turn[2] in begun])
+                    continue
+                begun[line] = self._take_turns(line, every, changed)
             self._is_contended = len(turns) > 1
             try:
-                next(steps)
-                heapreplace(turns, (line.standing(), number, line, steps))
+                next(begun[line])
+                heapreplace(turns, (line.standing(), number, line))
                 continue
             except OverBudgetError as error:
                 self._matcher.resting[line] = error.until_ms
@@ -290,10 +306,14 @@ class Dispatcher:
             if lane.available() <= 0 or (len(asked) >= OFFERS_AT_ONCE and asked_room >= wanted):
                 break
             while wanted > 0 and (room := self._room(node, lane, pairing)):
+                was_undecided = self._is_undecided(node)
                 if node.is_overlooked or not self.offers.ask(node, lane, pairing, displacing=False):
                     if self._is_undecided(node):
                         asked.append(node)
                         asked_room += room
+                        if self._offers_are_turns and not was_undecided:
+                            self.offers.promise(node, lane, pairing)
+                            yield
                     break
                 wanted -= max(asked_room, self._needs_witness(lane, node, candidates))
                 if (count := min(room, pairing.count, wanted)) <= 0:
@@ -309,6 +329,14 @@ class Dispatcher:
 
     def _wanted(self, lane: Lane, pairing: Pairing) -> int:
         return min(lane.available(), self._quotas.room(lane, pairing.draws))
+
+    @property
+    def _offers_are_turns(self) -> bool:
+        """Or each line would ask every free node, in round after round, to place one job."""
+        return self._is_contended and self._roster.is_large
+
+    def _wanted_this_turn(self, lane: Lane, pairing: Pairing) -> int:
+        return 1 if self._offers_are_turns else self._wanted(lane, pairing)
 
     def _needs_witness(self, lane: Lane, node: NodeView, candidates: Candidates) -> bool:
         """Whether a job is left for another node, or a broken one could fail them all unseen."""

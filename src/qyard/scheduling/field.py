@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 
 from qyard.scheduling.ahead import is_streaming
 from qyard.scheduling.lineup import Line, Tier
@@ -36,6 +37,9 @@ class Tight:
         if line := self._lines.pop(node, None):
             del self._by_line[line][node]
 
+    def has_any(self, is_open: _Test) -> bool:
+        return any(map(is_open, self._lines))
+
     def may_all_serve(self, line: Line) -> bool:
         return line.tier is not Tier.NORMAL or line.passers > 0
 
@@ -67,6 +71,13 @@ class Lively:
         return nodes
 
 
+class Ranking:
+    def __init__(self, ranks: dict[NodeView, float | None]) -> None:
+        self.unranked = [node for node, rank in ranks.items() if rank is None]
+        self.ranked = [(rank, node) for node, rank in ranks.items() if rank is not None]
+        self.ranked.sort(key=itemgetter(0), reverse=True)
+
+
 class Field:
     """Within a pass: nodes that the lines compete for. Those that drop out are met only once."""
 
@@ -74,6 +85,7 @@ class Field:
         self._is_spare, self._is_open, self._tight = is_spare, is_open, Tight()
         self.loose = {node: None for node in nodes if not self._tight.admit(node)}
         self._open = deque(self.loose)
+        self._rankings: dict[str, Ranking] = {}
 
     def tight_for(self, line: Line) -> list[NodeView]:
         return list(filter(self._is_spare, self._tight.serving(line)))
@@ -86,6 +98,10 @@ class Field:
         self._find_open()
         return filter(self._is_open, chain(self._open, self._tight.serving(line)))
 
+    def has_open(self) -> bool:
+        """Whether `open_to` could find one for some line."""
+        return bool(self._find_open()) or self._tight.has_any(self._is_open)
+
     def in_rotation(self) -> Iterator[NodeView]:
         """The open ones of the loose, beginning where the last caller left off."""
         met: set[NodeView] = set()
@@ -97,6 +113,22 @@ class Field:
             yield node
         # While this caller paused, others may have taken the rotation past some.
         yield from [node for node in self._open if node not in met and self._is_open(node)]
+
+    def ranking(self, taste: str, rank_of: Callable[[NodeView], float | None]) -> Ranking:
+        if taste not in self._rankings:
+            self._rankings[taste] = Ranking({node: rank_of(node) for node in self.loose})
+        return self._rankings[taste]
+
+    def best_first(self, ranking: Ranking) -> Iterator[tuple[float, NodeView]]:
+        """The loose ones. Among equals, the open ones come first."""
+        for rank, equals in groupby(ranking.ranked, itemgetter(0)):
+            taken = []
+            for _, node in equals:
+                if self._stays_loose(node) and self._is_open(node):
+                    yield rank, node
+                elif node in self.loose:
+                    taken.append((rank, node))
+            yield from taken
 
     def _find_open(self) -> NodeView | None:
         while self._open and not (

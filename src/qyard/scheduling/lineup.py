@@ -9,11 +9,13 @@ from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Container, Iterator, Set
 from enum import IntEnum
+from functools import cached_property
 from math import inf
 from operator import attrgetter
 
 from qyard.classad import Ad
 from qyard.model.attempts import Template
+from qyard.model.matching import reachable
 from qyard.model.ranges import RangeSet
 from qyard.model.resources import Amounts, times_it_fits
 from qyard.model.spec import JobSpec, Parallel
@@ -60,6 +62,15 @@ class Shape:
         self.withheld, self.travels = withheld, travels(job)
         self.is_homebound = False  # It goes to no site.
         self.lane_count = 0
+
+    @cached_property
+    def read_by_rank(self) -> set[str]:
+        return reachable(self.ad, ["rank"])
+
+    @cached_property
+    def taste(self) -> str:
+        """What its Rank can read of it. Shapes that have the same rank the nodes alike."""
+        return str(Ad({n: self.ad[n] for n in sorted(self.read_by_rank) if n in self.ad}))
 
 
 class Lane:

@@ -183,9 +183,7 @@ class Manager:
             after = cluster.record.submission.after
             cluster.parents = {one.cluster: known[one.cluster] for one in after}
             self.jobs.adopt(cluster)
-            for job in stored.jobs:
-                if job.placement:
-                    self._assignments.restore(cluster, job.proc, job.placement)
+            self._assignments.restore(cluster)
 
     @property
     def rules(self) -> Rules:

@@ -22,6 +22,7 @@ from qyard.scheduling.rules import Present
 MAX_LANES_RANKED = 100  # A node's own Rank picks among this many, from the front of each line.
 MAX_LANES_PER_CLUSTER = 100_000  # Jobs that were singled out and still wait.
 MAX_PAIRINGS_PER_NODE = 4_096
+MAX_TASTES_PER_NODE = 20
 EVALUATION_US = 8
 MARKED_FROM_HEADS = 8  # A shorter line is gone down from its front each time.
 
@@ -133,6 +134,22 @@ class Matcher:
             opened.rank = as_rank(hearing.ask(_RANK, of_node=True))
             opened.rank_until_ms = hearing.holds_until_ms
         return opened.rank if node.is_ranked else 0.0
+
+    def job_rank(self, node: NodeView, lane: Lane) -> float | None:
+        """The lane's Rank of the node, if all shapes of its taste agree on that."""
+        if node.is_site:
+            return None
+        shape, known = lane.shape, node.job_ranks.get(lane.shape.taste)
+        if known and self.present.now_ms < known[1]:
+            return known[0]
+        hearing = _Hearing(self, shape.ad, node, lane.line.account.matching)
+        trace = hearing.trace(_RANK, node.ad)
+        if not trace.mine <= shape.read_by_rank:  # The node's own expressions look at the job.
+            return None
+        if len(node.job_ranks) >= MAX_TASTES_PER_NODE:
+            del node.job_ranks[next(iter(node.job_ranks))]
+        node.job_ranks[shape.taste] = known = as_rank(trace.value), hearing.holds_until_ms
+        return known[0]
 
     def would_take(self, node: NodeView, lane: Lane) -> bool:
         """A guess at the answer to an offer."""

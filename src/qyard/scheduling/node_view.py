@@ -3,11 +3,13 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum
+from functools import lru_cache
 from itertools import islice
 from math import inf
 from random import Random
+from typing import TypeVar
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
@@ -26,7 +28,9 @@ from qyard.scheduling.quotas import Draws
 
 MAX_TEMPLATES_REMEMBERED = 64
 
+_Number = TypeVar("_Number", int, float)
 _unpack_use = msgpack.Decoder(Use).decode
+_NO_TEXTS: Mapping[str, str] = {}
 _FIGURE = re.compile(r"= (?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?=[;\]\s])")
 
 
@@ -41,29 +45,20 @@ class Pairing:
     """One shape and one node."""
 
     __slots__ = (
-        *(
-            "count",
-            "draws",
-            "job_rank",
-            "judged_until_ms",
-            "matched",
-            "needs",
-            "node_rank",
-            "offers",
-        ),
-        *("rate", "stance", "reason", "takes", "until_ms", "wants_detail"),
+        *("asked_ms", "count", "draws", "job_rank", "judged_until_ms", "matched", "needs"),
+        *("node_rank", "offers", "rate", "reason", "stance", "takes", "until_ms", "wants_detail"),
     )
 
     def __init__(self, takes: dict[str, int], needs: dict[str, int]) -> None:
         self.takes, self.needs = takes, needs  # In all, and of the node.
-        self.matched: dict[str, str] = {}
+        self.matched: Mapping[str, str] = _NO_TEXTS
         self.draws: Draws = ()
         self.rate = self.job_rank = self.node_rank = 0.0
         self.stance = Stance.UNASKED
         self.wants_detail = False  # It is parked because the shape withholds something.
         self.judged_until_ms = FOREVER_MS  # Sooner if the clock or the node's readings mattered.
         self.until_ms = FOREVER_MS  # When to offer again.
-        self.offers = 0
+        self.offers = self.asked_ms = 0  # Those without an answer, and when the first was made.
         self.count = 0
         self.reason = ""  # Why a site has declined.
 
@@ -97,6 +92,12 @@ class OpenAttempt(Struct, eq=False, gc=False):
         return _unpack_use(self.packed_use) if self.packed_use else None
 
 
+@lru_cache(maxsize=1_024, typed=True)
+def one_copy(number: _Number) -> _Number:
+    """For a figure that thousands of attempts have in common."""
+    return number
+
+
 class Reservation:
     """Room on a node is being gathered for the file that `lane` leads."""
 
@@ -123,6 +124,7 @@ class NodeView:
         self.expires_ms = 0
         self.alarm_ms = FOREVER_MS
         self.answer_due_ms = 0  # Until then its room is kept for the shape last offered.
+        self.unanswered = 0  # Offers in a row.
 
         self.version = 0
         self.profile = Profile("", {}, accepting=False)  # Without the ad's text.
@@ -133,6 +135,7 @@ class NodeView:
         self.read_while_running: set[str] = set()
         self.is_ranked = self.rank_preempts = False
         self.pairings: dict[int, Pairing] = {}
+        self.job_ranks: dict[str, tuple[float, int]] = {}  # By `Shape.taste`, and until when.
         # Every head before these is parked, until that time, so passes need not begin earlier.
         self.parked_before: dict[Line, Order] = {}
         self.parked_until_ms = FOREVER_MS
@@ -238,6 +241,7 @@ class NodeView:
 
     def unpair(self) -> None:
         self.pairings.clear()
+        self.job_ranks.clear()
         self.unpark()
 
     def unpark(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
+from itertools import islice
 from random import Random
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from qyard.model.records import NodeRecord, Placement
 from qyard.scheduling.effects import Admit, Close, Effect, Send
 from qyard.scheduling.node_view import NodeView
 
+SMALL_UP_TO = 64  # Nodes. In such a pool each job is tried on all of them.
 MAX_PENDING_PER_NAME = 8
 MAX_PENDING_NAMES = 20_000
 SITE_MARGIN_MS = 6_000  # A site has its nodes stop the jobs, which get their grace period.
@@ -46,6 +48,10 @@ class Roster:
         self._pending_by_name: dict[str, list[int]] = {}
         self._alarms: list[tuple[int, str]] = []
         self._emit, self._rng = emit, rng
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.sessions) > SMALL_UP_TO
 
     def restore(self, record: NodeRecord, now_ms: int) -> None:
         node = self.nodes[record.name] = NodeView(record, self._rng)
@@ -115,6 +121,12 @@ class Roster:
         if self._extend(node, granted_ms, now_ms) and granted_ms != node.record.lease_ms:
             self._record(node, replace(node.record, lease_ms=granted_ms))
         return granted_ms
+
+    def take_changed(self, most: int) -> dict[NodeView, None]:
+        """Those that have waited longest."""
+        taken = dict.fromkeys(islice(self.changed, most))
+        self.changed = dict.fromkeys(islice(self.changed, most, None))
+        return taken
 
     def use_of(self, placement: Placement) -> Use | None:
         def lately(one: Placement) -> Use | None:

@@ -75,4 +75,5 @@ class Present:
         self.rules, self.now_ms = rules, now_ms
         self.sites: tuple[str, ...] = ()  # As in a `Renewal`.
         self.guests_until_ms: tuple[int, ...] = ()  # See `GuestLeases`.
+        self.lag_ms = 0  # How much longer than usual a busy pool's answers may take just now.
         self.wall_s = 0.0  # For dates in ads and policies that read the clock.

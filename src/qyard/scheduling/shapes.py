@@ -13,7 +13,7 @@ from qyard.scheduling.lineup import Shape, travels, why_homebound
 
 MAX_UNUSED_SHAPES = 256  # Kept so that the next such job finds its volunteers standing.
 
-_Key = tuple[str, str, bool, tuple[bool, bool], Extras]
+_Key = tuple[str, str, bool, bool, bool, Extras]
 
 
 class Shapes:
@@ -21,6 +21,7 @@ class Shapes:
         self.retired: list[int] = []  # Ids of dropped shapes, for the nodes to forget.
         self._read_by_nodes = {"requirements", "rank", "owner", "filesystemdomain"}
         self._shapes: dict[_Key, Shape] = {}
+        self._keys: dict[Shape, _Key] = {}
         self._unused: dict[Shape, None] = {}
         self._ids = count(1)
 
@@ -50,15 +51,15 @@ class Shapes:
             for name, value in attributes.items()
             if name.lower() in plain or (name.startswith("Request") and name.lower() not in varying)
         }
-        ad = Ad(shown | ({WITHHELD: sorted(withheld)} if withheld else {}))
-        key = _key(
-            text := str(ad), job.requests, job.exclusive, (travels(job), is_homebound), extras
-        )
-        if key not in self._shapes:
-            self._shapes[key] = Shape(next(self._ids), ad, text, job, withheld, extras)
-            self._shapes[key].is_homebound = is_homebound
-            self._unused[self._shapes[key]] = None
-        return self._shapes[key]
+        shown |= {WITHHELD: sorted(withheld)} if withheld else {}
+        # That is much quicker than the ad's own text, and also tells 1 from true.
+        texts = repr(shown), repr(sorted(job.requests.items()))
+        key = (*texts, job.exclusive, travels(job), is_homebound, extras)
+        if (shape := self._shapes.get(key)) is None:
+            shape = Shape(next(self._ids), ad := Ad(shown), str(ad), job, withheld, extras)
+            shape.is_homebound = is_homebound
+            self._shapes[key], self._keys[shape], self._unused[shape] = shape, key, None
+        return shape
 
     def hold(self, shape: Shape) -> None:
         shape.lane_count += 1
@@ -71,12 +72,5 @@ class Shapes:
         while len(self._unused) > MAX_UNUSED_SHAPES:
             oldest = next(iter(self._unused))
             del self._unused[oldest]
-            traits = (oldest.exclusive, (oldest.travels, oldest.is_homebound), oldest.extras)
-            del self._shapes[_key(oldest.text, oldest.requests, *traits)]
+            del self._shapes[self._keys.pop(oldest)]
             self.retired.append(oldest.id)
-
-
-def _key(
-    text: str, requests: dict[str, int], exclusive: bool, reach: tuple[bool, bool], extras: Extras
-) -> _Key:
-    return text, repr(sorted(requests.items())), exclusive, reach, extras

@@ -1,6 +1,6 @@
-"""Which nodes a lane is tried on. In a large pool a few will do, unless the job cares which."""
+"""Which nodes a lane is tried on. In a large pool a few will do, or its best few."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from qyard.classad import Expr
@@ -9,8 +9,8 @@ from qyard.scheduling.field import Field
 from qyard.scheduling.lineup import Lane, Shape
 from qyard.scheduling.locality import has_own_inputs
 from qyard.scheduling.node_view import NodeView, Pairing
+from qyard.scheduling.roster import Roster
 
-ALL_TRIED_UP_TO = 64  # Nodes in the pool.
 SHORTEST_LIST, MOST_CRAMPED = 4, 8
 WORTH_FOLLOWING_BYTES = 64 << 20  # Of inputs, to the nodes that have them.
 
@@ -20,20 +20,49 @@ Candidates = list[tuple[NodeView, Pairing]]
 class Shortlists:
     def __init__(
         self,
-        pool: Sized,
+        roster: Roster,
         pair: Callable[[NodeView, Lane], Pairing | None],
         wanted: Callable[[Lane, Pairing], int],
+        rank_of: Callable[[NodeView, Lane], float | None],
     ) -> None:
-        self._pool, self._pair, self._wanted = pool, pair, wanted
+        self._roster, self._pair, self._wanted = roster, pair, wanted
+        self._rank_of = rank_of
         # Those that were listed before come first, since they may have volunteered meanwhile.
         self._listed = WeakKeyDictionary[Shape, dict[NodeView, None]]()
 
     def of(self, lane: Lane, field: Field) -> Iterator[tuple[Candidates, bool]]:
         """Ever longer lists, for as long as the caller wants them, and whether each is the last."""
-        are_few = len(self._pool) <= ALL_TRIED_UP_TO or len(field.loose) <= SHORTEST_LIST
+        are_few = not self._roster.is_large or len(field.loose) <= SHORTEST_LIST
         if are_few or _is_choosy(lane):
             yield self._paired(lane, field.spare_for(lane.line)), True
-            return
+        elif isinstance(lane.shape.ad.get("Rank"), Expr):
+            yield from self._by_rank(lane, field)
+        else:
+            yield from self._in_rotation(lane, field)
+
+    def _by_rank(self, lane: Lane, field: Field) -> Iterator[tuple[Candidates, bool]]:
+        """No node that a list leaves out ranks higher than one that it has."""
+        listed, length = self._listed.setdefault(lane.shape, {}), SHORTEST_LIST
+        ranking = field.ranking(lane.shape.taste, lambda node: self._rank_of(node, lane))
+        others = [node for node in (*listed, *ranking.unranked) if node in field.loose]
+        others += field.tight_for(lane.line)
+        found: dict[NodeView, Pairing] = {}
+        cramped: dict[NodeView, Pairing] = {}
+        for rank, node in field.best_first(ranking):
+            if len(cramped) >= MOST_CRAMPED and _lacks_cpus(node, lane):
+                continue
+            if (pairing := self._pair(node, lane)) and _room(node, pairing):
+                found[node] = pairing
+            elif pairing and len(cramped) < MOST_CRAMPED:
+                cramped[node] = pairing
+            if len(found) >= length:
+                found |= (one for one in self._paired(lane, others) if one[1].job_rank >= rank)
+                self._listed[lane.shape] = dict.fromkeys(n for n in found if _room(n, found[n]))
+                yield list(found.items()), False
+                length = 2 * len(found)
+        yield list((found | dict(self._paired(lane, others)) | cramped).items()), True
+
+    def _in_rotation(self, lane: Lane, field: Field) -> Iterator[tuple[Candidates, bool]]:
         listed, fresh = self._listed.setdefault(lane.shape, {}), field.in_rotation()
         cramped: dict[NodeView, Pairing] = {}  # Some, to choose from for a reservation.
         least_new = 0
@@ -74,9 +103,7 @@ def _lacks_cpus(node: NodeView, lane: Lane) -> bool:
 
 def _is_choosy(lane: Lane) -> bool:
     transfer = lane.template.job.transfer
-    if isinstance(lane.shape.ad.get("Rank"), Expr) or has_own_inputs(lane):
-        return True
-    if lane.template.job.parallel:
+    if has_own_inputs(lane) or lane.template.job.parallel:
         return True
     shared = transfer.frozen if transfer else ()
     return sum(entry.total or entry.size for entry in shared) >= WORTH_FOLLOWING_BYTES
