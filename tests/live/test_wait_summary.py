@@ -63,6 +63,24 @@ def test_it_says_when_it_waits_for_a_held_ancestor_and_goes_on(user):
     assert (waiting.wait(120), waiting.stderr.read()) == (0, b"")
 
 
+def test_it_says_when_a_parent_is_stuck_in_another_way(user):
+    (user.cwd / "a.sub").write_text("executable = /bin/true\nhold = true\nqueue\n")
+    (user.cwd / "a.dag").write_text("JOB A a.sub\n")
+    (user.cwd / "gone").mkdir()
+    blocked = user.sh("true", "--sandbox", "--stdout", "gone/out", "--hold")
+    (user.cwd / "gone").rmdir()
+    (user.cwd / "gone").touch()
+    user.qs("release", blocked)
+    for parent, reason in (
+        (blocked, "its outputs cannot"),
+        (user.submit("a.dag"), "node A is held"),
+    ):
+        user.qs("wait", parent, status=1)
+        told = user.start("qs", "wait", user.sh("true", "--after", parent)).stderr.readline()
+        assert f"waits for {parent}, which is stuck: {reason}" in told.decode()
+    user.qs("fetch", blocked, "--to", "elsewhere", "--done")
+
+
 def test_it_says_when_a_policy_may_release_a_held_job_also_on_a_terminal(user, at_terminal):
     policy = "on_exit_hold = true\nperiodic_release = time() > QDate + 9999"
     (user.cwd / "a.sub").write_text(f"executable = /bin/true\n{policy}\nqueue\n")

@@ -16,6 +16,10 @@ from qyard.model.units import MIB, format_seconds, format_size
 
 STDERR_LINES, STDERR_BYTES, LINE_CHARS = 8, 8 << 10, 200
 _NEVER_RAN = ("start", "dependency")
+_OBSTACLES = {
+    "held": ("held", "to go on: qs release"),
+    "held_with_policy": ("held", "its policy may release it, as does qs release"),
+}
 
 
 def holds(queue: Queue, ids: Sequence[str], said: set[str]) -> Iterator[str]:
@@ -23,18 +27,15 @@ def holds(queue: Queue, ids: Sequence[str], said: set[str]) -> Iterator[str]:
     wholes = [*dict.fromkeys(one.partition("/")[0] for one in ids)]
     for hold in _ask(queue, "holds", wholes).get("holds", ()):
         name, child, more = hold["id"], hold["awaited_by"], hold["count"] - 1
-        cluster = name.partition(".")[0]
-        if not (child or hold["has_policy"]) or (key := f"{cluster} {hold['has_policy']}") in said:
+        cluster, kind = name.partition(".")[0], hold["kind"]
+        if not (child or kind == "held_with_policy") or (key := f"{cluster} {kind}") in said:
             continue
         said.add(key)
         who = full_id(name) + f" and {more:,} more" * bool(more)
         who = f"{full_id(child)} waits for {who}, which" if child else who
-        reason, target = hold["reason"].partition("\n")[0], cluster if more else name
-        if hold["is_stuck_workflow"]:
-            yield f"{who} is stuck: {reason}; qs why {name} says more"
-        else:
-            advice = "its policy may release it, as does" if hold["has_policy"] else "to go on:"
-            yield f"{who} {'are' if more else 'is'} held: {reason}; {advice} qs release {target}"
+        state, advice = _OBSTACLES.get(kind, ("stuck", "see qs why"))
+        reason, verb = hold["reason"].partition("\n")[0], "are" if more else "is"
+        yield f"{who} {verb} {state}: {reason}; {advice} {cluster if more else name}"
 
 
 def failures(queue: Queue, ids: Sequence[str]) -> Json:

@@ -159,7 +159,9 @@ class Desks:
             "/v1/sites": self.gazetteer.list,
             "/v1/why": taking_json(requests.JobIds, stories.why),
             "/v1/failures": taking_json(requests.JobIds, partial(failures, catalog)),
-            "/v1/holds": taking_json(requests.JobIds, partial(holds, catalog, conductor)),
+            "/v1/holds": taking_json(
+                requests.JobIds, partial(holds, catalog, conductor, undelivered)
+            ),
             "/v1/pilots": taking_json(requests.Nothing, pilots.listing),
             "/v1/add_pilots": taking_json(Source, pilots.add),
             "/v1/remove_pilots": taking_json(Removal, pilots.remove),

@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator
+from typing import Literal
 
 from msgspec import Struct
 
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.pacing import Turns
 from qyard.manager.requests import JobIds
+from qyard.manager.undelivered import Undelivered
 from qyard.manager.workflows.conductor import Conductor
 from qyard.model.ranges import RangeSet
 from qyard.model.states import State
@@ -19,11 +21,10 @@ MAX_FOLLOWED = 10_000
 
 
 class Hold(Struct):
-    id: str  # The first of a submission's jobs that are held, or a workflow that is stuck.
+    id: str  # The first of a submission's jobs that are so.
     count: int
+    kind: Literal["held", "held_with_policy", "stuck_workflow", "blocked_outputs"]
     reason: str
-    has_policy: bool  # That may release them.
-    is_stuck_workflow: bool
     awaited_by: str | None  # The job that was asked about, if it only waits for these.
 
 
@@ -31,13 +32,19 @@ class Holds(Struct):
     holds: list[Hold]
 
 
-async def holds(catalog: Catalog, conductor: Conductor, request: JobIds, caller: Caller) -> Holds:
+async def holds(
+    catalog: Catalog,
+    conductor: Conductor,
+    undelivered: Undelivered,
+    request: JobIds,
+    caller: Caller,
+) -> Holds:
     selection = await catalog.select(request.ids, caller)
     due = deque[tuple[Cluster, RangeSet, str | None]]((*one, None) for one in selection.items())
     found, seen, turns, room = list[Hold](), dict(selection), Turns(), MAX_FOLLOWED
     while due and len(found) < MAX_HOLDS:
         cluster, procs, child = due.popleft()
-        if hold := _hold(cluster, procs, child):
+        if hold := _hold(cluster, procs, undelivered.among(cluster, procs)[1], child):
             found.append(hold)
             continue
         for other, awaited, waiter in _needed(conductor, cluster, procs):
@@ -58,8 +65,7 @@ def _needed(
     if not (waiting := cluster.states[State.WAITING] & procs):
         run = conductor.runs.get(cluster.id)
         return [(job, RangeSet.span(0, job.size), None) for job in run.jobs.values()] if run else []
-    name = f"{cluster.id}.{waiting.bounds[0]}" if cluster.size > 1 else str(cluster.id)
-    return [(*awaited, name) for awaited in _parents(cluster, waiting)]
+    return [(*awaited, _first(cluster, waiting)) for awaited in _parents(cluster, waiting)]
 
 
 def _parents(child: Cluster, waiting: RangeSet) -> Iterator[tuple[Cluster, RangeSet]]:
@@ -72,12 +78,19 @@ def _parents(child: Cluster, waiting: RangeSet) -> Iterator[tuple[Cluster, Range
             yield parent, awaited
 
 
-def _hold(cluster: Cluster, procs: RangeSet, child: str | None) -> Hold | None:
-    if not (held := cluster.states[State.HELD] & procs):
-        stuck = cluster.course and cluster.course.stuck
-        return Hold(str(cluster.id), 1, stuck, False, True, child) if stuck else None
-    held = (for_good := held - cluster.releasing) or held
-    proc, job = held.bounds[0], cluster.jobs.get(held.bounds[0])
-    cause = cluster.history(proc, job).hold
-    name = f"{cluster.id}.{proc}" if cluster.size > 1 else str(cluster.id)
-    return Hold(name, len(held), cause.reason if cause else "", not for_good, False, child)
+def _hold(cluster: Cluster, procs: RangeSet, blocked: RangeSet, child: str | None) -> Hold | None:
+    if held := cluster.states[State.HELD] & procs:
+        held = (for_good := held - cluster.releasing) or held
+        cause = cluster.history(held.bounds[0], cluster.jobs.get(held.bounds[0])).hold
+        reason, name = cause.reason if cause else "", _first(cluster, held)
+        return Hold(name, len(held), "held" if for_good else "held_with_policy", reason, child)
+    if cluster.course and cluster.course.stuck:
+        return Hold(str(cluster.id), 1, "stuck_workflow", cluster.course.stuck, child)
+    if blocked:
+        reason = "its outputs cannot be delivered"
+        return Hold(_first(cluster, blocked), len(blocked), "blocked_outputs", reason, child)
+    return None
+
+
+def _first(cluster: Cluster, procs: RangeSet) -> str:
+    return f"{cluster.id}.{procs.bounds[0]}" if cluster.size > 1 else str(cluster.id)
