@@ -13,6 +13,7 @@ from qyard.model.errors import InputError, QyardError, suggestion
 
 _T = TypeVar("_T")
 INTERRUPTED, BROKEN_PIPE = 130, 141
+ABOUT_LOGS = "It logs to stderr; with QYARD_LOG_FORMAT=json, as JSON."
 _spoken_of: list[str] = []
 # Told of each parser, or table of commands, before it reads anything. Completion stops there.
 onlookers: list[Callable[["Parser | Mapping[str, str]"], None]] = []

@@ -22,7 +22,7 @@ def dispatch(words: list[str]) -> int:
     parser = Parser(
         "qd",
         "Volunteer this machine to a pool. SIGHUP reloads the settings. SIGTERM hands the running\n"
-        "jobs back and stops; SIGUSR1 lets them finish first.",
+        f"jobs back and stops; SIGUSR1 lets them finish first.\n{program.ABOUT_LOGS}",
         example="qd --join lab.token --dir ~/qyard-node --attr 'Rack=\"b2\"'",
     )
     add = parser.add_argument

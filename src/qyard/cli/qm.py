@@ -78,6 +78,7 @@ def _init(parser: Parser, words: list[str]) -> None:
 
 
 def _serve(parser: Parser, words: list[str]) -> None:
+    parser.description = f"{parser.description}\n{program.ABOUT_LOGS}"
     parser.add_argument("--personal", action="store_true", help=SUPPRESS)
     parser.add_argument("--user", metavar="ACCOUNT", help="root becomes this; default: DIR's owner")
     parser.add_argument(
