@@ -94,7 +94,7 @@ with multiprocessing.get_context("fork").Pool(4) as workers:
 
 def test_a_local_call_loads_nothing_heavy(user):
     check = (
-        "import sys; from qyard.cli import qs; qs._dispatch(['run', '--', 'true']);"
+        "import sys; from qyard.cli import qs; qs.dispatch(['run', '--', 'true']);"
         "print({'msgspec', 'ssl', 'rich', 'asyncio', 'http', 'qyard.classad'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", check], env=user.env) == b"set()\n"
