@@ -22,6 +22,8 @@ from benchmarks import (
     files,
     glue,
     large_dag,
+    peers,
+    personal,
     pilot,
     policies,
     shared_pool,
@@ -33,9 +35,13 @@ from benchmarks.scale import parts
 from benchmarks.soak.run import soak
 
 BENCHMARKS = {
-    "array": dispatch.array_of_1000,
+    "peers": peers.no_ops,
+    "spawn": dispatch.beside_bare_spawning,
+    "separate": dispatch.separate_submissions,
     "sustained": dispatch.array_of_100_000,
-    "run": dispatch.foreground_job,
+    "commands": personal.commands,
+    "first": personal.first_command,
+    "idle": personal.idling,
     "million": dispatch.held_million,
     "policies": policies.policies,
     "chain": chain.chain_of_200,

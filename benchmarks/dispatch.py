@@ -1,40 +1,52 @@
 """How fast jobs get through a pool whose store is on full sync."""
 
-import contextlib
 import os
 import sys
 import time
 from functools import partial
 
 import qyard
-from benchmarks.hyperqueue_peer import HyperQueue
-from benchmarks.rig import SLOTS, Pool, race, report, timed
+from benchmarks.rig import BASH_LOOP, QUIET, SLOTS, Pool, race, report, timed
 
 MB = 1e6
-QUIET = ("--stdout", "none", "--stderr", "none")
 
 
-def array_of_1000(pool: Pool) -> None:
-    """1,000 x /bin/true, the whole command, on a warm pool"""
-    array = ("submit", "--wait", "--array", "1-1000")
-    loop = "for i in {1..1000}; do /bin/true; done"
+_SPAWN_LOOP = f"""
+import os, sys
+for number in range(int(sys.argv[1])):
+    if number >= {SLOTS}:
+        os.wait()
+    os.posix_spawn("/bin/true", ["/bin/true"], os.environ)
+for _ in range({SLOTS}):
+    os.wait()
+"""
+
+
+def beside_bare_spawning(pool: Pool) -> None:
+    """100,000 x /bin/true, with output discarded and kept, beside a posix_spawn loop"""
+    array = ("submit", "--wait", "--array", "1-100000")
     contenders = {
         "qyard": timed(lambda: pool.qs(*array, *QUIET, "--", "/bin/true")),
         "qyard, output kept": timed(lambda: pool.qs(*array, "--", "/bin/true")),
-        "bash loop": timed(lambda: pool.run("bash", "-c", loop)),
-        "xargs -P2": timed(lambda: pool.run("sh", "-c", "seq 1000 | xargs -P2 -n1 /bin/true")),
+        "posix_spawn loop": timed(lambda: pool.run(sys.executable, "-c", _SPAWN_LOOP, "100000")),
     }
-    with contextlib.ExitStack() as stack:
-        for cores in ([SLOTS], [1] * SLOTS):
-            peer = HyperQueue(pool.directory / f"hq{len(cores)}", cores)
-            stack.callback(peer.close)
-            contenders[f"HyperQueue, {len(cores)} x {cores[0]} cores"] = partial(
-                peer.run_no_ops, 1000
-            )
-        seconds = race(contenders, rounds=9)
-    best_peer = min(value for name, value in seconds.items() if name.startswith("HyperQueue"))
-    report("qyard / bash loop", seconds["qyard"] / seconds["bash loop"], 1.0)
-    report("qyard / HyperQueue at its best", seconds["qyard"] / best_peer, 1.0)
+    discarded, kept, bare = race(contenders, rounds=1).values()
+    report("qyard / posix_spawn loop", discarded / bare, 1.5)
+    report("output kept / discarded", kept / discarded, 1.2)
+
+
+def separate_submissions(pool: Pool) -> None:
+    """1,000 separate pool.submit calls, then waiting for each"""
+
+    def submit_and_wait() -> None:
+        with qyard.connect(pool.directory / "home") as client:
+            batches = [client.submit(["/bin/true"]) for _ in range(1000)]
+            if not all(batch.wait() for batch in batches):
+                raise RuntimeError("jobs have failed")
+
+    bash = timed(lambda: pool.run("bash", "-c", BASH_LOOP))
+    ours, loop = race({"qyard": timed(submit_and_wait), "bash loop": bash}, rounds=5).values()
+    report("qyard / bash loop", ours / loop, 2.5)
 
 
 def array_of_100_000(pool: Pool) -> None:
@@ -70,16 +82,6 @@ def array_of_100_000(pool: Pool) -> None:
     report("loss of rate, first window to last, %", 100 * (1 - last[0] / first[0]), 10)
     print(f"  growth in memory, first window to last: {last[1] - first[1]:.1f} MB")
     print(f"  growth in descriptors and sockets: {last[2] - first[2]}")
-
-
-def foreground_job(pool: Pool) -> None:
-    """qs run -- true, on a warm pool"""
-    contenders = {
-        "qs run": timed(lambda: pool.qs("run", "--", "true")),
-        "python -c pass": timed(lambda: pool.run(sys.executable, "-c", "pass")),
-    }
-    seconds = race(contenders, rounds=50)
-    report("qs run / python -c pass", seconds["qs run"] / seconds["python -c pass"], 7)
 
 
 def held_million(pool: Pool) -> None:

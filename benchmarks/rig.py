@@ -13,6 +13,8 @@ import psutil
 
 QS = str(Path(sys.executable).with_name("qs"))
 SLOTS = 2
+QUIET = ("--stdout", "none", "--stderr", "none")
+BASH_LOOP = "for i in {1..1000}; do /bin/true; done"
 
 
 class Pool:

@@ -8,8 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.dispatch import QUIET
-from benchmarks.rig import QS, SLOTS, Pool, race, report, timed
+from benchmarks.rig import QS, QUIET, SLOTS, Pool, race, report, timed
 
 OWNER = "nobody"
 _BIN = Path(QS).parent
