@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from qyard.agent.control import Bounds
-from qyard.agent.meter import Meter
 from qyard.cgroups.kernel.controls import parse_list
 from qyard.model.units import MIB
+from qyard.runner.control import Bounds
+from qyard.runner.meter import Meter
 from tests.cgroups.host import PYTHON, allocate
 
 CPUSET = {"cpuset": {}, "memory": {}}

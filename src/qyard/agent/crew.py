@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from qyard.agent import control, kept_output, processes, runner
 from qyard.agent.fences import Fences
+from qyard.agent.forking import become_runner
 from qyard.agent.peer import Peer
 from qyard.host.clock import boot_ms
 from qyard.host.disk import has_room
@@ -21,6 +21,7 @@ from qyard.model.attempts import Attempt, Result, Template, Use
 from qyard.model.messages import Visit
 from qyard.model.orders import FOREVER_MS, Terms, claim_of
 from qyard.model.states import Outcome, State
+from qyard.runner import control, kept_output, processes
 
 if TYPE_CHECKING:
     from qyard.agent.quarters import Quarters
@@ -242,6 +243,6 @@ class Crew:
                 raise
             if pid == 0:
                 switch = (owner, self.quarters.charter) if owner and self.quarters else None
-                runner.begin(theirs, self._mark, switch)
+                become_runner(theirs, self._mark, switch)
         hand = self._by_descriptor[ours.fileno()] = _Hand(pid, Peer(ours, self._poller), owner)
         return hand

@@ -1,12 +1,12 @@
 """The cgroups of the attempts that run, under the configuration that qd has passed on."""
 
-from qyard.agent.control import Bounds
 from qyard.cgroups.kernel.parents import kill_orphans
 from qyard.cgroups.kernel.warden import Device, Fence, Warden
 from qyard.cgroups.settings import Settings
 from qyard.model import orders
 from qyard.model.attempts import Attempt, Template
 from qyard.model.units import MIB
+from qyard.runner.control import Bounds
 
 # In a smaller group a runner that steps in could be the largest, and be killed for the job.
 ROOMY_BYTES = 128 * MIB

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from qyard.agent import kept_output, processes
 from qyard.agent.crew import DISK_FULL, Crew
 from qyard.agent.fences import Fences
 from qyard.agent.peer import Peer
@@ -22,6 +21,7 @@ from qyard.host.state_dir import Post
 from qyard.model import foreign, orders
 from qyard.model.attempts import Result
 from qyard.model.messages import Visit
+from qyard.runner import kept_output, processes
 from qyard.volunteering import ledger
 
 if TYPE_CHECKING:

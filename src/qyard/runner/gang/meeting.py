@@ -11,10 +11,10 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
-from qyard.agent.gang.link import Link
-from qyard.agent.gang.loop import Loop
-from qyard.agent.gang.messages import Go, Here, Message, Seat
 from qyard.model.attempts import Member
+from qyard.runner.gang.link import Link
+from qyard.runner.gang.loop import Loop
+from qyard.runner.gang.messages import Go, Here, Message, Seat
 from qyard.wire import rendezvous
 from qyard.wire.addresses import Address, is_loopback
 

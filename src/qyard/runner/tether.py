@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from qyard.agent.control import FromRunner, ToRunner
+from qyard.runner.control import FromRunner, ToRunner
 from qyard.wire.frames import FrameReader, frame
 
 _ROOM_FOR_DESCRIPTORS = socket.CMSG_SPACE(64 * array("i").itemsize)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from qyard.agent.spawn import OF_A_GANG
+from qyard.runner.spawn import OF_A_GANG
 
 # Other jobs may have the first cores.
 _UNBOUND = dict.fromkeys(

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import psutil
 
-from qyard.agent import mpi
-from qyard.agent.gang import programs
-from qyard.agent.gang.messages import Command, Go
-from qyard.agent.launch import Launch
 from qyard.host import steps
 from qyard.model.attempts import Member
 from qyard.model.errors import InputError
 from qyard.model.hostnames import member_names, shares
 from qyard.model.spec import JobSpec
+from qyard.runner import mpi
+from qyard.runner.gang import programs
+from qyard.runner.gang.messages import Command, Go
+from qyard.runner.launch import Launch
 from qyard.wire.addresses import is_loopback
 
 SPARE_COMMANDS, COMMANDS_PER_SLOT = 64, 4

@@ -7,22 +7,22 @@ import signal
 import time
 from typing import TYPE_CHECKING
 
-from qyard.agent import control, kept_output
-from qyard.agent.job import Job
-from qyard.agent.meter import Meter
-from qyard.agent.streams import Streams
-from qyard.agent.tether import Tether
 from qyard.model.messages import Visit
 from qyard.model.orders import Terms
 from qyard.model.signals import ending_terms
 from qyard.model.spec import JobSpec
 from qyard.model.states import Outcome, State
 from qyard.model.units import format_seconds, format_size
+from qyard.runner import control, kept_output
+from qyard.runner.job import Job
+from qyard.runner.meter import Meter
+from qyard.runner.streams import Streams
+from qyard.runner.tether import Tether
 
 if TYPE_CHECKING:
-    from qyard.agent.gang.membership import Membership
-    from qyard.agent.script import Stage
-    from qyard.agent.visits import Visits
+    from qyard.runner.gang.membership import Membership
+    from qyard.runner.script import Stage
+    from qyard.runner.visits import Visits
 
 CALLER_GONE = Outcome.OUTPUT_FAILED, "the qs run that submitted it is gone"
 
@@ -123,7 +123,7 @@ class Watch:
             case control.Freeze():
                 job.thaw()
             case Visit():
-                from qyard.agent.visits import Visits
+                from qyard.runner.visits import Visits
 
                 self._visits = self._visits or Visits(job, meter, self._terms)
                 self._visits.receive(order)

@@ -8,8 +8,8 @@ from itertools import count
 
 import msgspec
 
-from qyard.agent.gang.loop import Loop
-from qyard.agent.gang.messages import Message
+from qyard.runner.gang.loop import Loop
+from qyard.runner.gang.messages import Message
 from qyard.wire import noise
 from qyard.wire.frames import FrameReader, frame
 from qyard.wire.line import derive

@@ -8,11 +8,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from qyard.agent.launch import CannotStartError
-from qyard.agent.pty import Pty
 from qyard.host.state_dir import connect_unix
 from qyard.model.orders import Terms
 from qyard.model.spec import Callback
+from qyard.runner.launch import CannotStartError
+from qyard.runner.pty import Pty
 from qyard.wire import duplex
 from qyard.wire.line import RELAY_PAIRED, RELAY_PATIENCE_S, RUNNER, Line, relay_request
 from qyard.wire.vigilance import watch_stream

@@ -14,7 +14,7 @@ from qyard.host.daemon import fork_to_exec
 from qyard.model.text import portable
 
 if TYPE_CHECKING:
-    from qyard.agent.container import Container
+    from qyard.runner.container import Container
 
 
 class Launch(NamedTuple):
@@ -55,7 +55,7 @@ def start(
     """Starts it in a process group of its own. The caller closes the container after its end."""
     if not launch.image:
         return _start(launch.argv, launch.cwd, launch.environment, streams, entrance), None
-    from qyard.agent.container import Container
+    from qyard.runner.container import Container
 
     container = Container(launch, streams.get(2))
     try:

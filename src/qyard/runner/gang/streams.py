@@ -5,8 +5,8 @@ import select
 from collections.abc import Callable
 from functools import partial
 
-from qyard.agent.gang.loop import Loop
-from qyard.agent.gang.messages import Data, Taken
+from qyard.runner.gang.loop import Loop
+from qyard.runner.gang.messages import Data, Taken
 
 CHUNK_BYTES = 64 << 10
 WINDOW_BYTES = 256 << 10

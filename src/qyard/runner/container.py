@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 import psutil
 
-from qyard.agent import processes
-from qyard.agent.launch import CannotStartError, Launch
 from qyard.model.images import local_path
 from qyard.model.text import DEFAULT_PATH, portable
+from qyard.runner import processes
+from qyard.runner.launch import CannotStartError, Launch
 
 APPTAINER_FAILED = 255
 MAX_COMPLAINT_BYTES = 600

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from qyard.agent import processes
-from qyard.agent.control import Bounds
 from qyard.model.attempts import Result, Use
 from qyard.model.units import KIB, format_size
+from qyard.runner import processes
+from qyard.runner.control import Bounds
 
 # Looks and reports grow rarer as a job grows older.
 SOONEST_POLL_S, LATEST_LOOK_S = 0.02, 1.0

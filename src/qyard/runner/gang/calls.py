@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 
-from qyard.agent.gang import messages
-from qyard.agent.gang.loop import Loop
-from qyard.agent.gang.programs import LAUNCHER_FAILED
-from qyard.agent.gang.streams import Pipes
-from qyard.agent.gang.surroundings import Surroundings
 from qyard.host.files import read_if_present
 from qyard.host.removal import remove_tree
 from qyard.model.errors import InputError
+from qyard.runner.gang import messages
+from qyard.runner.gang.loop import Loop
+from qyard.runner.gang.programs import LAUNCHER_FAILED
+from qyard.runner.gang.streams import Pipes
+from qyard.runner.gang.surroundings import Surroundings
 
 MAX_REQUEST_BYTES = 8 << 20  # More than Linux lets a program have.
 _USAGE = "write LAUNCHER [-n] HOST COMMAND..., or LAUNCHER --rank N|--all PROGRAM ARGUMENT..."

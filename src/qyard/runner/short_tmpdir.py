@@ -11,8 +11,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from qyard.agent.launch import Launch
 from qyard.host.removal import remove_tree
+from qyard.runner.launch import Launch
 
 LONGEST_BYTES = 60
 TRIES = 3  # Another runner's sweep can take a new directory before it is locked.

@@ -6,14 +6,14 @@ import signal
 from collections.abc import Callable
 from functools import partial
 
-from qyard.agent.gang import messages
-from qyard.agent.gang.calls import Send
-from qyard.agent.gang.loop import Loop
-from qyard.agent.gang.programs import LAUNCHER_FAILED
-from qyard.agent.gang.streams import Pipes
-from qyard.agent.gang.surroundings import Surroundings
-from qyard.agent.launch import CannotStartError, Entrance, Launch, start
-from qyard.agent.processes import signal_group
+from qyard.runner.gang import messages
+from qyard.runner.gang.calls import Send
+from qyard.runner.gang.loop import Loop
+from qyard.runner.gang.programs import LAUNCHER_FAILED
+from qyard.runner.gang.streams import Pipes
+from qyard.runner.gang.surroundings import Surroundings
+from qyard.runner.launch import CannotStartError, Entrance, Launch, start
+from qyard.runner.processes import signal_group
 
 CANNOT_START = 127
 

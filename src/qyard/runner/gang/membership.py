@@ -4,21 +4,21 @@ import socket
 import time
 from collections import deque
 
-from qyard.agent.gang import messages
-from qyard.agent.gang.calls import Calls
-from qyard.agent.gang.commands import Commands
-from qyard.agent.gang.link import Link
-from qyard.agent.gang.loop import Loop
-from qyard.agent.gang.meeting import Meeting, NotMetError, Wait
-from qyard.agent.gang.surroundings import Surroundings
-from qyard.agent.job import Job
-from qyard.agent.launch import CannotStartError, Launch
 from qyard.host.daemon import lift_open_files, restore_open_files
 from qyard.model.attempts import Member
 from qyard.model.gangs import waits_for_all
 from qyard.model.orders import Terms
 from qyard.model.spec import JobSpec
 from qyard.model.states import Outcome
+from qyard.runner.gang import messages
+from qyard.runner.gang.calls import Calls
+from qyard.runner.gang.commands import Commands
+from qyard.runner.gang.link import Link
+from qyard.runner.gang.loop import Loop
+from qyard.runner.gang.meeting import Meeting, NotMetError, Wait
+from qyard.runner.gang.surroundings import Surroundings
+from qyard.runner.job import Job
+from qyard.runner.launch import CannotStartError, Launch
 
 MEET_WITHIN_S, MEET_WITH_INPUTS_WITHIN_S = 600, 6 * 3_600
 PART_WITHIN_S = 10

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from qyard.agent.spawn import InputFailedError
-from qyard.agent.supply import MAX_BLOBS_AT_ONCE, Supply
 from qyard.model.errors import InputError
 from qyard.model.manifests import decode_manifest
 from qyard.model.text import native
 from qyard.model.transfer import Entry, Stream
+from qyard.runner.spawn import InputFailedError
+from qyard.runner.supply import MAX_BLOBS_AT_ONCE, Supply
 from qyard.spool import blobs
 from qyard.spool.packs import MAX_PACK_BYTES
 

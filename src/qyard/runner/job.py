@@ -10,10 +10,10 @@ from resource import struct_rusage
 
 import psutil
 
-from qyard.agent import processes
-from qyard.agent.launch import Entrance, Launch, start
 from qyard.model.attempts import Result
 from qyard.model.states import Outcome
+from qyard.runner import processes
+from qyard.runner.launch import Entrance, Launch, start
 
 # SIGTSTP can be caught, which lets a launcher such as mpirun pass it on before it is stopped.
 SIGSTOP_AFTER_S = 0.5

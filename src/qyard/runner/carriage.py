@@ -6,11 +6,6 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from qyard.agent.control import Run
-from qyard.agent.packing import Packer, listed
-from qyard.agent.sandbox import Sandbox
-from qyard.agent.spawn import InputFailedError, Place
-from qyard.agent.supply import Supply, Wait
 from qyard.host.removal import remove_tree
 from qyard.model import paths
 from qyard.model.attempts import Result, Template, parcel_link_name, variables_of
@@ -19,6 +14,11 @@ from qyard.model.signals import has_succeeded
 from qyard.model.states import Outcome
 from qyard.model.text import fill
 from qyard.model.transfer import Stream, Transfer
+from qyard.runner.control import Run
+from qyard.runner.packing import Packer, listed
+from qyard.runner.sandbox import Sandbox
+from qyard.runner.spawn import InputFailedError, Place
+from qyard.runner.supply import Supply, Wait
 
 
 class Carriage:

@@ -11,15 +11,15 @@ import time
 import traceback
 from typing import NoReturn
 
-from qyard.agent import processes
-from qyard.agent.foreground import Foreground
-from qyard.agent.job import Job
-from qyard.agent.launch import CannotStartError
-from qyard.agent.meter import Meter
 from qyard.host.daemon import adopt_orphans
 from qyard.model.messages import Visit
 from qyard.model.orders import Terms
 from qyard.model.text import native
+from qyard.runner import processes
+from qyard.runner.foreground import Foreground
+from qyard.runner.job import Job
+from qyard.runner.launch import CannotStartError
+from qyard.runner.meter import Meter
 from qyard.wire import duplex
 
 MAX_AT_ONCE = 32

@@ -9,9 +9,6 @@ import socket
 import time
 from typing import TYPE_CHECKING
 
-from qyard.agent import mpi
-from qyard.agent.job import Job
-from qyard.agent.launch import CannotStartError, Launch
 from qyard.host import steps
 from qyard.host.launchers import SLURM_COMMANDS, link_launchers
 from qyard.model.attempts import Attempt, Template
@@ -21,9 +18,12 @@ from qyard.model.resources import gpus_in
 from qyard.model.script import Script
 from qyard.model.task_numbers import task_number
 from qyard.model.text import DEFAULT_PATH, native
+from qyard.runner import mpi
+from qyard.runner.job import Job
+from qyard.runner.launch import CannotStartError, Launch
 
 if TYPE_CHECKING:
-    from qyard.agent.gang.membership import Membership
+    from qyard.runner.gang.membership import Membership
 
 EARLIEST_WARNING_S = 30  # For one that would be due before the start, so that a trap can be set.
 

@@ -2,10 +2,10 @@
 
 import os
 
-from qyard.agent.control import Run
 from qyard.model.attempts import Result
 from qyard.model.orders import Terms
 from qyard.model.states import Outcome
+from qyard.runner.control import Run
 
 
 def scratch_stem(run: Run, terms: Terms) -> bytes:

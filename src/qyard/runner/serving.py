@@ -4,44 +4,36 @@ import contextlib
 import os
 import select
 import signal
-import socket
-import sys
 import time
-import traceback
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from qyard.agent import control, processes
-from qyard.agent.job import Job
-from qyard.agent.launch import CannotStartError, Entrance, NoProcessError
-from qyard.agent.meter import Meter
-from qyard.agent.scratch import make_scratch, scratch_stem
-from qyard.agent.short_tmpdir import ShortTmpdir
-from qyard.agent.spawn import InputFailedError, Place, Spawner
-from qyard.agent.streams import Streams
-from qyard.agent.tether import Tether
-from qyard.agent.watch import CALLER_GONE, Watch, too_much_output
 from qyard.host.accounts import Account
 from qyard.host.daemon import (
     adopt_orphans,
-    give_up_oom_shield,
-    restore_open_files,
-    set_process_name,
 )
 from qyard.host.removal import remove_tree
 from qyard.model.attempts import Result
-from qyard.model.charter import Charter
-from qyard.model.errors import RefusedError
 from qyard.model.orders import Terms, claim_of
 from qyard.model.states import Outcome
 from qyard.model.text import portable
+from qyard.runner import control, processes
+from qyard.runner.job import Job
+from qyard.runner.launch import CannotStartError, Entrance, NoProcessError
+from qyard.runner.meter import Meter
+from qyard.runner.scratch import make_scratch, scratch_stem
+from qyard.runner.short_tmpdir import ShortTmpdir
+from qyard.runner.spawn import InputFailedError, Place, Spawner
+from qyard.runner.streams import Streams
+from qyard.runner.tether import Tether
+from qyard.runner.watch import CALLER_GONE, Watch, too_much_output
 
 if TYPE_CHECKING:
-    from qyard.agent.carriage import Carriage
-    from qyard.agent.gang.membership import Membership
-    from qyard.agent.script import Stage
+    from qyard.runner.carriage import Carriage
+    from qyard.runner.gang.membership import Membership
+    from qyard.runner.script import Stage
 
 THAW_INTERVAL_S = 0.1
 _IN_PLACE = Place()
@@ -50,40 +42,6 @@ _DISMISSED = "its runner was told to end"
 
 class _EndedError(BaseException):
     """The job is to end, and has not started."""
-
-
-def begin(sock: socket.socket, mark: int, switch: tuple[str, Charter] | None) -> NoReturn:
-    """All that a new fork of qe does. With `switch` it first becomes that owner."""
-    try:
-        signal.set_wakeup_fd(-1)
-        os.closerange(3, sock.fileno())
-        os.closerange(sock.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
-        with sock:  # Its number may be above the limit that follows.
-            sock = sock.dup()
-        restore_open_files()
-        give_up_oom_shield()
-        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
-        null = os.open(os.devnull, os.O_RDWR)
-        for number in range(3):
-            os.dup2(null, number)
-        os.setsid()
-        set_process_name("qe-runner")
-        processes.wear_mark(mark)
-        tether, account = Tether(sock), None
-        if switch:
-            from qyard.agent.admission import admit
-
-            try:
-                account = admit(*switch)
-            except RefusedError as error:
-                tether.send(control.Rejected(error.cause))
-                os._exit(0)
-            tether.send(control.Admitted(account.uid))
-        Runner(tether, account).serve()
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(0)
 
 
 class Runner:
@@ -124,8 +82,8 @@ class Runner:
     def _run_with_gang(self, spawner: Spawner, run: control.Run) -> Result:
         if not (member := run.attempt.member):
             return self._run_with_stage(spawner, run)
-        from qyard.agent.gang.membership import Membership
-        from qyard.agent.gang.parts import template_for
+        from qyard.runner.gang.membership import Membership
+        from qyard.runner.gang.parts import template_for
 
         if isinstance(path := make_scratch(run, self._terms), Result):
             return path
@@ -143,7 +101,7 @@ class Runner:
     def _run_with_stage(self, spawner: Spawner, run: control.Run) -> Result:
         if not (script := spawner.template.job.script):
             return self._run_with_scratch(spawner, run)
-        from qyard.agent.script import Stage
+        from qyard.runner.script import Stage
 
         if isinstance(path := make_scratch(run, self._terms), Result):
             return path
@@ -159,7 +117,7 @@ class Runner:
         wants_disk = claim_of(run.attempt, template).get("disk") and terms.scratch_prefix
         if not (wants_disk or template.job.transfer):
             return self._run(spawner, run, None, None)
-        from qyard.agent.carriage import Carriage, is_sandboxed
+        from qyard.runner.carriage import Carriage, is_sandboxed
 
         is_pinned = template.job.transfer and template.job.transfer.pin_program
         if not (wants_disk or is_pinned or is_sandboxed(template, terms)):

@@ -5,15 +5,15 @@ import os
 import select
 from collections.abc import Callable
 
-from qyard.agent import kept_output
-from qyard.agent.foreground import Foreground
-from qyard.agent.spawn import WRITE_FLAGS
 from qyard.host.files import remove_if_present
 from qyard.model.attempts import STDERR, STDOUT, Attempt, Template, variables_of
 from qyard.model.orders import Terms
 from qyard.model.spec import DISCARD
 from qyard.model.text import fill
 from qyard.model.transfer import Stream
+from qyard.runner import kept_output
+from qyard.runner.foreground import Foreground
+from qyard.runner.spawn import WRITE_FLAGS
 
 LAST_WORD_PATIENCE_MS = 1_000
 _NUMBERS: dict[Stream, int] = {"stdout": STDOUT, "stderr": STDERR}

@@ -8,12 +8,12 @@ import os
 import stat
 from collections.abc import Iterable
 
-from qyard.agent.sandbox import Sandbox, stamp
 from qyard.model import paths
 from qyard.model.limits import MAX_TREE_ENTRIES
 from qyard.model.manifests import encode_manifest
 from qyard.model.text import native, portable
 from qyard.model.transfer import Entry, Stream
+from qyard.runner.sandbox import Sandbox, stamp
 from qyard.spool import blobs
 
 MAX_NAMED = 3  # In a message.

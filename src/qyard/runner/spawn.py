@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from qyard.agent.launch import CannotStartError, Launch
 from qyard.host.accounts import Account
 from qyard.model.attempts import Attempt, Template, variables_of
 from qyard.model.images import is_reference
@@ -16,6 +15,7 @@ from qyard.model.orders import Terms, claim_of
 from qyard.model.resources import gpus_in
 from qyard.model.spec import DISCARD
 from qyard.model.text import DEFAULT_PATH, fill, native
+from qyard.runner.launch import CannotStartError, Launch
 
 # Appending, so that two streams or two jobs in one file do not overwrite each other.
 WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY

@@ -8,9 +8,9 @@ import socket
 import stat
 from collections.abc import Callable, Iterator, Mapping
 
-from qyard.agent.spawn import InputFailedError
 from qyard.host.state_dir import Post
 from qyard.model.text import native
+from qyard.runner.spawn import InputFailedError
 from qyard.spool.blobs import CHUNK_BYTES
 
 MAX_BLOBS_AT_ONCE = 64
