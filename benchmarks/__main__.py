@@ -29,6 +29,7 @@ from benchmarks import (
     shared_pool,
     sites,
     standby,
+    web,
 )
 from benchmarks.rig import Pool
 from benchmarks.scale import parts
@@ -62,6 +63,7 @@ WITHOUT_POOL = {
     "standby": standby.taking_over,
     "sites": sites.three_sites,
     "directory": directory.top_of_200_sites,
+    "web": web.views,
 }
 SCALE = {"scale-nodes": parts.nodes, "scale-queue": parts.queue, "scale-dispatch": parts.dispatch}
 

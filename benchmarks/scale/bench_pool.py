@@ -130,8 +130,10 @@ class BenchPool:
             submitters.shutdown(wait=False, cancel_futures=True)
 
     def qs(self, user: str, *words: str) -> str:
-        env = self._env | {"QYARD_POOL": str(self._token("user", user))}
-        return subprocess.check_output((QS, *words), env=env, text=True)
+        return subprocess.check_output((QS, *words), env=self.env_of(user), text=True)
+
+    def env_of(self, user: str) -> dict[str, str]:
+        return self._env | {"QYARD_POOL": str(self._token("user", user))}
 
     def close(self) -> None:
         for worker in self._workers:

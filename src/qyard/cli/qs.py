@@ -23,6 +23,7 @@ _COMMANDS = {
     "suspend": ("acting", "stop running jobs where they are"),
     "resume": ("acting", "let suspended jobs go on"),
     "edit": ("acting", "change jobs' requests and attributes"),
+    "web": ("web", "watch the pool in a browser"),
     "shares": ("explaining", "list users' fair shares"),
     "usage": ("usage", "sum up what jobs have had, and suggest better requests"),
     "nodes": ("listing", "list the pool's nodes"),

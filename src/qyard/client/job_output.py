@@ -22,7 +22,7 @@ def job_output(queue: Queue, job: str, *, stderr: bool, follow: bool) -> Iterato
     if "DAG_NodesTotal" in (ad := next(queue.jobs([job]))):
         fix = f"name one of its nodes, as {ad['ClusterId']}/NAME"
         raise InputError(f"{ad['ClusterId']} is a workflow", fix=fix)
-    if (path := _path_of(ad, stderr)) is not None:
+    if (path := named_path(ad, stderr=stderr)) is not None:
         if ad.get("ShouldTransferFiles") == "YES" and path != os.devnull:
             return _carried_output(queue, job_id(ad), stderr, path, follow)
         return _named_output(queue, job_id(ad), path, follow)
@@ -38,26 +38,34 @@ def end_of_stderr(queue: Queue, ad: Json, kept_bytes: int, most_bytes: int) -> b
         if kept_bytes:
             request = {"id": job_id(ad), "stderr": True, "offset": max(0, kept_bytes - most_bytes)}
             return queue.connection.fetch("output", request).body
-        path, is_home = _path_of(ad, True), ad.get("OutputState", "delivered") == "delivered"
-        if path and is_home and os.path.isfile(path) and _is_own(queue, ad):
+        path = named_path(ad, stderr=True)
+        is_home = ad.get("OutputState", "delivered") == "delivered"
+        if path and is_home and os.path.isfile(path) and is_own(queue, ad):
             with open(path, "rb") as file:
                 file.seek(max(0, os.path.getsize(path) - most_bytes))
                 return file.read(most_bytes)
     return b""
 
 
-def _is_own(queue: Queue, ad: Json) -> bool:
-    """Another's job could name any file of the admin who waits for it."""
+def is_own(queue: Queue, ad: Json) -> bool:
+    """Another's job could name any file of the admin who looks at it."""
     return bool(ad["Owner"] == queue.owner())
 
 
-def _path_of(ad: Json, stderr: bool) -> str | None:
+def named_path(ad: Json, *, stderr: bool) -> str | None:
     if (path := ad.get("Err" if stderr else "Out")) is None:
         return None
     if "ScriptKind" in ad:  # Only its node could fill these in.
         node, starts = ad.get("LastRemoteHost", ""), max(0, ad["NumJobStarts"] - 1)
         path = path.replace("%N", ad.get("RemoteHost", node)).replace("%r", str(starts))
     return str(os.path.join(ad["Iwd"], path))
+
+
+def delivered_path(queue: Queue, job: str, path: str, *, stderr: bool) -> str:
+    """A remap, or another job's claim, may have sent it elsewhere."""
+    role = "stderr" if stderr else "stdout"
+    files = (f for one in queue.pages("outputs", {"ids": [job]}) for f in one["files"])
+    return next((file["base"] for file in files if file["role"] == role), path)
 
 
 def _await_job_of_node(queue: Queue, node: str) -> None:
@@ -113,10 +121,7 @@ def _carried_output(
     if not is_live(queue.counts([job])):
         *_, _ = queue.watch([job])
         if (ad := next(queue.jobs([job]))).get("OutputState") == "delivered":
-            role = "stderr" if stderr else "stdout"
-            files = (f for one in queue.pages("outputs", {"ids": [job]}) for f in one["files"])
-            # A remap, or another job's claim, may have sent it elsewhere.
-            path = next((file["base"] for file in files if file["role"] == role), path)
+            path = delivered_path(queue, job, path, stderr=stderr)
             yield from _named_output(queue, job, path, follow=False, offset=offset)
         elif "OutputState" in ad:
             raise RefusedError(f"the outputs of {job} are in the pool", fix=f"qs fetch {job}")

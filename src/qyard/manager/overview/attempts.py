@@ -26,13 +26,13 @@ async def attempts(catalog: Catalog, query: OneId, caller: Caller) -> Attempts:
     for _ in range(0 if is_parallel else MAX_STRETCHES):
         if not before or len(found) >= min(job.starts, MAX_ATTEMPTS):
             break
-        more, before = await catalog.read_committed(partial(_stretch, cluster.id, proc, before))
+        more, before = await catalog.read_committed(partial(stretch, cluster.id, proc, before))
         found += more
     told = [_told(*one) for one in reversed(found[:MAX_ATTEMPTS])]
     return Attempts(told, len(told) >= job.starts)
 
 
-def _stretch(
+def stretch(
     cluster: int, proc: int, before: int, store: Store
 ) -> tuple[list[tuple[str, Result]], int]:
     """The job's results, newest first, and the serial to go on from, or 0."""

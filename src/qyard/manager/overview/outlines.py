@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import Counter
+from functools import partial
+from itertools import islice
 from weakref import WeakKeyDictionary
 
 from qyard.manager.catalog import Caller
@@ -31,17 +33,17 @@ class Outlines:
         wanted, listed, turns = set(query.states or Standing), list[int](), Turns()
         for at in range(0, len(outline.box_of), _PER_STEP):
             step = slice(at, at + _PER_STEP)
-            pairs = [*zip(outline.box_of[step], run.flow.board.standings[step], strict=True)]
+            pairs = partial(zip, outline.box_of[step], run.flow.board.standings[step], strict=True)
             waiting = Standing.WAITING if run.cluster.live else Standing.CANCELLED
             chosen = set()
-            for (box, standing), count in Counter(pairs).items():
+            for (box, standing), count in Counter(pairs()).items():
                 shown = waiting if standing is Standing.WAITING else standing
                 boxes[box].counts[shown] = boxes[box].counts.get(shown, 0) + count
                 if shown in wanted and query.box in (None, box):
                     chosen.add((box, standing))
             if chosen and len(listed) <= NODES_PER_PAGE and step.stop > query.start:
-                places = (place for place, pair in enumerate(pairs, at) if pair in chosen)
-                listed += (place for place in places if place >= query.start)
+                places = (place for place, pair in enumerate(pairs(), at) if pair in chosen)
+                listed += islice((p for p in places if p >= query.start), NODES_PER_PAGE + 1)
             await turns.pause_if_due()
         nodes = [_listed(run, place) for place in listed[:NODES_PER_PAGE]]
         following = listed[NODES_PER_PAGE] if len(listed) > NODES_PER_PAGE else None

@@ -59,6 +59,8 @@ class Run:
         return Standing.CANCELLED if has_no_future else standing
 
     def standings(self) -> list[Standing]:
+        if self.cluster.live:
+            return self.flow.board.standings.copy()
         return [*map(self.standing, range(len(self.flow.graph.nodes)))]
 
 

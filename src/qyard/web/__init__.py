@@ -1,0 +1,1 @@
+"""qs web: a page, and the loopback server that stands between its browser and the pool."""
