@@ -228,7 +228,7 @@ def test_nodes_shares_pilots_and_sites(pool, page, lab):
         pool.run("qm", "undrain", pool.pool, "node")
 
 
-def test_users_text_stays_text_and_fits_a_phone(pool, page):
+def test_users_text_stays_text_and_fits_a_phone_in_light_and_dark(pool, page):
     (pool.cwd / "items").write_bytes(f"{MARKUP}\ncaf".encode() + b"\xe9\n")
     command = ("sh", "-c", 'printf "\\033[31m%s\\n" "$0"; exit 1', "{}", MARKUP)
     array = pool.submit("--each-line", "items", "--name", MARKUP, "--", *command)
@@ -257,10 +257,6 @@ def test_users_text_stays_text_and_fits_a_phone(pool, page):
         assert page.evaluate("document.documentElement.scrollWidth") == 360, view
         if view.startswith(f"job?id={array}"):
             expect(page.locator("pre")).to_have_text(MARKUP)
-
-
-def test_it_follows_the_colour_scheme(page):
-    page.goto("/")
     for scheme, sign in (("light", 1), ("dark", -1)):
         page.emulate_media(color_scheme=scheme)
         colours = "e => [getComputedStyle(e).backgroundColor, getComputedStyle(e).color]"
