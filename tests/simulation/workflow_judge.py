@@ -90,7 +90,9 @@ class WorkflowJudge(GangJudge):
 
     def _has_succeeded(self, node):
         number, place = node
-        if (described := self._graphs[number].nodes[place]).post:
+        if (described := self._graphs[number].nodes[place]).pre and self._codes.get((node, "pre")):
+            return False
+        if described.post:
             return self._codes.get((node, "post")) == 0
         jobs = self._latest.get(node, ())
         return described.noop or {job.state for job in jobs} == {State.DONE}
