@@ -82,6 +82,7 @@ function shape({ tone, isLine, values }, top) {
   const points = values.flatMap((value, at) =>
     value === null ? [] : [[at, 100 - (100 * value) / top]],
   );
+  if (points.length === 1) points.unshift([points[0][0] - 1, points[0][1]]); // Or it has no width.
   return (
     values.some(Boolean) &&
     h(
@@ -143,6 +144,7 @@ export function histogram({ edges, counts, median, largest, requested }, format,
       h("span", null, asked, bin < 0 && " →"),
     );
   const ticks = [0, 0.5, 1].map((share) => format(edges[share * counts.length]));
+  const isGeometric = edges[counts.length / 2] < 0.4 * edges.at(-1);
   const use =
     requested && `, ${about(Math.round((1000 * largest) / most) / 10)}% of the ${requestWord}`;
   return [
@@ -152,6 +154,7 @@ export function histogram({ edges, counts, median, largest, requested }, format,
       null,
       `Median ${format(median)}; largest ${format(largest)}`,
       use || `; no ${requestWord}`,
+      isGeometric && "; logarithmic scale",
     ),
   ];
 }

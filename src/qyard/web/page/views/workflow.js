@@ -53,7 +53,7 @@ export async function workflow(summary, query, kept) {
   const possible = forJobs({ [summary.state]: 1 });
   possible.release ||= whole.held > 0;
   possible.retry ||= whole.failed > 0 || whole.cancelled > 0;
-  const title = nameOf(summary) || `Workflow ${id}`;
+  const title = nameOf(summary.node ? { ...summary, name: "" } : summary) || `Workflow ${id}`;
   const draw = () => [
     heading([title, " ", badge(summary.state)], {
       above: crumbs(summary),
