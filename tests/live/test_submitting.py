@@ -188,3 +188,18 @@ def test_a_dry_run_needs_no_pool(newcomer):
 def test_bad_input_is_named(user, words, message):
     refused = user.qs(*words.split(), status=2)
     assert message in refused.err and refused.out == ""
+
+
+@pytest.mark.parametrize(
+    "where", [(), ("--stdout", "each-{}"), ("--sandbox", "--stdout", "far-{}")]
+)
+def test_logs_of_a_submission_are_those_of_each_job_in_order(user, where):
+    cluster = user.submit("--array", "1-12", *where, "--", "echo", "{}")
+    expected = "".join(f"{number}\n" for number in range(1, 13))
+    assert user.qs("logs", "-f", cluster).out == user.qs("logs", cluster).out == expected
+
+
+def test_logs_show_a_shared_file_once_and_nothing_of_jobs_that_have_not_run(user):
+    cluster = user.submit("--wait", "--array", "1-3", "--stdout", "all", "--", "echo", "same")
+    assert user.qs("logs", cluster).out == (user.cwd / "all").read_text() != ""
+    assert user.qs("logs", user.submit("--hold", "--array", "1-3", "--", "echo", "{}")).out == ""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Iterator
 
 from qyard.client.connection import PATIENCE_S, Json
@@ -12,20 +13,27 @@ FOLLOW_INTERVAL_S = 0.2
 
 
 def job_output(queue: Queue, job: str, *, stderr: bool, follow: bool) -> Iterator[bytes]:
-    """What the job's latest attempt has written; with `follow`, until the job ends."""
+    """What each job's latest attempt has written, in order; with `follow`, until they end."""
     if "/" in job:
         if follow:
             _await_job_of_node(queue, job)
         job = str(next(queue.jobs([job]))["ClusterId"])
-    if (count := sum(queue.counts([job]).values())) > 1:
-        raise InputError(f"{job} is {count:,} jobs", fix=f"name one of them, such as {job}.0")
-    if "DAG_NodesTotal" in (ad := next(queue.jobs([job]))):
-        fix = f"name one of its nodes, as {ad['ClusterId']}/NAME"
-        raise InputError(f"{ad['ClusterId']} is a workflow", fix=fix)
-    if (path := named_path(ad, stderr=stderr)) is not None:
-        if ad.get("ShouldTransferFiles") == "YES" and path != os.devnull:
-            return _carried_output(queue, job_id(ad), stderr, path, follow)
-        return _named_output(queue, job_id(ad), path, follow)
+    shown: Counter[str] = Counter()  # Jobs may share a file, of which nothing should come twice.
+    for ad in queue.jobs([job]):
+        if "DAG_NodesTotal" in ad:
+            fix = f"name one of its nodes, as {ad['ClusterId']}/NAME"
+            raise InputError(f"{ad['ClusterId']} is a workflow", fix=fix)
+        if (path := named_path(ad, stderr=stderr)) is None:
+            yield from _pool_output(queue, ad, stderr, follow)
+        elif ad.get("ShouldTransferFiles") == "YES" and path != os.devnull:
+            yield from _carried_output(queue, job_id(ad), stderr, path, follow)
+        else:
+            for data in _named_output(queue, job_id(ad), path, follow, shown[path]):
+                shown[path] += len(data)
+                yield data
+
+
+def _pool_output(queue: Queue, ad: Json, stderr: bool, follow: bool) -> Iterator[bytes]:
     if ad.get("Foreground"):
         raise RefusedError(f"{job_id(ad)} ran in the foreground, so qs run had its output")
     ranks = range(ad["MaxHosts"] if ad.get("ParallelOnEvery") else 1)
