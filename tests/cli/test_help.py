@@ -10,6 +10,8 @@ import pytest
 
 from qyard.cli.candidates import PROGRAMS, grammar_of
 from qyard.cli.program import Parser
+from qyard.model.errors import InputError
+from tests.manual import PAGES, examples, exchanges
 
 
 def beneath(*command):
@@ -36,11 +38,29 @@ def calls_in(example):
         words, call = shlex.shlex(line, posix=True, punctuation_chars=True), []
         words.whitespace_split = True
         for word in (*words, ";"):
-            if word in ("|", ">", "&&", ";"):
+            if word in ("|", ">", "<", "&", "&&", ";"):
                 yield from [call] * (bool(call) and call[0] in PROGRAMS)
                 call = []
             else:
                 call.append(word)
+
+
+@pytest.fixture
+def parsed_by(monkeypatch):
+    """Gives the name of the command that has accepted these words, and runs nothing."""
+
+    def read_and_stop(self, words):
+        read(self, words)
+        raise ParsedError(self.prog)
+
+    def parse(call):
+        with monkeypatch.context() as patch, pytest.raises(ParsedError) as stopped:
+            patch.setattr(Parser, "read", read_and_stop)
+            dispatch(call)
+        return str(stopped.value)
+
+    read = Parser.read
+    return parse
 
 
 def test_the_walk_reaches_commands_at_each_depth():
@@ -48,21 +68,37 @@ def test_the_walk_reaches_commands_at_each_depth():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_it_has_an_example_of_itself_that_parses(command, capsys, monkeypatch):
+def test_it_has_an_example_of_itself_that_parses(command, capsys, parsed_by):
     with pytest.raises(SystemExit, match="0"):
         dispatch([*command.split(), "--help"])
     (example,) = re.findall(r"^example:\n  (.+)$", capsys.readouterr().out, re.MULTILINE)
-
-    def read_and_stop(self, words):
-        read(self, words)
-        raise ParsedError(self.prog)
-
-    read, calls = Parser.read, [*calls_in(example)]
-    monkeypatch.setattr(Parser, "read", read_and_stop)
+    calls = [*calls_in(example)]
     assert calls
-    for call in calls:
-        with pytest.raises(ParsedError, match=f"^{command.removesuffix(' list')}"):
-            dispatch(call)
+    assert all(parsed_by(call).startswith(command.removesuffix(" list")) for call in calls)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_in_the_manual_parses(page, parsed_by):
+    typed = [one.text.replace("\\\n", "") for one in examples("sh", pages=[page])]
+    typed += (line for one in examples("console", pages=[page]) for line, _ in exchanges(one.text))
+    for line in "\n".join(typed).splitlines():
+        for call in calls_in(line):
+            assert parsed_by(call).split()[0] == call[0]
+
+
+@pytest.mark.parametrize(
+    ("words", "fix"),
+    [
+        ("qs rm 1", "mean cancel"),
+        ("qs queue", "mean jobs"),
+        ("qm ls", "--help"),
+        ("qs why", "last"),
+    ],
+)
+def test_a_newcomers_guess_is_answered_with_what_to_type(words, fix):
+    with pytest.raises(InputError) as refused:
+        dispatch(words.split())
+    assert fix in refused.value.fix
 
 
 def test_help_as_a_command_only_helps():

@@ -190,8 +190,8 @@ class Lab(User):
         self.run("qm", "init", self.pool, "--listen", listen, *keeper)
         self._config = (self.pool / "qm.toml").read_text()
         self.configure(**settings)
+        self.serve()  # First, since the port that init found free may be taken by now.
         self.node_token = self.token("--node", "lab")
-        self.serve()
 
     def configure(self, **settings):
         extra = "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())

@@ -25,6 +25,7 @@ FILES = {
 PRELUDE = "import qyard\nsimulate, seeds, train = abs, range(-20, 0), sum\n"
 
 # By how they begin. Those that are not named here run in a personal pool, among the files above.
+# tests/cli/test_help.py checks the commands and options of all of them.
 NOT_HERE = {
     "make demo": "test_submitting.py",
     'hosts="head': "test_systemd.py",
@@ -33,6 +34,8 @@ NOT_HERE = {
     "qm init ~/pool": "test_a_pool_of_several_hosts",
     "qd --join lab.token": "test_a_pool_of_several_hosts",
     "qe check-config": "test_the_cgroup_file_is_checked",
+    "qm token DIR --user prometheus": "needs Prometheus",
+    "curl --fail": "needs other hosts",
     "qs pool start --cpus 0": "needs Slurm",
     "docker build": "needs Docker",
     "qs run --image": "needs an image, and a registry",

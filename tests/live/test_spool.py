@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import subprocess
@@ -99,6 +100,9 @@ def test_owners_share_nothing_and_an_unchanged_file_is_not_read_again(lab):
 CHKSUM = "executable_chksum_"
 
 
+_UNUSED_SIZES = itertools.count(100_001)  # Each case knows its files in the shared pool by that.
+
+
 @pytest.mark.parametrize(
     ("calculate", "compare", "attrs", "second", "copies"),
     [
@@ -116,7 +120,7 @@ CHKSUM = "executable_chksum_"
 def test_the_admin_chooses_what_is_calculated_and_compared(
     shared_lab, calculate, compare, attrs, second, copies
 ):
-    lab, size = shared_lab, 100_000 + len(blobs(shared_lab.pool / "spool"))
+    lab, size = shared_lab, next(_UNUSED_SIZES)
     lab.reload(f"[spool]\ncalculate = {calculate}\ncompare = {compare}\n")
     program(lab.cwd / "first", size)
     program(lab.cwd / "other", size)

@@ -68,7 +68,8 @@ def _user_row(user: Json) -> list[str]:
 
 def _show(told: Json) -> None:
     others = f" (the first of {told['alike']:,})" * (told["alike"] > 1)
-    _line(f"{told['id']}{others} is {told['state']}: {told['reason']}")
+    verb = "has" if told["state"] == "failed" else "is"
+    _line(f"{told['id']}{others} {verb} {told['state']}: {told['reason']}")
     for note in told["notes"]:
         _line(f"  {note}")
     if nodes := (told.get("nodes") or 0) - (sites := told.get("sites", 0)):

@@ -14,6 +14,13 @@ from qyard.model.errors import InputError, QyardError, suggestion
 _T = TypeVar("_T")
 INTERRUPTED, BROKEN_PIPE = 130, 141
 ABOUT_LOGS = "It logs to stderr; with QYARD_LOG_FORMAT=json, as JSON."
+# What other systems call our commands.
+_OTHER_WORDS = {
+    **dict.fromkeys(("q", "queue", "ls", "list", "ps", "stat", "history"), "jobs"),
+    **dict.fromkeys(("rm", "del", "delete", "kill", "remove"), "cancel"),
+    **dict.fromkeys(("cat", "output", "tail"), "logs"),
+    **dict.fromkeys(("info", "hosts", "workers"), "nodes"),
+}
 _spoken_of: list[str] = []
 # Told of each parser, or table of commands, before it reads anything. Completion stops there.
 onlookers: list[Callable[["Parser | Mapping[str, str]"], None]] = []
@@ -34,6 +41,8 @@ class Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
+        if message.endswith("are required: ID"):
+            raise InputError("no job is named", fix="give an id such as 12 or 12.3, or last")
         raise InputError(message.removeprefix("argument "), fix=f"see {self.prog} --help")
 
     def read(self, words: Sequence[str]) -> argparse.Namespace:
@@ -78,7 +87,9 @@ def choose(
         print(f"qyard {__version__}")
         sys.exit(0)
     if words and words[0] not in ("-h", "--help", "help"):
-        fix = suggestion(words[0], summaries) or f"see {name} --help"
+        meant = _OTHER_WORDS.get(words[0], "")
+        fix = suggestion(meant if meant in summaries else words[0], summaries)
+        fix = fix or f"see {name} --help"
         raise InputError(f"{name} has no command {words[0]!r}", fix=fix)
     width = max(map(len, summaries))
     lines = [f"  {command:<{width}}  {summary}" for command, summary in summaries.items()]
