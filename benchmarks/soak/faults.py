@@ -89,7 +89,7 @@ def _kill_on_node(yard: Yard, work: Work, node: str, rng: Random) -> None:
         yard.findings.append(f"qe on {node} had exited by itself")
         victim = "qd"
     if victim == "a runner":
-        runners = [child for child in qe.children() if child.name() == qe.name()]
+        runners = [child for child in qe.children() if child.name() == "qe-runner"]
         if runners:
             yard.faults["kill a runner"] += 1
             _kill([runner := runners[int(lot * len(runners))]])
