@@ -58,30 +58,28 @@ def _nodes(pool: BenchPool, share: float) -> Costs:
     time.sleep(IDLE_S / 2)  # The tail of the rush is no part of idling.
     with pool.measuring("idle") as idle:
         time.sleep(IDLE_S)
+    for rank in ("0", "0", "TARGET.Mips", "TARGET.Mips"):
+        _start_job(pool, rank)
     pool.kill_qm()
     with pool.measuring("qm starts, and all have registered again") as again:
         pool.start_qm()
         pool.await_count("registered", pool.nodes)
     with pool.connection("admin") as connection:
-        if silent := connection.call("nodes", {"where": 'State != "idle"'})["nodes"]:
-            raise RuntimeError(f"qm does not count {len(silent)} of the nodes as idle")
-    _start_job(pool, "0")
-    plain, _, ranked = [_start_job(pool, rank) for rank in ("0", "TARGET.Mips", "TARGET.Mips")]
+        if silent := connection.call("nodes", {"where": 'State != "idle" && State != "busy"'})["nodes"]:
+            raise RuntimeError(f"qm does not count {len(silent)} of the nodes as serving")
     report("seconds until all are registered", joining.wall_s, 60)
     report("the same after a restart", again.wall_s, 60)
     report("idle, % of a core", 100 * idle.cpu_s / idle.wall_s, 15)
     steps = {"register": joining, "idle": idle, "register again": again}
-    steps |= {"start a job": plain, "start one with a Rank": ranked}
     return {f"CPU to {name}": cost.cpu_s for name, cost in steps.items()}
 
 
-def _start_job(pool: BenchPool, rank: str) -> Cost:
+def _start_job(pool: BenchPool, rank: str) -> None:
     started = pool.tell("count")["started"]
     user = User(started)  # So that it has a new shape.
-    with pool.measuring(f"one job starts, with a Rank of {rank}") as cost:
+    with pool.measuring(f"one job starts, with a Rank of {rank}"):
         pool.submit([(user.name, [user.submission(0, 1, rank=rank)])])
         pool.await_count("started", started + 1)
-    return cost
 
 
 def _queue(pool: BenchPool, share: float) -> Costs:

@@ -168,7 +168,7 @@ class Engine:
         self._ticked_ms, began_s = now_ms, time.thread_time()
         self.before_tick()
         self.step(Ticked(time.time()))
-        if len(self.core.roster.sessions) >= RESTS_FROM_NODES:
+        if len(self.core.roster.nodes) >= RESTS_FROM_NODES:
             self._rested_ms = boot_ms() + int((time.thread_time() - began_s) * 1000 * REST_FACTOR)
         self.journal.flush()
         self.after_tick()

@@ -185,11 +185,13 @@ class Gateway:
             try:
                 packet, address = self._sock.recvfrom(packets.MAX_DATAGRAM_BYTES)
             except OSError:
+                self._hellos.is_behind = False
                 if count < DATAGRAMS_OF_A_LULL and len(self._links) >= NAPS_FROM_NODES:
                     self._loop.remove_reader(self._sock)
                     self._nap = self._loop.call_later(NAP_S, self._listen)
                 return
             self._receive(packet, address[:2])
+        self._hellos.is_behind = True
 
     def _receive(self, packet: bytes, route: Route) -> bool:
         """Returns whether it was sealed in a session, and new."""

@@ -2,6 +2,8 @@
 
 A node gives up on a hello after a moment and sends another. Taken in order, each would be answered
 just too late, so the newest goes first, and those that are registering go before all of them.
+Each answer brings more work, so while the socket is behind, few are given. Otherwise registered
+nodes would go unanswered, and begin again too.
 """
 
 import asyncio
@@ -19,6 +21,7 @@ TURN_S = 0.005
 class Hellos:
     def __init__(self, greet: Callable[[bytes, Address], None]) -> None:
         self._greet, self._loop = greet, asyncio.get_running_loop()
+        self.is_behind = False  # Datagrams were left unread.
         self._waiting = deque[tuple[bytes, Address, float]](maxlen=MAX_WAITING)
 
     def add(self, hello: bytes, address: Address) -> None:
@@ -32,5 +35,7 @@ class Hellos:
             hello, address, heard_s = self._waiting.pop()
             if began_s - heard_s < STALE_AFTER_S:
                 self._greet(hello, address)
+                if self.is_behind:
+                    break
         if self._waiting:
             self._loop.call_soon(self._take_turn)

@@ -27,16 +27,18 @@ ANY_NAME = "*"  # Stands for every attribute, where a name is computed as in TAR
 def _expressions(value: object) -> Iterator[Expr]:
     if isinstance(value, Expr):
         yield value
-    elif isinstance(value, Ad | list | tuple):
-        for inner in value.values() if isinstance(value, Ad) else value:
+    elif isinstance(value, (list, tuple)):
+        for inner in value:
             yield from _expressions(inner)
+    elif type(value) is Ad:  # isinstance is slow for a Mapping.
+        yield from _expressions([*value.values()])
 
 
 def reachable(
     ad: Ad | Mapping[str, object], roots: Iterable[str] = ("requirements", "rank")
 ) -> set[str]:
     """The lower-case names that evaluating `roots` may read, in this ad or in the other."""
-    if not isinstance(ad, Ad):  # Much cheaper than making one.
+    if type(ad) is not Ad:  # Much cheaper than making one.
         ad = dict(zip(map(str.lower, ad), ad.values(), strict=True))
     found, todo = set(roots), list(roots)
     while todo:

@@ -213,7 +213,6 @@ class Dispatcher:
                 start = max(start, min(n.parked_before.get(line, FIRST) for n in open_nodes()))
             if self._ranked_until:
                 end = max(self._ranked_until.get((node, line), LAST) for node in open_nodes())
-            may_fit = any(self._may_fit(line, node) for node in open_nodes())
             for lane in line.ready_from(start):
                 if lane.order > end:
                     return
@@ -223,8 +222,10 @@ class Dispatcher:
             else:
                 return
             passed_over += bool(lane.waiting)
-            if passed_over >= (MAX_PASSED_OVER if may_fit else MAX_PASSED_OVER_IN_VAIN):
-                return
+            if passed_over >= MAX_PASSED_OVER_IN_VAIN:
+                may_fit = any(self._may_fit(line, node) for node in open_nodes())
+                if passed_over >= MAX_PASSED_OVER or not may_fit:
+                    return
             start = (*lane.order, 0)
 
     def _try(self, lane: Lane, field: Field) -> Generator[None, None, bool]:

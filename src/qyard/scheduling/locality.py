@@ -12,6 +12,8 @@ LOOK_AHEAD = 64  # How far down an array a node may pick the jobs whose inputs i
 
 
 class Cached:
+    __slots__ = ("_limit_bytes", "_sizes", "_total_bytes")
+
     def __init__(self) -> None:
         self._sizes: dict[tuple[str, str | None], int] = {}
         self._total_bytes = self._limit_bytes = 0

@@ -28,7 +28,8 @@ from qyard.scheduling.quotas import Draws
 
 MAX_TEMPLATES_REMEMBERED = 64
 
-_Number = TypeVar("_Number", int, float)
+_Common = TypeVar("_Common", int, float, str, frozenset[str])
+_NO_NAMES = frozenset[str]()
 _unpack_use = msgpack.Decoder(Use).decode
 _NO_TEXTS: Mapping[str, str] = {}
 _FIGURE = re.compile(r"= (?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?(?=[;\]\s])")
@@ -92,10 +93,10 @@ class OpenAttempt(Struct, eq=False, gc=False):
         return _unpack_use(self.packed_use) if self.packed_use else None
 
 
-@lru_cache(maxsize=1_024, typed=True)
-def one_copy(number: _Number) -> _Number:
-    """For a figure that thousands of attempts have in common."""
-    return number
+@lru_cache(maxsize=256, typed=True)
+def one_copy(value: _Common) -> _Common:
+    """For what thousands of attempts or nodes have in common."""
+    return value
 
 
 class Reservation:
@@ -113,6 +114,17 @@ class Reservation:
 
 
 class NodeView:
+    __slots__ = (
+        "__weakref__",
+        *("_ad", "_described", "_outline", "_readings", "_unread", "alarm_ms", "answer_due_ms"),
+        *("attempts", "barred", "beat_heard_ms", "beat_ms", "by_lane", "cached", "expires_ms"),
+        *("free", "has_worked", "heard_ms", "incarnation", "is_overlooked", "is_ranked"),
+        *("is_suspect", "job_ranks", "name", "only_owner", "own_cpus", "pairings"),
+        *("parked_before", "parked_until_ms", "profile", "rank_preempts", "read_while_running"),
+        *("reading_names", "recalls", "record", "repeat", "reservation", "session", "set_aside"),
+        *("stopping", "templates", "turning", "unanswered", "uncommitted", "unstarted", "version"),
+    )
+
     def __init__(self, record: NodeRecord, rng: Random) -> None:
         self.record, self.name = record, record.name
         self.session: int | None = None
@@ -131,8 +143,8 @@ class NodeView:
         self._ad = self._described = self._readings = Ad({})
         self._unread = ""  # Readings that nobody has needed yet.
         self._outline = ""  # The last that were read, without their figures.
-        self.reading_names: frozenset[str] = frozenset()
-        self.read_while_running: set[str] = set()
+        self.reading_names = _NO_NAMES
+        self.read_while_running = _NO_NAMES
         self.is_ranked = self.rank_preempts = False
         self.pairings: dict[int, Pairing] = {}
         self.job_ranks: dict[str, tuple[float, int]] = {}  # By `Shape.taste`, and until when.
@@ -194,7 +206,8 @@ class NodeView:
         self.cached.resize(ad.get("CacheSize"))
         self.is_ranked = isinstance(ad.get("Rank"), Expr)
         self.rank_preempts = self.is_ranked and ad.get("RankPreempts") is not False
-        self.read_while_running = reachable(ad, [name for name in RUNNING_POLICY if name in ad])
+        running = reachable(ad, [name for name in RUNNING_POLICY if name in ad])
+        self.read_while_running = one_copy(frozenset(running))
         self.unpair()
         for opened in self.attempts.values():
             opened.rank_until_ms = 0
@@ -208,10 +221,10 @@ class NodeView:
             outline = _FIGURE.sub("= 0", readings)
             if outline == self._outline and not self.is_site:
                 return False
-            self._outline = outline if self._read() else ""
+            self._outline = one_copy(outline) if self._read() else ""
         names = frozenset(map(str.lower, self._readings))
         if is_new := names != self.reading_names:
-            self.reading_names = names
+            self.reading_names = one_copy(names)
             self.unpair()
         own = self._readings.get(OWN_CPUS) if self.is_site else 0
         if isinstance(own, int) and own != self.own_cpus:

@@ -29,6 +29,7 @@ from qyard.wire.tokens import Token
 DATAGRAM_ROUNDS = 3  # Of the manager's addresses, before each round of trying a tunnel.
 TUNNEL_IDLE_S = 5
 CONNECT_TIMEOUT_S = 15
+QUEUEING_MS = 1_000  # A connection that has taken so long is waiting in the manager's queue.
 MAX_QUEUED_PACKETS = 64
 HEARTBEATS_IN_PIECES = 3  # Unanswered. Then they take the tunnel too, which mends losses.
 RECEIVE_BUFFER_BYTES = 1 << 20
@@ -75,7 +76,7 @@ class Carrier:
         self._epochs: dict[bytes, int] = {}  # The highest so far, by the key of the pool.
         self._scout = Scout(self._follow)
         self._assembly = pieces.Assembly()
-        self._hinted_ms = self._cut_heartbeats = 0
+        self._hinted_ms = self._dialled_ms = self._cut_heartbeats = 0
         self._tasks: set[asyncio.Task[None]] = set()
 
     def register(self, tries: int) -> None:
@@ -91,6 +92,8 @@ class Carrier:
         self._queued.clear()
         if self._tunnel:
             self._tunnel.abort()  # The manager may have gone without closing it.
+        elif not self._tunnel_only and boot_ms() - self._dialled_ms > QUEUEING_MS:
+            self._drop_tunnel()  # A busy manager would shake hands for nothing.
         self._greeting = packets.Greeting(self.token, self._identity.name, self._identity.key)
         self._spawn(self._greet(self._greeting))
 
@@ -184,7 +187,7 @@ class Carrier:
             task.cancel()
         elif task and not task.done() and not self._tunnel:
             return
-        self._tunnel, self._tunnel_address = None, self.address
+        self._tunnel, self._tunnel_address, self._dialled_ms = None, self.address, boot_ms()
         self._tunnel_task = self._spawn(self._run_tunnel(self.address))
 
     async def _run_tunnel(self, address: Address) -> None:
