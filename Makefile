@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 PIP := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo install test lint bench
+.PHONY: demo install test test-all lint bench
 
 # A real sweep from an HTCondor submit file, on the personal pool.
 demo: install
@@ -12,8 +12,11 @@ demo: install
 
 install: $(VENV)/has-product
 
-# The live tests mostly wait for daemons, so the others run beside them.
 test: $(VENV)/has-test
+	"$(BIN)/pytest" -n 3 -m 'not thorough' $(ARGS)
+
+# The live tests mostly wait for daemons, so the others run beside them.
+test-all: $(VENV)/has-test
 	"$(BIN)/pytest" -n 3 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/has-lint

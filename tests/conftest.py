@@ -6,6 +6,8 @@ import pytest
 from tests import second_try
 
 SERVERS = {"condor_user", "postgres", "slapd", "slurm_user"}
+# Of the live tests, those that `make test` runs: one machine, and no other programs.
+EVERYDAY = "crashes dependencies foreground python_api sandboxes submitting workflows"
 
 # The programs under test would inherit what a shell's & or nohup ignores, but not a handler.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -32,6 +34,9 @@ def postgres():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Three fixed lanes: the order is the same in every run, and each real server starts once."""
+    for item in items:
+        if _needs_a_server(item) or not _is_everyday(item.path):
+            item.add_marker(pytest.mark.thorough)
     if config.pluginmanager.hasplugin("xdist"):
         with_servers = {item.path for item in items if _needs_a_server(item)}
         for item in items:
@@ -46,6 +51,12 @@ def pytest_terminal_summary(terminalreporter, exitstatus, config):
         names = second_try.worth_trying_again(exitstatus, failures)
         (path := config.rootpath / second_try.LIST).parent.mkdir(exist_ok=True)
         path.write_text("".join(f"{name}\n" for name in names))
+
+
+def _is_everyday(path):
+    if path.parent.name == "live":
+        return path.stem.removeprefix("test_") in EVERYDAY.split()
+    return path.parent.name != "vm"
 
 
 def _lane_of(path):
