@@ -195,3 +195,11 @@ def test_a_bad_configuration_is_named(newcomer, text, message):
         "qd", "--single-user", "--join", "t", "--dir", "d", "--config", "bad.toml", status=2
     )
     assert message in refused.err
+
+
+def test_a_new_admins_slips_are_answered_with_the_command_to_type(lab):
+    by_address = lab.run("qd", "--join", "127.0.0.1:1", "--dir", "node", status=2)
+    assert "qm token DIR --node NAME" in by_address.err
+    lab.qm.terminate()
+    lab.qm.wait()
+    assert f"qm serve {lab.pool}" in lab.qs("nodes", status=1).err

@@ -25,10 +25,12 @@ _BOM = b"\xef\xbb\xbf"
 class LocalEndpoint:
     """A manager on this host, which knows its callers by the credentials of their socket."""
 
-    bearer, silence_fix = "", _SEE_TO_QM
+    bearer = ""
 
     def __init__(self, directory: str, personal: PersonalPool | None = None) -> None:
         self._post, self._personal = Post(directory, "qm"), personal
+        how = "qs pool start" if personal else f"qm serve {self._post.directory}"
+        self.silence_fix = f"{_SEE_TO_QM}: {how}"
         self.name = self._post.directory
 
     @property

@@ -82,7 +82,8 @@ def read_token(path: str, kind: str) -> Token:
     except OSError as error:
         if path.startswith(_PREFIX):
             raise InputError("give the name of a file that holds the token") from None
-        raise InputError(f"cannot read the token: {error.strerror}", where=path) from None
+        fix = f"on the manager's host, qm token DIR --{kind} NAME > FILE makes one"
+        raise InputError(f"cannot read the token: {error.strerror}", where=path, fix=fix) from None
     except InputError as error:
         raise error.at(path) from None
     if token.kind != kind:
