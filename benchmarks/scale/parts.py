@@ -65,7 +65,9 @@ def _nodes(pool: BenchPool, share: float) -> Costs:
         pool.start_qm()
         pool.await_count("registered", pool.nodes)
     with pool.connection("admin") as connection:
-        if silent := connection.call("nodes", {"where": 'State != "idle" && State != "busy"'})["nodes"]:
+        if silent := connection.call("nodes", {"where": 'State != "idle" && State != "busy"'})[
+            "nodes"
+        ]:
             raise RuntimeError(f"qm does not count {len(silent)} of the nodes as serving")
     report("seconds until all are registered", joining.wall_s, 60)
     report("the same after a restart", again.wall_s, 60)
