@@ -136,7 +136,7 @@ class World:
             for cluster in sorted(held & self.users.accepted.keys()):
                 self.users.command(cluster, Action.RELEASE)
             stopped = {j.name[0] for j in judge.jobs.values() if j.state is State.SUSPENDED}
-            for cluster in sorted(stopped):
+            for cluster in sorted(stopped & self.users.accepted.keys()):
                 self.users.command(cluster, Action.RESUME)
             for name in [name for name, node in self.store.nodes.items() if node.drained]:
                 self.drain(Drained(name, drained=False))
