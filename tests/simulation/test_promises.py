@@ -49,3 +49,7 @@ def digest():
     weathers += [light(Random(seed), *FEATURES) for seed in range(6)]
     worlds = (World(seed, weather).run() for seed, weather in enumerate(weathers))
     return sha256(b"".join(json.encode(w.network.sent, order="sorted") for w in worlds)).hexdigest()
+
+
+def test_a_manager_that_slept_through_a_takeover_leaves_its_successors_jobs_alone():
+    World(61845, light(Random(61845))).run()

@@ -201,6 +201,9 @@ class Catalog:
     async def _find(self, number: int) -> Cluster | None:
         while (cluster := self._known.get(number)) is None and number not in self._dropping:
             drops, stored = self._drops, await self._stored(number)
+            if stored and stored.states.live and number not in self._known:
+                # All that is live is in memory, unless we have slept through a takeover.
+                raise RefusedError("another manager has taken the pool over", fix="try again")
             if drops == self._drops:
                 return self.note(Cluster.restore(stored)) if stored else None
         return cluster
