@@ -56,7 +56,7 @@ def test_an_array_has_one_job_for_each_number(user):
     cluster = user.sh("echo {} $QYARD_ITEM {other}", "--wait", "--array", "1-5:2,9")
     assert [ad["Item"] for ad in user.jobs(cluster)] == ["1", "3", "5", "9"]
     assert user.qs("logs", f"{cluster}.3").out == "9 9 {other}\n"
-    assert f"{cluster}.0" in user.qs("logs", cluster, status=2).err
+    assert [line[0] for line in user.qs("logs", cluster).out.splitlines()] == [*"1359"]
 
 
 def test_each_line_reads_stdin_with_crlf_and_makes_output_directories(user):
