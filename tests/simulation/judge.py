@@ -247,6 +247,9 @@ class Judge:
         if result.outcome is Outcome.EVICTED:
             has_policy = placed.process and "Evict" in placed.process.host.attributes
             has_policy = has_policy or (placed.node == "site" and job.spec.preemptible)
+            if result.message == "its site stopped it":  # As it may when it is in trouble.
+                trouble_ms = self._last_trouble_ms(self._world.host(placed.node))
+                has_policy = has_policy or trouble_ms >= placed.at_ms
             self.require(has_policy, NO_REPEAT, f"{what} is evicted by no policy")
             result = replace(result, message="")
             real = real and replace(real, outcome=Outcome.EVICTED)
