@@ -6,7 +6,7 @@ import time
 from functools import partial
 
 import qyard
-from benchmarks.rig import BASH_LOOP, QUIET, SLOTS, Pool, race, report, timed
+from benchmarks.rig import BASH_LOOP, QUIET, SLOTS, Pool, cpu_seconds, race, report, timed
 
 MB = 1e6
 
@@ -100,7 +100,7 @@ def held_million(pool: Pool) -> None:
 
 
 def _cpu_seconds(pool: Pool) -> float:
-    return sum(sum(daemon.cpu_times()[:2]) for daemon in pool.daemons.values())
+    return sum(map(cpu_seconds, pool.daemons.values()))
 
 
 def _tcp_sockets(pool: Pool) -> int:

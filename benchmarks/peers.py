@@ -12,13 +12,14 @@ from pathlib import Path
 
 from benchmarks import chart
 from benchmarks.hyperqueue_peer import HyperQueue
+from benchmarks.pilot import SLURM_JOBS, by_slurm
 from benchmarks.rig import BASH_LOOP, QUIET, SLOTS, Pool, race, report, timed
 from tests.live.accounts import Accounts
 from tests.live.condor_pool import RELEASE, CondorPool
 from tests.live.slurm_pool import slurm_user
 
 JOBS = 1_000
-CONDOR_JOBS, SLURM_JOBS = 200, 40  # Their rates are steady, and 1,000 would take minutes a round.
+CONDOR_JOBS = 200  # Its rate is steady, and 1,000 would take minutes a round.
 CHART = Path(__file__).parents[1] / "docs" / "peers.svg"
 
 # A name is "PEER" or "PEER, SET-UP". Each peer counts at its best set-up.
@@ -103,8 +104,7 @@ def _condor() -> dict[str, float]:
 def _slurm() -> dict[str, float]:
     if "BENCHMARK_AS_ROOT" not in os.environ or not shutil.which("slurmctld"):
         return {}
-    script = f"sbatch --output=/dev/null --wrap=/bin/true --array=1-{SLURM_JOBS}; "
-    script += 'while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done'
+    array = f"sbatch --output=/dev/null --wrap=/bin/true --array=1-{SLURM_JOBS}"
     with contextlib.closing(Accounts()) as accounts, slurm_user(accounts) as ada:
-        rounds = {"Slurm": timed(lambda: ada.run("sh", "-ec", script, timeout_s=900))}
+        rounds = {"Slurm": timed(lambda: by_slurm(ada, array))}
         return _rates(SLURM_JOBS, race(rounds, rounds=3))

@@ -6,9 +6,7 @@ import sys
 import time
 from functools import partial
 
-import psutil
-
-from benchmarks.rig import QS, Pool, race, report, timed
+from benchmarks.rig import QS, Pool, cpu_seconds, race, report, timed
 
 IDLE_S = 120
 PYTHON = "python -c pass"
@@ -46,17 +44,12 @@ def idling(pool: Pool) -> None:
     """an idle personal pool, after 1,000 jobs"""
     pool.qs("submit", "--wait", "--array", "1-1000", "--", "true")
     time.sleep(5)
-    before = {name: _cpu_seconds(daemon) for name, daemon in pool.daemons.items()}
+    before = {name: cpu_seconds(daemon) for name, daemon in pool.daemons.items()}
     time.sleep(IDLE_S)
-    percents = {n: 100 * (_cpu_seconds(d) - before[n]) / IDLE_S for n, d in pool.daemons.items()}
+    percents = {n: 100 * (cpu_seconds(d) - before[n]) / IDLE_S for n, d in pool.daemons.items()}
     family = {one for d in pool.daemons.values() for one in (d, *d.children(recursive=True))}
     sizes = {one: one.memory_full_info().pss / 1e6 for one in family}
     for name, daemon in pool.daemons.items():
         print(f"  {name}: {sizes[daemon]:.1f} MB, {percents[name]:.3f}% of a core")
     report(f"PSS of all {len(family)} processes, MB", sum(sizes.values()), 100)
     report("share of a core, %", sum(percents.values()), 0.2)
-
-
-def _cpu_seconds(process: psutil.Process) -> float:
-    """To the nanosecond, of all its threads: this is Linux's clock_getcpuclockid."""
-    return time.clock_gettime(~process.pid << 3 | 2)

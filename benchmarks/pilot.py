@@ -24,9 +24,9 @@ def through_slurm(scratch: Path) -> None:
         loop = f"for n in $(seq {SLURM_JOBS}); do {one}; done"
         contenders = {
             f"qyard, {JOBS:,} jobs": lambda: _by_pilot(ada),
-            f"sbatch, {SLURM_JOBS} jobs": timed(lambda: _by_slurm(ada, loop)),
+            f"sbatch, {SLURM_JOBS} jobs": timed(lambda: by_slurm(ada, loop)),
             f"sbatch --array, {SLURM_JOBS} jobs": timed(
-                lambda: _by_slurm(ada, f"{one} --array=1-{SLURM_JOBS}")
+                lambda: by_slurm(ada, f"{one} --array=1-{SLURM_JOBS}")
             ),
         }
         ours_s, *theirs_s = race(contenders, rounds=3).values()
@@ -47,6 +47,6 @@ def _by_pilot(ada: User) -> float:
     return elapsed_s
 
 
-def _by_slurm(ada: User, submitting: str) -> None:
+def by_slurm(ada: User, submitting: str) -> None:
     drained = 'while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done'
     ada.run("sh", "-ec", f"{submitting}; {drained}", timeout_s=900)

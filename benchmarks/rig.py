@@ -64,3 +64,8 @@ def race(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, f
 def report(what: str, value: float, at_most: float) -> None:
     verdict = "met" if value <= at_most else "MISSED"
     print(f"  {what:<44} {value:7.2f}   target at most {at_most:g}: {verdict}")
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """To the nanosecond, of all its threads: this is Linux's clock_getcpuclockid."""
+    return time.clock_gettime(~process.pid << 3 | 2)

@@ -115,10 +115,7 @@ class Queue:
 
     def rolls(self, states: Sequence[str] = ()) -> Iterator[Json]:
         """Pages of submissions in the brief form, in which a workflow stands for its nodes."""
-        request: Json = {"states": states, "brief": True, "start": (0, 0)}
-        while request["start"]:
-            yield (page := self.connection.call("submissions", request))
-            request["start"] = page["next"]
+        return self._whole_pages("submissions", {"states": states, "brief": True, "start": (0, 0)})
 
     def owner(self) -> str:
         """Who the caller is to the pool."""
@@ -238,9 +235,12 @@ class Queue:
         return self._terms[1]
 
     def pages(self, route: str, request: Json) -> Iterator[Json]:
-        while True:
-            page = self.connection.call(route, request)
+        for page in self._whole_pages(route, request):
             yield from page[route]
+
+    def _whole_pages(self, route: str, request: Json) -> Iterator[Json]:
+        while True:
+            yield (page := self.connection.call(route, request))
             if page["next"] is None:
                 return
             request["start"] = page["next"]
