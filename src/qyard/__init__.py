@@ -32,22 +32,24 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Batch": "batch",
-    "Broker": "brokering.broker",
-    "Executor": "calls.executor",
-    "Job": "batch",
-    "Pool": "pool",
-    "Workflow": "graph",
-    "WorkflowNode": "run",
-    "WorkflowRun": "run",
-    "connect": "pool",
+    "client.batch": ("Batch", "Job"),
+    "client.brokering.broker": ("Broker",),
+    "client.calls.executor": ("Executor",),
+    "client.graph": ("Workflow",),
+    "client.pool": ("Pool", "connect"),
+    "client.run": ("WorkflowNode", "WorkflowRun"),
+    "model.errors": ("InputError", "JobError", "QyardError", "RefusedError", "UnreachableError"),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module 'qyard' has no attribute {name!r}")
     from importlib import import_module
 
-    home = f"qyard.client.{_HOMES[name]}" if name in _HOMES else "qyard.model.errors"
-    return getattr(import_module(home), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"qyard.{home}"), name)
+    raise AttributeError(f"module 'qyard' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,6 +1,7 @@
 """qs completion: each shell's script, and the answers that those scripts ask for."""
 
 import shlex
+from argparse import SUPPRESS
 
 from qyard.cli.program import Parser
 
@@ -68,7 +69,7 @@ def completion(words: list[str]) -> int:
         'eval "$(qs completion bash)"',
     )
     parser.add_argument("shell", choices=_SCRIPTS, help="put the example in its start-up file")
-    parser.add_argument("--line", metavar="TEXT", help="print the ways to go on from this")
+    parser.add_argument("--line", help=SUPPRESS)
     arguments = parser.read(words)
     if arguments.line is None:
         print(_SCRIPTS[arguments.shell].strip())

@@ -54,7 +54,6 @@ def _read_arguments(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--my", metavar="FILE", help="its own ad, in any form; - reads stdin")
     parser.add_argument("--target", metavar="FILE", help="the other ad of the match")
     parser.add_argument("--json", action="store_true", help="print the value as JSON")
-    parser.add_argument("--pool", help=argparse.SUPPRESS)
     # With a blank in front, an expression such as -Memory is not taken for an option.
     arguments = parser.read([f" {word}" if _is_negation(word) else word for word in words])
     if arguments.my == arguments.target == "-":

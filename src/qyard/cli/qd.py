@@ -90,7 +90,7 @@ def _add_pilot_options(parser: Parser) -> None:
     add("--time", type=time, help="how long the batch job may run")
     idle = f"{DEFAULT_IDLE_S}s"
     add("--idle", type=time, default=idle, metavar="TIME", help=f"then it leaves; default: {idle}")
-    add("--patience", type=time, default="3m", metavar="TIME", help="with no answer; default: 3m")
+    add("--patience", type=time, default="3m", help=SUPPRESS)  # For a pool that is silent.
     for name in ("--submit-host", "--submit-home", "--witness"):
         add(name, default="", help=SUPPRESS)
 

@@ -134,8 +134,6 @@ def _token(parser: Parser, words: list[str]) -> None:
     kind.add_argument("--node", metavar="NAME", help="any number of nodes can join with it")
     kind.add_argument("--site", metavar="NAME", help="another pool joins with it, by that name")
     kind.add_argument("--user", metavar="NAME")
-    kind.add_argument("--list", action="store_true", help=SUPPRESS)
-    kind.add_argument("--revoke", metavar="NAME", help=SUPPRESS)
     parser.add_argument("--expires", type=checked(parse_seconds), metavar="TIME", help="such as 7d")
     parser.add_argument("--owner", metavar="USER", help="its nodes get only this user's jobs")
     parser.add_argument("--admin", action="store_true", help="its user sees and controls all jobs")
@@ -147,10 +145,10 @@ def _token(parser: Parser, words: list[str]) -> None:
     if name := joiner or arguments.user:
         _keep_stdout_private()
     credentials = Credentials(directory := _unlock(arguments.directory))
-    if arguments.list or arguments.verb == ["list"]:
+    if arguments.verb == ["list"]:
         _list_tokens(credentials, as_json=arguments.json)
-    elif arguments.revoke or (len(arguments.verb) == 2 and arguments.verb[0] == "revoke"):
-        _revoke(credentials, directory.path, arguments.revoke or arguments.verb[1])
+    elif len(arguments.verb) == 2 and arguments.verb[0] == "revoke":
+        _revoke(credentials, directory.path, arguments.verb[1])
     elif arguments.verb or not name:
         parser.error("give --node NAME, --site NAME, --user NAME, list, or revoke NAME")
     elif not re.fullmatch(NAME_PATTERN, name):

@@ -39,10 +39,10 @@ class Pool:
         self._queue.connection.close()
 
     @overload
-    def submit(self, argv: Sequence[Word], **options: Unpack[CommandOptions]) -> Batch: ...
+    def submit(self, argv: Sequence[Word], /, **options: Unpack[CommandOptions]) -> Batch: ...
     @overload
-    def submit(self, argv: "Workflow", **options: Unpack[Options]) -> WorkflowRun: ...
-    def submit(self, argv: Any, **options: Any) -> Batch | WorkflowRun:
+    def submit(self, graph: "Workflow", /, **options: Unpack[Options]) -> WorkflowRun: ...
+    def submit(self, argv: Any, /, **options: Any) -> Batch | WorkflowRun:
         """Queues a command, or a `Workflow`. It is durable when this returns."""
         if not isinstance(argv, Sequence):
             from qyard.client.graph import Workflow
@@ -80,14 +80,14 @@ class Pool:
             self._queue, dags.submit(self._queue, dag, options, warn, number)["cluster"]
         )
 
-    def workflow(self, cluster: int | str) -> WorkflowRun:
+    def workflow(self, cluster: int | str, /) -> WorkflowRun:
         """An earlier workflow, by its id or as "last"."""
         number = self.batch(cluster).id
         if workflows.nodes(self._queue.connection, [str(number)], where="false")[1]:
             raise RefusedError(f"{number} is not a workflow", fix="use pool.batch")
         return WorkflowRun(self._queue, number)
 
-    def batch(self, cluster: int | str) -> Batch:
+    def batch(self, cluster: int | str, /) -> Batch:
         """An earlier submission, by its id or as "last"."""
         number = next(self._queue.jobs([f"{cluster}.0"]))["ClusterId"]
         return Batch(self._queue, number, sum(self._queue.counts([str(number)]).values()))

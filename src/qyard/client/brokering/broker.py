@@ -45,7 +45,7 @@ class Broker:
         for queue in list(self._queues.values()):
             queue.connection.close()
 
-    def submit(self, argv: Sequence[Word], **options: Unpack[CommandOptions]) -> BrokeredBatch:
+    def submit(self, argv: Sequence[Word], /, **options: Unpack[CommandOptions]) -> BrokeredBatch:
         if not isinstance(argv, Sequence):
             raise InputError("a broker takes a command, not a workflow", fix="use pool.submit")
         parents_pool = _take_parents(options)
@@ -62,7 +62,7 @@ class Broker:
         parents_pool = _take_parents(options)
         return self._place(file_submission(path, macros, args, options), options, parents_pool)
 
-    def batch(self, full_id: str) -> BrokeredBatch:
+    def batch(self, full_id: str, /) -> BrokeredBatch:
         """An earlier submission, by an id as `qs` takes it."""
         pool, cluster = pool_ids.resolve(str(full_id))
         queue = self._keep(pool := pool or default_pool(), open_queue(pool))
