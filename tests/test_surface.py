@@ -10,10 +10,10 @@ import pytest
 
 import qyard
 from qyard import classad
-from qyard.cli.candidates import PROGRAMS, grammar_of
+from qyard.cli.completing_words import PROGRAMS, grammar_of
 from qyard.cli.program import Parser
-from qyard.client.brokering.broker import BrokeredBatch
-from qyard.client.graph import NodeOptions
+from qyard.client.api.broker import BrokeredBatch
+from qyard.client.api.workflow import NodeOptions
 from qyard.client.submission import CommandOptions, Needs, Options
 
 ROOT = Path(__file__).parent.parent

@@ -5,12 +5,12 @@ Only the names in `__all__`, here and in `qyard.classad`, are public.
 
 TYPE_CHECKING = False  # The typing module is slow to import, and qe and qs pass through here.
 if TYPE_CHECKING:
-    from qyard.client.batch import Batch, Job
-    from qyard.client.brokering.broker import Broker
+    from qyard.client.api.batch import Batch, Job
+    from qyard.client.api.broker import Broker
+    from qyard.client.api.pool import Pool, connect
+    from qyard.client.api.workflow import Workflow
+    from qyard.client.api.workflow_run import WorkflowNode, WorkflowRun
     from qyard.client.calls.executor import Executor
-    from qyard.client.graph import Workflow
-    from qyard.client.pool import Pool, connect
-    from qyard.client.run import WorkflowNode, WorkflowRun
     from qyard.model.errors import InputError, JobError, QyardError, RefusedError, UnreachableError
 
 __version__ = "0.1.0"
@@ -32,12 +32,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "client.batch": ("Batch", "Job"),
-    "client.brokering.broker": ("Broker",),
+    "client.api.batch": ("Batch", "Job"),
+    "client.api.broker": ("Broker",),
+    "client.api.pool": ("Pool", "connect"),
+    "client.api.workflow": ("Workflow",),
+    "client.api.workflow_run": ("WorkflowNode", "WorkflowRun"),
     "client.calls.executor": ("Executor",),
-    "client.graph": ("Workflow",),
-    "client.pool": ("Pool", "connect"),
-    "client.run": ("WorkflowNode", "WorkflowRun"),
     "model.errors": ("InputError", "JobError", "QyardError", "RefusedError", "UnreachableError"),
 }
 

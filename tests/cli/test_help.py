@@ -8,7 +8,7 @@ from importlib import import_module
 
 import pytest
 
-from qyard.cli.candidates import PROGRAMS, grammar_of
+from qyard.cli.completing_words import PROGRAMS, grammar_of
 from qyard.cli.program import Parser
 from qyard.model.errors import InputError
 from tests.manual import PAGES, examples, exchanges

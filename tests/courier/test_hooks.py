@@ -12,9 +12,9 @@ from functools import partial
 import psutil
 import pytest
 
-from qyard.courier.hooks import order_for
-from qyard.courier.lanes import BRISK_AT_ONCE, Lanes
-from qyard.courier.slips import Slip, slips_in
+from qyard.courier.workflows.hooks import order_for
+from qyard.courier.workflows.lanes import BRISK_AT_ONCE, Lanes
+from qyard.courier.workflows.slips import Slip, slips_in
 from qyard.host.keeper import MAX_STDERR_BYTES
 from qyard.model.errors import InputError, RefusedError
 from qyard.model.steps import Context, Step
@@ -25,7 +25,7 @@ KEY = (7, "a/b c")
 # It says when it is ready, and dies after that many calls and returns of any function.
 COURIER = """
 import os, sys
-from qyard.courier.slips import Slip
+from qyard.courier.workflows.slips import Slip
 directory, fuse = sys.argv[1], int(sys.argv[2])
 order = ([b"./script"], os.fsencode(directory), {b"PATH": os.environb[b"PATH"]}, 0o22, None)
 def burn(*_):

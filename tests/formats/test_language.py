@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from qyard import classad
-from qyard.formats.condor import sources
+from qyard.formats.condor.language import sources
 from qyard.model.errors import InputError
 from tests.formats.jobs import read, spelt_out
 

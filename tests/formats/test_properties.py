@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qyard.formats.condor.words import quote_words
+from qyard.formats.condor.language.words import quote_words
 from qyard.formats.items import parse_array, read_lines, read_rows
 from qyard.model.errors import InputError
 from qyard.model.spec import Submission

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from qyard.client.delivery import Delivery
+from qyard.client.files.delivery import Delivery
 
 
 def test_a_read_only_output_can_be_taken_up_after_a_kill(tmp_path, monkeypatch):

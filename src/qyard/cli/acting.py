@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from functools import partial
 
-from qyard.cli import following, options
+from qyard.cli import named_pools, options
 from qyard.cli.program import counted, say
 from qyard.cli.waiting import tally
 from qyard.client import pool_ids, submission
@@ -41,7 +41,7 @@ def _act(action: str, words: list[str]) -> int:
     count, counts = 0, Counter[str]()
     # To cancel what has just ended is no fault: workflow tools do so as they clean up.
     must_change = arguments.where is None and action != "cancel"
-    for queue, ids in following.each_pool(arguments, arguments.ids):
+    for queue, ids in named_pools.each_pool(arguments, arguments.ids):
         count += queue.act(action, ids, arguments.where, changes)
         counts.update(queue.counts(ids) if must_change and not count else {})
     if must_change and not count and not counts[settled or ""]:
@@ -73,7 +73,7 @@ def edit(words: list[str]) -> int:
 
     attributes = as_attributes(attributes, options.warn)
     changes, count, started = submission.changes(options.needs(arguments), options.warn), 0, 0
-    for queue, own in following.each_pool(arguments, ids):
+    for queue, own in named_pools.each_pool(arguments, ids):
         answer = queue.edit(own, arguments.where, changes, attributes)
         count, started = count + answer["count"], started + answer["started"]
     if not count and arguments.where is None:

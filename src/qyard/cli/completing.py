@@ -74,7 +74,7 @@ def completion(words: list[str]) -> int:
     if arguments.line is None:
         print(_SCRIPTS[arguments.shell].strip())
         return 0
-    from qyard.cli.candidates import complete
+    from qyard.cli.completing_words import complete
 
     *before, begun = split_line(arguments.line)
     found = complete(before, begun)

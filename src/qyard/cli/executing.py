@@ -4,7 +4,7 @@ import os
 import threading
 import time
 
-from qyard.cli import following, options, running
+from qyard.cli import named_pools, options, running
 from qyard.cli.program import say
 from qyard.client.connection import Connection, Json
 from qyard.client.foreground import Terminal
@@ -31,7 +31,7 @@ def exec(words: list[str]) -> int:
         )
     arguments.pool, has_pty = more.pool or arguments.pool, more.pty or arguments.pty
 
-    queue, job = following.one_pool(arguments, rest[0])
+    queue, job = named_pools.one_pool(arguments, rest[0])
     connection = queue.connection
     terminal = Terminal(
         connection.endpoint, LentInput(may_repeat=False), has_pty=has_pty, is_keyed=True

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Iterable
 
-from qyard.cli import following, options, tables
+from qyard.cli import named_pools, options, tables
 from qyard.cli.program import full_id, say, with_pool
 from qyard.client.connection import Json
 
@@ -17,7 +17,7 @@ def why(words: list[str]) -> int:
     parser.add_argument("ids", nargs="+", metavar="ID", help="12, 12.3, 12/NAME or last")
     parser.add_argument("--json", action="store_true")
     arguments = parser.read(words)
-    pools = following.each_pool(arguments, arguments.ids)
+    pools = named_pools.each_pool(arguments, arguments.ids)
     explained = (
         told | {"id": full_id(told["id"])} for queue, ids in pools for told in queue.why(ids)
     )

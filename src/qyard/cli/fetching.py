@@ -1,6 +1,6 @@
 """qs fetch."""
 
-from qyard.cli import following, options
+from qyard.cli import named_pools, options
 from qyard.cli.program import counted, full_id, say
 from qyard.cli.tables import visible
 from qyard.cli.waiting import tally
@@ -21,7 +21,7 @@ def fetch(words: list[str]) -> int:
     )
     arguments = parser.read(words)
     jobs = files = failures = 0
-    for queue, ids in following.each_pool(arguments, arguments.ids):
+    for queue, ids in named_pools.each_pool(arguments, arguments.ids):
         for parcel, problem in queue.fetch(ids, arguments.to, is_final=arguments.done):
             if message := problem or parcel["note"]:
                 say(f"qs: {full_id(parcel['cluster'])}.{parcel['proc']}: {visible(message)}")

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
-from qyard.cli import following, options, tables
+from qyard.cli import named_pools, options, tables
 from qyard.cli.program import Parser, counted, full_id, say, spoken_of
 from qyard.client import workflows
 from qyard.client.connection import Json
@@ -41,12 +41,12 @@ def jobs(words: list[str]) -> int:
     if arguments.graph and (is_per_job or len(arguments.ids) != 1):
         raise InputError("--graph takes one workflow and nothing else", fix="qs jobs last --graph")
     if arguments.graph:
-        queue, workflow = following.one_pool(arguments, arguments.ids[0])
+        queue, workflow = named_pools.one_pool(arguments, arguments.ids[0])
         sys.stdout.write(workflows.graph(queue.connection, workflow))
         return 0
     states = ALL_STATES if arguments.all else ("failed",) if arguments.failed else ()
     if is_per_job or arguments.ids:
-        pools = following.each_pool(arguments, arguments.ids)
+        pools = named_pools.each_pool(arguments, arguments.ids)
         listings = (_ads(queue, ids, arguments, states) for queue, ids in pools)
         first, columns = next(listings)
         ads = map(_with_pool, chain(first, chain.from_iterable(more for more, _ in listings)))
@@ -99,7 +99,7 @@ def logs(words: list[str]) -> int:
     parser.add_argument("-f", "--follow", action="store_true", help="until the job ends")
     parser.add_argument("--stderr", action="store_true", help="instead of its stdout")
     arguments = parser.read(words)
-    queue, job = following.one_pool(arguments, arguments.id)
+    queue, job = named_pools.one_pool(arguments, arguments.id)
     for data in job_output(queue, job, stderr=arguments.stderr, follow=arguments.follow):
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()

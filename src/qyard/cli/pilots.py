@@ -29,7 +29,7 @@ def pilots(words: list[str]) -> int:
     example = "qs pilots add slurm --cpus 32"
     name = program.choose("qs pilots", _SUMMARIES, words, "Draw on other batch systems.", example)
     if name == "add":
-        from qyard.cli.adding_pilots import add
+        from qyard.cli.pilots_add import add
 
         add(_SUMMARIES[name], [*pool, *words[1:]])
     else:
@@ -59,7 +59,7 @@ def _list(words: list[str]) -> None:
 def _logs(words: list[str]) -> None:
     import msgspec
 
-    from qyard.client.batch_site import BatchSite
+    from qyard.client.pilots.batch_site import BatchSite
     from qyard.model.pilots import Source
 
     parser = options.parser("pilots logs", _SUMMARIES["logs"], "[NAME...]", "qs pilots logs slurm")

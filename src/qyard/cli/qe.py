@@ -18,7 +18,7 @@ def dispatch(words: list[str]) -> int:
     about = "The agent that runs a qyard node's jobs."
     name = program.choose("qe", _SUMMARIES, words, about, _EXAMPLES["check-config"])
     if name == "check-config":
-        from qyard.cli.checking_config import check_config  # Not above: qd waits for serve.
+        from qyard.cli.qe_check_config import check_config  # Not above: qd waits for serve.
 
         return check_config(words[1:], _SUMMARIES[name], _EXAMPLES[name])
     parser = program.Parser(f"qe {name}", _SUMMARIES[name], example=_EXAMPLES[name])

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from qyard.cli import following, options
+from qyard.cli import named_pools, options
 from qyard.cli.program import INTERRUPTED, counted, say
 from qyard.client.connection import Json
 from qyard.client.queue import Queue, has_succeeded, is_live, is_unfinished
@@ -20,7 +20,7 @@ def wait(words: list[str]) -> int:
     parser.add_argument("ids", nargs="+", metavar="ID")
     arguments = parser.read(words)
     worst = 0
-    for queue, ids in following.each_pool(arguments, arguments.ids):
+    for queue, ids in named_pools.each_pool(arguments, arguments.ids):
         if (worst := max(worst, wait_for(queue, ids))) == INTERRUPTED:
             break
     return worst
@@ -32,7 +32,7 @@ def status(words: list[str]) -> int:
     parser.add_argument("id", metavar="ID")
     parser.add_argument("--json", action="store_true", help="with the count in each state")
     arguments = parser.read(words)
-    queue, job = following.one_pool(arguments, arguments.id)
+    queue, job = named_pools.one_pool(arguments, arguments.id)
     counts = (progress := queue.progress([job]))["counts"]
     word = (
         "running" if is_unfinished(progress) else "success" if has_succeeded(progress) else "failed"
@@ -55,7 +55,7 @@ def wait_for(queue: Queue, ids: Sequence[str]) -> int:
         return INTERRUPTED
     ids, counts = last["ids"], last["counts"]
     if report := last.get("workflows"):
-        from qyard.cli.workflows import tell_of_troubles
+        from qyard.cli.summary_workflows import tell_of_troubles
 
         tell_of_troubles(queue, report, tally(report["nodes"]))
         told = {one["id"] for one in report["troubles"] if one["kind"] != "mishap"}

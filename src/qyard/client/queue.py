@@ -72,7 +72,7 @@ class Queue:
         )
         try:
             if any(part["job"].get("transfer") for part in submission["parts"]):
-                from qyard.client.shipping import submit_with_files
+                from qyard.client.files.shipping import submit_with_files
 
                 answer = submit_with_files(self.connection, submission, terms["calculate"])
             else:
@@ -158,7 +158,7 @@ class Queue:
         self, ids: Sequence[str], target: str | None, *, is_final: bool = False
     ) -> Iterator[tuple[Json, str]]:
         """Writes the jobs' outputs. Gives each parcel, and what kept it from being written."""
-        from qyard.client.delivery import Delivery
+        from qyard.client.files.delivery import Delivery
 
         for parcel in self.pages("outputs", {"ids": ids}):
             is_home = parcel["is_home"] and target is None

@@ -275,7 +275,7 @@ def _apply(job: Json, options: Options, template: Templater, warn: Warn) -> None
         if re.fullmatch(r"[a-z][a-z0-9_]*", text := str(value)) and text not in _LITERAL_WORDS:
             warn(f"{name}={text} refers to an attribute; for text, write {name}='\"{text}\"'")
         if "_" in name:
-            from qyard.formats.condor.policy import SPELLINGS
+            from qyard.formats.condor.meanings.policy import SPELLINGS
 
             if meant := SPELLINGS.get(name.lower()):
                 warn(f"{name} is only an attribute of your own; did you mean {meant[1]}?")

@@ -77,7 +77,7 @@ class PilotErrands:
                     self._understudy.dismiss("pilots")
 
     def _tend(self, source: Source, over: threading.Event) -> None:
-        from qyard.client.batch_site import BatchSite
+        from qyard.client.pilots.batch_site import BatchSite
 
         site = BatchSite(source)
         account: Account | None = None

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from typing import Protocol
 
 from qyard.client.connection import Connection
-from qyard.client.delivery import Delivery
 from qyard.client.endpoints import Endpoint, LocalEndpoint, RemoteEndpoint
+from qyard.client.files.delivery import Delivery
+from qyard.courier.event_logs import Scribe
 from qyard.courier.pilot_errands import PilotErrands
-from qyard.courier.scribe import Scribe
-from qyard.courier.steward import Steward
 from qyard.courier.understudy import Understudy
+from qyard.courier.workflows.steward import Steward
 from qyard.host import daemon
 from qyard.host.state_dir import Post
 from qyard.model.errors import RefusedError, UnreachableError

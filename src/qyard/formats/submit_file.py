@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from qyard.formats.condor import commands
 from qyard.formats.condor.catalogue import SUPPORTED
 from qyard.formats.condor.expansion import Expansion
-from qyard.formats.condor.macros import Macros
-from qyard.formats.condor.queue import read_queue
-from qyard.formats.condor.reading import Reader
-from qyard.formats.condor.settings import Context
-from qyard.formats.condor.sources import Sources
-from qyard.formats.condor.statements import Assignment, QueueStatement, parse_assignment
+from qyard.formats.condor.language.macros import Macros
+from qyard.formats.condor.language.queue import read_queue
+from qyard.formats.condor.language.reading import Reader
+from qyard.formats.condor.language.sources import Sources
+from qyard.formats.condor.language.statements import Assignment, QueueStatement, parse_assignment
+from qyard.formats.condor.meanings.settings import Context
 from qyard.formats.decoding import (
     CURLY_QUOTE,
     decode,

@@ -12,7 +12,7 @@ from typing import Any, cast
 import cloudpickle
 
 from qyard.client import submission
-from qyard.client.batch import warn
+from qyard.client.api.batch import warn
 from qyard.client.calls import callee
 from qyard.client.queue import Queue
 from qyard.client.submission import CommandOptions, Options

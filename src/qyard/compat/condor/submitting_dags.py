@@ -9,9 +9,9 @@ from qyard.client.queue import open_queue
 from qyard.client.surroundings import current_directory, current_umask
 from qyard.compat.condor.words import Option, Words
 from qyard.courier.log_file import size_of
-from qyard.courier.side_files import log_own_events, log_path
-from qyard.formats.condor.statements import parse_assignment
-from qyard.formats.condor.words import split_environment
+from qyard.courier.workflows.side_files import log_own_events, log_path
+from qyard.formats.condor.language.statements import parse_assignment
+from qyard.formats.condor.language.words import split_environment
 from qyard.formats.dag.reading import DagFile, read_dag
 from qyard.formats.decoding import shown
 from qyard.model.errors import InputError

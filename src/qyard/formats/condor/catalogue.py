@@ -2,8 +2,8 @@
 
 import re
 
-from qyard.formats.condor import policy, wishes
-from qyard.formats.condor.settings import RESOURCES
+from qyard.formats.condor.meanings import policy, wishes
+from qyard.formats.condor.meanings.settings import RESOURCES
 
 # For each field, its spellings; where a file has several, the first one here wins.
 _SPELLINGS = {

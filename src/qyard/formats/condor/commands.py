@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Collection
 
-from qyard.formats.condor import wishes
 from qyard.formats.condor.catalogue import (
     PRECEDENCE,
     SUGGESTED,
@@ -13,16 +12,17 @@ from qyard.formats.condor.catalogue import (
     is_ignored,
     refusal,
 )
-from qyard.formats.condor.holes import HOLE
-from qyard.formats.condor.macros import Macros
-from qyard.formats.condor.settings import (
+from qyard.formats.condor.language.holes import HOLE
+from qyard.formats.condor.language.macros import Macros
+from qyard.formats.condor.language.statements import Assignment
+from qyard.formats.condor.meanings import wishes
+from qyard.formats.condor.meanings.settings import (
     ON_SUBMIT_HOST,
     WITH_IMAGE,
     Command,
     boolean,
     resource_hint,
 )
-from qyard.formats.condor.statements import Assignment
 from qyard.model.errors import InputError, suggestion
 
 _ENTRY_POINT = "/.singularity.d/runscript"  # Where Apptainer keeps an image's own command.

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from qyard.formats.condor import policy
 from qyard.formats.condor.catalogue import is_command
+from qyard.formats.condor.meanings import policy
 from qyard.model.errors import InputError
 from qyard.model.matching import REQUIRE_GPUS
 

@@ -5,11 +5,11 @@ from itertools import repeat
 
 from qyard.formats.condor.commands import in_force
 from qyard.formats.condor.folding import Cut, cut, fold
-from qyard.formats.condor.holes import HOLE, NeedsValuesError, hole
-from qyard.formats.condor.macros import CLUSTER, PROC, ROW, STEP, Macros
-from qyard.formats.condor.parallel import misplaced_node
-from qyard.formats.condor.queue import Queue
-from qyard.formats.condor.settings import Command, Context, read_setting
+from qyard.formats.condor.language.holes import HOLE, NeedsValuesError, hole
+from qyard.formats.condor.language.macros import CLUSTER, PROC, ROW, STEP, Macros
+from qyard.formats.condor.language.queue import Queue
+from qyard.formats.condor.meanings.parallel import misplaced_node
+from qyard.formats.condor.meanings.settings import Command, Context, read_setting
 from qyard.formats.decoding import BLANKS, shown
 from qyard.model import limits
 from qyard.model.errors import InputError

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from qyard.formats.condor.holes import HOLE
-from qyard.formats.condor.settings import Command, Setting
+from qyard.formats.condor.language.holes import HOLE
+from qyard.formats.condor.meanings.settings import Command, Setting
 from qyard.formats.condor.specs import job_spec
 from qyard.model.spec import Part
 from qyard.model.text import Text

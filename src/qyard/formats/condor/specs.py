@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from qyard.formats.condor import matched, parallel, wishes
-from qyard.formats.condor.growth import retry_sizes
-from qyard.formats.condor.policy import settle_policy
-from qyard.formats.condor.requests import settle
-from qyard.formats.condor.settings import Command
-from qyard.formats.condor.transfers import transfer_from
+from qyard.formats.condor.meanings import matched, parallel, wishes
+from qyard.formats.condor.meanings.growth import retry_sizes
+from qyard.formats.condor.meanings.policy import settle_policy
+from qyard.formats.condor.meanings.requests import settle
+from qyard.formats.condor.meanings.settings import Command
+from qyard.formats.condor.meanings.transfers import transfer_from
 from qyard.model.resources import GPU_REQUESTS, GPUS, gpu_request
 from qyard.model.spec import JobSpec
 from qyard.model.text import Text

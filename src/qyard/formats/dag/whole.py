@@ -4,8 +4,8 @@ import os
 import re
 from typing import Any
 
-from qyard.formats.condor.statements import logical_lines, parse_assignment
-from qyard.formats.condor.words import split_environment
+from qyard.formats.condor.language.statements import logical_lines, parse_assignment
+from qyard.formats.condor.language.words import split_environment
 from qyard.formats.dag.sources import Source, read_named
 from qyard.formats.dag.statements import Statement
 from qyard.formats.decoding import decode, read_bytes, shown

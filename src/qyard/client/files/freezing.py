@@ -7,11 +7,11 @@ import stat
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
-from qyard.client import trees
 from qyard.client.connection import Json
+from qyard.client.files import trees
+from qyard.client.files.snapshot import work_tree
 from qyard.client.parts import count_jobs, each_job
 from qyard.client.places import PathError
-from qyard.client.snapshot import work_tree
 from qyard.model import paths
 from qyard.model.errors import InputError
 from qyard.model.images import may_travel

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from qyard.formats.condor.holes import HOLE, NeedsValuesError, hole, without_holes
+from qyard.formats.condor.language.holes import HOLE, NeedsValuesError, hole, without_holes
 from qyard.formats.decoding import shown
 from qyard.model import references
 from qyard.model.errors import InputError

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from qyard.formats.condor.macros import Macros
-from qyard.formats.condor.references import NAME
+from qyard.formats.condor.language.macros import Macros
+from qyard.formats.condor.language.references import NAME
 from qyard.formats.decoding import BLANKS, shown, slip_in
 from qyard.model.errors import InputError
 

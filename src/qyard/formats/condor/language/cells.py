@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from qyard.formats.condor.references import NAME
+from qyard.formats.condor.language.references import NAME
 from qyard.formats.decoding import BLANKS, shown
 from qyard.model.errors import InputError
 

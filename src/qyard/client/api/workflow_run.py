@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from qyard.client import workflows
-from qyard.client.batch import Job
+from qyard.client.api.batch import Job
 from qyard.client.job_output import job_output
 from qyard.client.queue import Queue, has_succeeded
 

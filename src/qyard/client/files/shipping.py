@@ -5,7 +5,7 @@ import time
 from functools import partial
 
 from qyard.client.connection import Connection, Json, decode
-from qyard.client.freezing import Freezer
+from qyard.client.files.freezing import Freezer
 from qyard.client.parts import count_jobs
 from qyard.client.personal import home_directory
 from qyard.model.errors import DamagedError, InputError, RefusedError

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast, overload
 
 from qyard.client import submission, workflows
-from qyard.client.batch import Batch, Job, warn
+from qyard.client.api.batch import Batch, Job, warn
+from qyard.client.api.workflow_run import WorkflowRun
 from qyard.client.connection import Json
 from qyard.client.queue import ALL_STATES, Queue, open_queue
-from qyard.client.run import WorkflowRun
 from qyard.client.submission import CommandOptions, Options, Word
 from qyard.model.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
-    from qyard.client.graph import Workflow
+    from qyard.client.api.workflow import Workflow
 
 
 def connect(pool: Word | None = None) -> "Pool":
@@ -45,7 +45,7 @@ class Pool:
     def submit(self, argv: Any, /, **options: Any) -> Batch | WorkflowRun:
         """Queues a command, or a `Workflow`. It is durable when this returns."""
         if not isinstance(argv, Sequence):
-            from qyard.client.graph import Workflow
+            from qyard.client.api.workflow import Workflow
 
             if isinstance(argv, Workflow):
                 return self._submit_graph(argv, cast(Options, options))

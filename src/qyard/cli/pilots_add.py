@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from qyard.cli import options, tables
 from qyard.cli.program import checked, counted, say, whole_number
-from qyard.client import pilot_checks
-from qyard.client.batch_site import BatchSite
 from qyard.client.personal import home_directory
+from qyard.client.pilots import checks
+from qyard.client.pilots.batch_site import BatchSite
 from qyard.grid import commands
 from qyard.grid.batch_systems import find_system
 from qyard.model.errors import InputError, QyardError, UnreachableError
@@ -29,7 +29,7 @@ def add(summary: str, words: list[str]) -> None:
     split = words.index("--") if "--" in words else len(words)
     arguments = _read(summary, words[:split])
     source = _source(arguments, tuple(words[split + 1 :]))
-    pilot_checks.check_options(source)
+    checks.check_options(source)
     if arguments.dry_run:
         return _show(BatchSite(source))
     connection = options.open_queue(arguments).connection
@@ -42,7 +42,7 @@ def add(summary: str, words: list[str]) -> None:
     os.makedirs(home_directory(), 0o700, exist_ok=True)
     os.makedirs(site.directory, 0o700)  # Even with ssh: it marks the homes whose couriers tend it.
     try:
-        is_reaping = pilot_checks.check_site(source, standing["addresses"], options.warn)
+        is_reaping = checks.check_site(source, standing["addresses"], options.warn)
     except BaseException:  # Also Ctrl-C, at an ssh that hangs.
         site.forget()
         raise

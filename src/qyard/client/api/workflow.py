@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack, cast
 import msgspec
 
 from qyard.client import sandboxing, submission
-from qyard.client.batch import warn
+from qyard.client.api.batch import warn
 from qyard.client.connection import Json, encode
 from qyard.client.submission import CommandOptions, Word
 from qyard.client.surroundings import current_directory

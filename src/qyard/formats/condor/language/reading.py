@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 
-from qyard.formats.condor.conditions import Conditions
-from qyard.formats.condor.macros import Macros
-from qyard.formats.condor.sources import Sources
-from qyard.formats.condor.statements import (
+from qyard.formats.condor.language.conditions import Conditions
+from qyard.formats.condor.language.macros import Macros
+from qyard.formats.condor.language.sources import Sources
+from qyard.formats.condor.language.statements import (
     Assignment,
     Directive,
     QueueStatement,

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from qyard.formats.condor import cells
-from qyard.formats.condor.macros import CLUSTER, PROC, ROW, STEP, Macros
-from qyard.formats.condor.settings import whole_number
-from qyard.formats.condor.sources import Sources
-from qyard.formats.condor.statements import QUALIFIER, QueueStatement
+from qyard.formats.condor.language import cells
+from qyard.formats.condor.language.macros import CLUSTER, PROC, ROW, STEP, Macros
+from qyard.formats.condor.language.sources import Sources
+from qyard.formats.condor.language.statements import QUALIFIER, QueueStatement
+from qyard.formats.condor.meanings.settings import whole_number
 from qyard.formats.decoding import BLANKS, decode, display_name, shown, slip_in
 from qyard.model import limits
 from qyard.model.errors import InputError, suggestion

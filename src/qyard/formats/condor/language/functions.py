@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from qyard import classad
-from qyard.formats.condor import file_names
-from qyard.formats.condor.holes import HOLE, has_item, hole, readable, without_holes
-from qyard.formats.condor.references import split_body
+from qyard.formats.condor.language import file_names
+from qyard.formats.condor.language.holes import HOLE, has_item, hole, readable, without_holes
+from qyard.formats.condor.language.references import split_body
 from qyard.formats.decoding import BLANKS, shown
 from qyard.model.errors import InputError
 from qyard.model.text import MAX_FACTOR, derived

@@ -11,7 +11,7 @@ from qyard.client.connection import Json
 from qyard.client.queue import Queue
 from qyard.client.surroundings import standing_in
 from qyard.client.workflows import submit_workflow
-from qyard.courier.hooks import directory_of
+from qyard.courier.workflows.hooks import directory_of
 from qyard.formats.decoding import read_bytes
 from qyard.formats.kinds import script_kind
 from qyard.formats.submit_file import read_submit_file

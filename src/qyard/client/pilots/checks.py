@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from qyard.client.batch_site import SSH_FAILED, BatchSite, CommandFailedError
+from qyard.client.pilots.batch_site import SSH_FAILED, BatchSite, CommandFailedError
 from qyard.client.submission import Warn
 from qyard.grid import commands
 from qyard.model.errors import InputError, RefusedError

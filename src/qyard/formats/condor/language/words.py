@@ -2,7 +2,7 @@
 
 import re
 
-from qyard.formats.condor.holes import readable
+from qyard.formats.condor.language.holes import readable
 from qyard.formats.decoding import BLANKS, shown
 from qyard.model.errors import InputError
 

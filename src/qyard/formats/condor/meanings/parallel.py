@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from qyard.formats.condor.settings import Command
+from qyard.formats.condor.meanings.settings import Command
 from qyard.model.errors import InputError
 from qyard.model.spec import Parallel
 from qyard.model.text import MEMBER, Text, source_of

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from qyard.formats.condor.holes import readable
+from qyard.formats.condor.language.holes import readable
 from qyard.formats.decoding import BLANKS, shown, slip_in
 from qyard.model.errors import InputError
 from qyard.model.paths import is_url

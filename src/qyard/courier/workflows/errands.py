@@ -4,10 +4,10 @@ import logging
 from functools import partial
 
 from qyard.client.queue import Queue
-from qyard.courier.hooks import order_for
-from qyard.courier.node_jobs import submit_node
-from qyard.courier.side_files import begin, end, write_status
-from qyard.courier.slips import Slip
+from qyard.courier.workflows.hooks import order_for
+from qyard.courier.workflows.node_jobs import submit_node
+from qyard.courier.workflows.side_files import begin, end, write_status
+from qyard.courier.workflows.slips import Slip
 from qyard.host.keeper import CANNOT_START
 from qyard.model.errors import QyardError, UnreachableError
 from qyard.model.steps import Context, Step, StepResult

@@ -9,14 +9,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from qyard import classad
-from qyard.formats.condor.growth import read_steps, split_sizes
-from qyard.formats.condor.holes import HOLE, NUMBER_HOLE, hole, readable, without_holes
-from qyard.formats.condor.matched import read_with_references
-from qyard.formats.condor.policy import read_word
-from qyard.formats.condor.requests import is_formula
-from qyard.formats.condor.transfers import read_choice, split_files, split_inputs, split_remaps
-from qyard.formats.condor.wishes import read_wish
-from qyard.formats.condor.words import split_arguments, split_environment
+from qyard.formats.condor.language.holes import HOLE, NUMBER_HOLE, hole, readable, without_holes
+from qyard.formats.condor.language.words import split_arguments, split_environment
+from qyard.formats.condor.meanings.growth import read_steps, split_sizes
+from qyard.formats.condor.meanings.matched import read_with_references
+from qyard.formats.condor.meanings.policy import read_word
+from qyard.formats.condor.meanings.requests import is_formula
+from qyard.formats.condor.meanings.transfers import (
+    read_choice,
+    split_files,
+    split_inputs,
+    split_remaps,
+)
+from qyard.formats.condor.meanings.wishes import read_wish
 from qyard.formats.decoding import shown, slip_in
 from qyard.model import limits
 from qyard.model.errors import InputError, suggestion

@@ -14,8 +14,8 @@ import msgspec
 
 from qyard.client.connection import Connection
 from qyard.client.personal import home_directory
-from qyard.courier.lanes import Lanes
 from qyard.courier.understudy import Understudy
+from qyard.courier.workflows.lanes import Lanes
 from qyard.host import daemon, layout
 from qyard.model.errors import QyardError
 from qyard.model.steps import Context, Step, StepResult, StepsAsked, StepsGiven
@@ -23,7 +23,7 @@ from qyard.model.workflow import REMOVED
 
 if TYPE_CHECKING:
     from qyard.client.queue import Queue
-    from qyard.courier.slips import Key, Slip
+    from qyard.courier.workflows.slips import Key, Slip
 
 POLL_S = 3
 REST_S = 0.2  # After a poll that has failed.
@@ -122,7 +122,7 @@ class Steward:
         directory = os.path.join(home_directory(), layout.SCRIPTS, name)
         if not (answer.has_workflows or os.path.isdir(directory)):
             return None
-        from qyard.courier.slips import Slip, slips_in
+        from qyard.courier.workflows.slips import Slip, slips_in
 
         daemon.lift_open_files()
         os.makedirs(directory, 0o700, exist_ok=True)
@@ -158,8 +158,8 @@ class Steward:
                     self._in_thread(key, held, partial(StepResult, *key, REMOVED))
 
     def _begin(self, step: Step, workflow: _Workflow) -> None:
-        from qyard.courier import errands
-        from qyard.courier.slips import Slip
+        from qyard.courier.workflows import errands
+        from qyard.courier.workflows.slips import Slip
 
         key, is_script = (step.workflow, step.ticket), step.kind in ("pre", "post", "hold")
         held = self._held[key] = _Held(Slip(self._directory, key) if is_script else None)

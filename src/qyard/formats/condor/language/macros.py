@@ -7,10 +7,16 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from qyard.formats.condor import functions
-from qyard.formats.condor.holes import HOLE, NeedsValuesError, hole, variables_in, without_holes
-from qyard.formats.condor.references import NAME, Reference, parse
-from qyard.formats.condor.statements import Assignment
+from qyard.formats.condor.language import functions
+from qyard.formats.condor.language.holes import (
+    HOLE,
+    NeedsValuesError,
+    hole,
+    variables_in,
+    without_holes,
+)
+from qyard.formats.condor.language.references import NAME, Reference, parse
+from qyard.formats.condor.language.statements import Assignment
 from qyard.formats.decoding import BLANKS
 from qyard.model import limits
 from qyard.model.errors import InputError, suggestion

@@ -6,7 +6,7 @@ import select
 import time
 from collections.abc import Mapping
 
-from qyard.formats.condor.words import split_arguments
+from qyard.formats.condor.language.words import split_arguments
 from qyard.formats.decoding import BLANKS, MAX_FILE_BYTES, read_bytes, shown
 from qyard.model.errors import InputError
 

@@ -1,0 +1,1 @@
+"""The classes that `qyard` exports, but for the `Executor`, which is in `client.calls`."""

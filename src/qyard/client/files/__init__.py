@@ -1,0 +1,1 @@
+"""Files that travel with jobs: inputs are frozen and shipped, and outputs are delivered."""

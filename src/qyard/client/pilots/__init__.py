@@ -1,0 +1,1 @@
+"""The user's side of pilots: a batch system's commands, and the checks before the first."""

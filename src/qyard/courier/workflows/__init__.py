@@ -1,0 +1,1 @@
+"""The steps of workflows that need their owner's files. `steward` is the way in."""

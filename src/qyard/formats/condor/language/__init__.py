@@ -1,0 +1,1 @@
+"""Lines, macros, conditions, includes and queue statements. No command means anything here."""

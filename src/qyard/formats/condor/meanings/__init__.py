@@ -1,0 +1,1 @@
+"""What the commands mean: each by itself in `settings`, and those that go together."""
