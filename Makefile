@@ -13,7 +13,7 @@ demo: install
 install: $(VENV)/has-product
 
 test: $(VENV)/has-test
-	"$(BIN)/pytest" -n 3 -m 'not thorough' $(ARGS)
+	"$(BIN)/pytest" -n 3 --dist worksteal -m 'not thorough' $(ARGS)
 
 # The live tests mostly wait for daemons, so the others run beside them.
 test-all: $(VENV)/has-test

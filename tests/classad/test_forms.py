@@ -132,7 +132,12 @@ def test_json_holds_literals_as_values():
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("jobs_cms", 2), ("jobs_fnal", 2), ("slots_htcondor_tests", 18), ("slots_ospool", 143)],
+    [
+        ("jobs_cms", 2),
+        ("jobs_fnal", 2),
+        ("slots_htcondor_tests", 18),
+        pytest.param("slots_ospool", 143, marks=pytest.mark.thorough),
+    ],
 )
 def test_real_ads_load_and_round_trip(name, count):
     with shared_data(f"classad/public/ads/{name}.ads").open() as file:

@@ -67,9 +67,12 @@ def calls_per_job(size, fill, options, nodes):
     return sum(entry.callcount for entry in profile.getstats()) / size
 
 
-@pytest.mark.parametrize("queue", QUEUES.values(), ids=QUEUES)
-def test_a_job_costs_no_more_in_a_long_queue(queue):
-    assert calls_per_job(LARGE, *queue) < 1.5 * calls_per_job(SMALL, *queue)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=[pytest.mark.thorough] * ("singly" in kind)) for kind in QUEUES],
+)
+def test_a_job_costs_no_more_in_a_long_queue(kind):
+    assert calls_per_job(LARGE, *QUEUES[kind]) < 1.5 * calls_per_job(SMALL, *QUEUES[kind])
 
 
 def test_a_million_jobs_stay_a_few_objects_through_hold_release_and_cancel():

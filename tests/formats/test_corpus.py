@@ -2,10 +2,13 @@
 
 import re
 
+import pytest
+
 from tests.formats.corpus import copy_corpus, with_stand_ins
 from tests.formats.oracle import RefusedError, by_qs
 
 
+@pytest.mark.thorough
 def test_the_corpus(tmp_path):
     taken, refused = 0, {}
     for path in copy_corpus(tmp_path):

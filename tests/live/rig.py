@@ -65,6 +65,13 @@ def faked_clock(**settings):
     return {"LD_PRELOAD": library[0], **real, **settings}
 
 
+def hog(mib, fits_at_start=0):
+    """A Python program that takes memory. Before that start, it then waits to be killed."""
+    count = f"f = open('starts.{mib}', 'ab', 0); f.write(b'.')"
+    linger = f"time.sleep(600 * (f.tell() != {fits_at_start}))"
+    return f"import time; {count}; x = b'x' * ({mib} << 20); {linger}"
+
+
 class Gate:
     """Jobs that run `gate.wait` stand still until the test opens it."""
 

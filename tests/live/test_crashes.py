@@ -202,6 +202,7 @@ def test_a_node_paused_past_its_lease_comes_back_harmless(make_lab):
     assert (lab.states(cluster), lab.qs("logs", cluster).out) == (["done"], "second\n")
 
 
+@pytest.mark.thorough
 def test_a_nodes_wall_clock_may_jump_either_way(make_lab, gate, tmp_path):
     offset = tmp_path / "offset"
     offset.write_text("+0\n")

@@ -205,8 +205,11 @@ def test_a_forked_child_does_not_answer_for_the_call(executor):
     )
 
 
-def test_braces_are_the_calls_number_and_after_takes_a_future(executor, user):
-    first = executor.submit(sh, "sleep 0.5; echo made > input")
+def test_braces_are_the_calls_number_and_after_takes_a_future(executor, user, gate):
+    first = executor.submit(sh, f"{gate.wait}; echo made > input")
     later = executor.with_options(after=first, stderr="said.{}")
-    assert list(later.map(sh, ["cat input", "echo second"])) == [0, 0]
+    results = later.map(sh, ["cat input", "echo second"])
+    until(lambda: [ad["JobState"] for ad in user.jobs()].count("waiting") == 2)
+    gate.open()
+    assert list(results) == [0, 0]
     assert [(user.cwd / f"said.{n}").read_text() for n in (0, 1)] == ["made\n", "second\n"]

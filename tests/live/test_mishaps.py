@@ -54,7 +54,7 @@ def test_the_time_limit_covers_a_stream_that_will_not_open(user):
 
 def test_ctrl_c_on_a_terminal_also_stops_the_script_around_qs_run(user):
     keyboard, terminal = pty.openpty()
-    loop = "for i in 1 2; do qs run -- sh -c 'touch began; exec sleep 20'; touch went-on; done"
+    loop = "for i in 1 2; do qs run -- sh -c 'touch began; exec sleep 600'; touch went-on; done"
     script = user.start("setsid", "--ctty", "bash", "-c", loop, stdin=terminal)
     until((user.cwd / "began").exists)
     os.write(keyboard, b"\x03")

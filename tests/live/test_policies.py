@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.live.rig import kill_and_wait, lines, until
+from tests.live.rig import hog, kill_and_wait, lines, until
 
 COUNT = "echo >> runs; n=$(wc -l < runs); "  # The number of this run.
 TRAPS = 'for s in USR1 USR2 HUP TERM; do trap "echo $s >> got; exit" $s; done; '
@@ -146,8 +146,7 @@ def test_periodic_vacate_starts_it_again(user):
 
 
 def test_a_policy_sees_the_memory_of_a_running_job(user):
-    hog = f"{sys.executable} -c 'import time; x = b\"x\" * (80 << 20); time.sleep(600)'"
-    job = submit(user, hog, "periodic_hold = MemoryUsage > 60")
+    job = submit(user, f'{sys.executable} -c "{hog(80)}"', "periodic_hold = MemoryUsage > 60")
     assert "MemoryUsage > 60" in user.qs("wait", job, status=1).err
 
 
@@ -173,9 +172,9 @@ def test_allowed_durations_hold_a_job(user):
 
 
 def test_what_htcondor_holds_for_is_held_if_there_is_a_periodic_release(user):
-    hog = f"{sys.executable} -c 'import time; x = b\"x\" * (100 << 20); time.sleep(1)'"
+    script = f'{sys.executable} -c "{hog(100, fits_at_start=2)}"'
     memory = "request_memory = ifThenElse(MemoryUsage =!= undefined, MemoryUsage * 5, 40)"
-    job = submit(user, hog, f"{memory}; periodic_release = HoldReasonCode == 34 && NumHolds < 3")
+    job = submit(user, script, f"{memory}; periodic_release = HoldReasonCode == 34 && NumHolds < 3")
     user.qs("wait", job)
     shows(user.job(job), LastHoldReasonCode=34, RequestMemory=200, NumJobStarts=2)
 

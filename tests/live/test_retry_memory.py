@@ -3,19 +3,17 @@
 import json
 import sys
 
-from tests.live.rig import kill_and_wait, until
-
-# It ends by itself only once it has held its memory for longer than a poll takes.
-HOG = (sys.executable, "-c", "import sys, time; x = b'x' * (int(sys.argv[1]) << 20); time.sleep(1)")
+from tests.live.rig import hog, kill_and_wait, until
 
 
 def test_only_the_job_that_ran_out_grows_and_waits_for_a_node_with_room(lab):
     lab.join("small", "--memory", "100M")
     (lab.cwd / "job.sub").write_text(
-        f"executable = {HOG[0]}\narguments = hog.py $(Item)\n"
-        "request_memory = 48\nretry_request_memory = 64, 400\nqueue in 1 150"
+        f"executable = {sys.executable}\narguments = $(Item).py\n"
+        "request_memory = 48\nretry_request_memory = 64, 400\nqueue in modest greedy"
     )
-    (lab.cwd / "hog.py").write_text(HOG[2])
+    (lab.cwd / "modest.py").write_text(hog(1, fits_at_start=1))
+    (lab.cwd / "greedy.py").write_text(hog(150, fits_at_start=3))
     cluster = lab.submit("job.sub")
     until(lambda: lab.job(f"{cluster}.1")["RequestMemory"] == 400)
     why = lab.qs("why", f"{cluster}.1").out
@@ -32,7 +30,8 @@ def test_only_the_job_that_ran_out_grows_and_waits_for_a_node_with_room(lab):
 
 
 def test_it_fails_after_the_last_size_and_its_retries(user):
-    job = user.submit("--memory", "40M", "--retry-memory", "50M", "--retries", "1", "--", *HOG, 200)
+    options = ("--memory", "40M", "--retry-memory", "50M", "--retries", "1")
+    job = user.submit(*options, "--", sys.executable, "-c", hog(200))
     user.qs("wait", job, status=1)
     ad = user.job(job)
     assert (ad["FailureCause"], ad["RequestMemory"], ad["NumJobStarts"]) == ("memory", 50, 3)
@@ -45,9 +44,10 @@ def test_other_failures_bring_no_more_memory(user):
 
 
 def test_from_python(user):
+    command = [sys.executable, "-c", hog(100, fits_at_start=2)]
     script = f"""if True:
         import qyard
-        batch = qyard.connect().submit({[*HOG, "100"]}, memory=40, retry_memory=["300M", 600])
+        batch = qyard.connect().submit({command}, memory=40, retry_memory=["300M", 600])
         batch.wait()"""
     user.run(sys.executable, "-c", script)
     assert (user.job("last")["JobState"], user.job("last")["RequestMemory"]) == ("done", 300)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.live.nodes import join
 from tests.live.nvidia_smi import UUIDS, NvidiaSmi
-from tests.live.rig import Lab, kill_and_wait, lines, until
+from tests.live.rig import Lab, hog, kill_and_wait, lines, until
 
 ME = getpass.getuser()
 LARGE, SMALL = UUIDS  # Of capability 9.0 with 80 GiB, and 8.0 with 40 GiB.
@@ -105,9 +105,9 @@ def test_requests_are_worked_out_anew_for_each_attempt_even_after_a_restart(pool
 
 
 def test_a_job_that_ran_out_of_memory_asks_for_more_than_it_used(pool):
-    hog = f"exec {sys.executable} -c \"import time; x = b'x' * (70 << 20); time.sleep(1)\""
+    script = f'exec {sys.executable} -c "{hog(70, fits_at_start=2)}"'
     request = "ifThenElse(MemoryUsage =!= undefined, MemoryUsage * 3, 40)"
-    pool.qs("wait", submit(pool, hog, f"request_memory = {request}\nmax_retries = 1").cluster)
+    pool.qs("wait", submit(pool, script, f"request_memory = {request}\nmax_retries = 1").cluster)
     assert pool.job("last")["NumJobStarts"] == 2
 
 

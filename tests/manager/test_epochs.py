@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import socket
 from types import SimpleNamespace
 
@@ -20,17 +19,16 @@ def token_for(*addresses):
 
 def test_a_node_ignores_a_manager_of_an_earlier_epoch():
     async def scenario(manager):
-        identity, arrivals = SimpleNamespace(name="n", key=Ed25519PrivateKey.generate()), []
-        carrier = Carrier(token_for(manager.getsockname()), identity, arrivals.append)
+        identity = SimpleNamespace(name="n", key=Ed25519PrivateKey.generate())
+        arrivals = asyncio.Queue()
+        carrier = Carrier(token_for(manager.getsockname()), identity, arrivals.put_nowait)
         for epochs in ([7], [6, 8], [7, 8], [0]):  # The last has been moved back to SQLite.
             carrier.register(1)
             hello, node = await asyncio.to_thread(manager.recvfrom, 2_000)
             for epoch in epochs:
                 reception = packets.Reception(hello, PRIVATE, lambda _: KEY)
                 manager.sendto(reception.welcome(100 + epoch, "", epoch)[0], node)
-            while not arrivals:
-                await asyncio.sleep(0.01)
-            arrivals.clear()
+            assert await arrivals.get() == Welcomed()
             assert packets.session_of(bytes.fromhex(carrier.introduction()[2])) == 100 + epochs[-1]
 
     with socket.socket(type=socket.SOCK_DGRAM) as manager:
@@ -49,11 +47,12 @@ def test_a_node_whose_heartbeat_has_no_answer_asks_around_and_greets_the_success
         old.sendto(packets.Reception(hello, PRIVATE, lambda _: KEY).welcome(5, "", 1)[0], node)
         assert await arrivals.get() == Welcomed()
         carrier.send(Heartbeat(1, 1))
-        while arrivals.empty():
-            with contextlib.suppress(BlockingIOError):
-                question, scout = new.recvfrom(2_000)
-                new.sendto(packets.unknown(packets.session_of(question)), scout)
-            await asyncio.sleep(0.01)
+
+        def deny():
+            question, scout = new.recvfrom(2_000)
+            new.sendto(packets.unknown(packets.session_of(question)), scout)
+
+        asyncio.get_running_loop().add_reader(new, deny)
         assert await arrivals.get() == Disowned(names_session=True)
         carrier.register(1)
         assert carrier.address == new.getsockname()

@@ -78,7 +78,7 @@ def test_a_wait_for_changes_ends_with_the_next_commit_and_misses_none():
         first = await after("", 1e6)
         assert await after(first, 0) == first
         waiting = asyncio.create_task(after(first, 1e6))
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(0)  # One turn takes it as far as it can go.
         assert not waiting.done()
         changes.note()
         second = await waiting

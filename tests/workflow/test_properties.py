@@ -162,11 +162,11 @@ class World:
         raise AssertionError("the workflow does not end")
 
 
-@pytest.mark.parametrize("seeds", range(0, 400, 100))
-def test_no_crash_cancel_or_retry_breaks_a_promise(seeds):
-    for seed in range(seeds, seeds + 100):
-        print("seed", seed)
-        world = World(seed)
+@pytest.mark.parametrize("seed", range(0, 400, 100))
+def test_no_crash_cancel_or_retry_breaks_a_promise(seed):
+    for each in range(seed, seed + 100):
+        print("seed", each)
+        world = World(each)
         for _ in range(world.rng.randrange(80)):
             world.commit()
             if world.rng.random() < 0.3:
