@@ -224,6 +224,14 @@ def varying_attributes(part: Part, job: JobSpec) -> set[str]:
     """The lower-case names of the submitted attributes that can differ within a part."""
     if part.count == 1:
         return set()
+    varying = templated_attributes(job) | {"procid"}
+    if part.own_inputs:
+        varying |= {"transferinputsizemb", *(CHECKSUM_PREFIX + name for name in CHECKSUMS)}
+    return varying | ({"item"} if part.items or part.array else set())
+
+
+def templated_attributes(job: JobSpec) -> set[str]:
+    """The lower-case names of those whose text has a variable."""
     sources: dict[str, Iterable[Text | None]] = {
         "cmd": job.argv[:1],
         "arguments": job.argv[1:],
@@ -248,10 +256,7 @@ def varying_attributes(part: Part, job: JobSpec) -> set[str]:
         )
         sources["transferoutputremaps"] = [text for pair in job.transfer.remaps for text in pair]
         sources["transfercheckpoint"] = job.transfer.checkpoint_files or ()
-    templated = {name for name, texts in sources.items() if tuple in map(type, texts)}
-    if part.own_inputs:
-        templated |= {"transferinputsizemb", *(CHECKSUM_PREFIX + name for name in CHECKSUMS)}
-    return templated | {"procid"} | ({"item"} if part.items or part.array else set())
+    return {name for name, texts in sources.items() if tuple in map(type, texts)}
 
 
 def status_attributes(state: State, job: JobRecord | None, history: History) -> dict[str, object]:

@@ -6,7 +6,7 @@ from itertools import count, islice
 from qyard.classad import Ad
 from qyard.model.attempts import Template
 from qyard.model.job_ad import varying_attributes
-from qyard.model.matching import ACCOUNTING_GROUP
+from qyard.model.matching import ACCOUNTING_GROUP, reachable
 from qyard.model.orders import FOREVER_MS
 from qyard.model.ranges import RangeSet
 from qyard.scheduling.accounts import Account, Accounts
@@ -15,6 +15,7 @@ from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.fitting import extras_of
 from qyard.scheduling.history import reads_history, with_history
 from qyard.scheduling.lineup import Lane, Line, Shape, Tier
+from qyard.scheduling.precedents import Precedents, Shaping
 from qyard.scheduling.rules import Present
 from qyard.scheduling.shapes import Shapes
 
@@ -35,7 +36,7 @@ class Backlog:
         self._lanes: dict[Cluster, dict[tuple[object, ...], Lane]] = {}
         # Jobs that have no lane yet, since lanes are made only as fast as the budget allows.
         self._arriving: dict[Account, dict[Cluster, RangeSet]] = {}
-        self._ids = count(1)
+        self._precedents, self._ids = Precedents(), count(1)
 
     def add(self, cluster: Cluster, procs: RangeSet) -> None:
         if procs and not cluster.course:
@@ -114,6 +115,7 @@ class Backlog:
         return self._accounts.charged(owner, label)
 
     def line_up_again(self) -> None:
+        self._precedents.forget()
         for cluster in list(self._lanes):
             waiting = RangeSet()
             for lane in list(self.lanes_of(cluster)):
@@ -131,29 +133,39 @@ class Backlog:
         key = (cluster.part_number(proc), cluster.edit_of(proc))
         if lane := self._lanes.get(cluster, {}).get(key):
             return lane
-        varying = varying_attributes(cluster.locate(proc)[0], cluster.spec(proc))
-        return self._lane(cluster, proc, key, varying)
+        shaping = self._precedents.find(cluster, proc)
+        if shaping and self.shapes.has(shaping.shape):
+            shaping.account.shaping.spend(LANE_US, self._present.now_ms)
+        else:
+            shaping = self._shape(cluster, proc, in_detail=False)
+        return self._lane(cluster, proc, key, shaping)
 
     def detailed_lane(self, origin: Lane, proc: int) -> Lane:
-        lane = self._lane(origin.cluster, proc, origin.key, None)
+        shaping = self._shape(origin.cluster, proc, in_detail=True)
+        lane = self._lane(origin.cluster, proc, (*origin.key, shaping.shape), shaping)
         lane.origin = origin
         return lane
 
-    def _lane(
-        self, cluster: Cluster, proc: int, key: tuple[object, ...], varying: set[str] | None
-    ) -> Lane:
-        record, submission, spec = cluster.record, cluster.record.submission, cluster.spec(proc)
-        extras = extras_of(spec)
-        read = self.shapes.read_by_nodes | extras.roots() | {ACCOUNTING_GROUP.lower()}
+    def _shape(self, cluster: Cluster, proc: int, *, in_detail: bool) -> Shaping:
+        spec, is_guest = cluster.spec(proc), cluster.record.origin is not None
+        read = self.shapes.read_by_nodes | extras_of(spec).roots() | {ACCOUNTING_GROUP.lower()}
         attributes = cluster.for_matching(proc, read)
-        has_past = not record.origin and reads_history(spec, attributes)
-        if has_past or record.origin:
-            attributes = with_history(cluster, proc, first=varying is not None)
+        has_past = not is_guest and reads_history(spec, attributes)
+        if has_past or is_guest:
+            attributes = with_history(cluster, proc, first=not in_detail)
         account = self.account_of(cluster, attributes)
-        shape = self.shapes.of(spec, attributes, varying or set(), account.wanted_group)
+        varying = set() if in_detail else varying_attributes(cluster.locate(proc)[0], spec)
+        shape = self.shapes.of(spec, attributes, varying, account.wanted_group)
         work_us = LANE_US + LANE_US_PER_CHAR * cluster.weight(proc)
         account.shaping.spend(work_us, self._present.now_ms)
-        lanes, key = self._lanes.setdefault(cluster, {}), key + (shape,) * (varying is None)
+        shaping = Shaping(shape, account, has_past)
+        if not (in_detail or has_past):
+            self._precedents.note(cluster, proc, shaping, reachable(attributes, read))
+        return shaping
+
+    def _lane(self, cluster: Cluster, proc: int, key: tuple[object, ...], shaping: Shaping) -> Lane:
+        record, submission, spec = cluster.record, cluster.record.submission, cluster.spec(proc)
+        (shape, account, has_past), lanes = shaping, self._lanes.setdefault(cluster, {})
         if key not in lanes:
             tier = Tier.PREEMPTIBLE if spec.preemptible else Tier.NORMAL
             line = self._line(Tier.BOOSTED if cluster.is_boosted(proc) else tier, account)

@@ -178,7 +178,7 @@ class Cluster:
 
     def locate(self, proc: int) -> tuple[Part, int]:
         """A job's part, and its index within it."""
-        number = bisect_right(self.offsets, proc) - 1
+        number = self.part_number(proc)
         return self.parts[number], proc - self.offsets[number]
 
     def edited(self, procs: RangeSet, changes: Changes) -> Edits:

@@ -61,6 +61,9 @@ class Shapes:
             self._shapes[key], self._keys[shape], self._unused[shape] = shape, key, None
         return shape
 
+    def has(self, shape: Shape) -> bool:
+        return shape in self._keys
+
     def hold(self, shape: Shape) -> None:
         shape.lane_count += 1
         self._unused.pop(shape, None)
