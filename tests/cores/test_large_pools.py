@@ -116,6 +116,20 @@ def test_nodes_beyond_one_pass_get_their_jobs_in_the_next(monkeypatch):
     assert fill_at_once(4, 20)[1] == [25] * 4
 
 
+def test_an_answer_does_not_go_stale_behind_nodes_that_have_yet_to_be_asked(monkeypatch):
+    monkeypatch.setattr(dispatch, "MAX_CHANGED_PER_PASS", 5)
+    pool = InstantPool()
+    clusters = [pool.submit(part(1, 100), owner=f"u{user}") for user in range(20)]
+    with pool.without_ticks():
+        for _ in range(100):
+            pool.add_node(cpus=1)
+    for _ in range(30):
+        pool.now_ms += 500
+        with pool.without_ticks():
+            pool.answer_all()
+    assert sum(cluster.open_attempts for cluster in clusters) == 100
+
+
 def test_a_slow_node_is_not_sent_its_whole_backlog_again():
     pool = pool_of(1, 1_000)
     pool.answer_all()

@@ -54,7 +54,9 @@ CHOICES = JOB | REST
 def cluster_of(number, chosen):
     parts = (Part(JobSpec(**{name: chosen[name] for name in JOB}), array=chosen["array"]),)
     submission = Submission(parts, **{name: chosen[name] for name in ("host", "callback", "after")})
-    return Cluster(SubmissionRecord(number, chosen["owner"], number, submission, b"", chosen["node"]))
+    return Cluster(
+        SubmissionRecord(number, chosen["owner"], number, submission, b"", chosen["node"])
+    )
 
 
 def every_attribute():

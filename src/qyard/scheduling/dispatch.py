@@ -7,7 +7,7 @@ changed nodes against every shape. Lines take turns by fair share, a job at a ti
 from collections.abc import Collection, Generator, Iterable, Iterator
 from functools import cache, partial
 from heapq import heapify, heappop, heapreplace
-from itertools import dropwhile, filterfalse, islice, takewhile
+from itertools import dropwhile, filterfalse, takewhile
 
 from qyard.model.resources import LOCAL_JOBS, times_it_fits
 from qyard.model.spec import Parallel
@@ -75,7 +75,7 @@ class Dispatcher:
         self._backlog.admit()
         self._matcher.wake_rested()
         self.offers.end_promises()
-        self.reservations.review(list(islice(self._roster.changed, MAX_CHANGED_PER_PASS)))
+        self.reservations.review(self._roster.next_changed(MAX_CHANGED_PER_PASS))
         self.gangs.review()
         self._news = self._backlog.changed.copy()
         self._backlog.changed.clear()

@@ -110,7 +110,7 @@ class Offers:
             pairing.until_ms = FOREVER_MS if retry_ms is None else self._present.now_ms + retry_ms
             self._roster.set_alarm(node, pairing.until_ms)
         node.answer_due_ms = node.unanswered = 0
-        self._roster.changed[node] = None
+        self._roster.changed[node] = self._roster.answered[node] = None
 
     def _is_in_crowd(self, node: NodeView) -> bool:
         return self._roster.is_large and not node.is_site

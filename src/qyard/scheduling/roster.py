@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
-from itertools import islice
+from itertools import filterfalse, islice
 from random import Random
 
 from msgspec import Struct
@@ -45,6 +45,7 @@ class Roster:
         self.sessions: dict[int, NodeView] = {}
         self.pending: dict[int, Hello] = {}
         self.changed: dict[NodeView, None] = {}  # Those that every shape should be considered for.
+        self.answered: dict[NodeView, None] = {}  # Those of them whose news is about an offer.
         self._pending_by_name: dict[str, list[int]] = {}
         self._alarms: list[tuple[int, str]] = []
         self._emit, self._rng = emit, rng
@@ -122,10 +123,13 @@ class Roster:
             self._record(node, replace(node.record, lease_ms=granted_ms))
         return granted_ms
 
+    def next_changed(self, most: int) -> dict[NodeView, None]:
+        """Those that have waited longest, and any that has answered: in a queue it would go stale."""
+        return dict.fromkeys(islice(self.changed, most)) | self.answered
+
     def take_changed(self, most: int) -> dict[NodeView, None]:
-        """Those that have waited longest."""
-        taken = dict.fromkeys(islice(self.changed, most))
-        self.changed = dict.fromkeys(islice(self.changed, most, None))
+        taken, self.answered = self.next_changed(most), {}
+        self.changed = dict.fromkeys(filterfalse(taken.__contains__, self.changed))
         return taken
 
     def use_of(self, placement: Placement) -> Use | None:
