@@ -6,10 +6,10 @@ from random import Random
 class Backoff:
     """Doubling delays with jitter, so that many senders do not repeat themselves in step."""
 
-    __slots__ = ("_first_ms", "_rng", "due_ms", "longest_ms", "tries")
+    __slots__ = ("_rng", "due_ms", "first_ms", "longest_ms", "tries")
 
     def __init__(self, rng: Random, first_ms: int, longest_ms: int) -> None:
-        self._rng, self._first_ms, self.longest_ms = rng, first_ms, longest_ms
+        self._rng, self.first_ms, self.longest_ms = rng, first_ms, longest_ms
         self.due_ms: int | None = None
         self.tries = 0
 
@@ -19,7 +19,7 @@ class Backoff:
             self.again(now_ms)
 
     def again(self, now_ms: int) -> None:
-        delay_ms = min(self._first_ms << min(self.tries, 16), self.longest_ms)
+        delay_ms = min(self.first_ms << min(self.tries, 16), self.longest_ms)
         self.due_ms = now_ms + 1 + int(delay_ms * self._rng.uniform(0.8, 1.2))
         self.tries += 1
 

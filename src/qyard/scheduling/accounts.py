@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from qyard.model.records import Record, UsageRecord
 from qyard.model.resources import Amounts, as_attributes
@@ -92,7 +91,6 @@ class Accounts:
     ) -> None:
         self.by_owner: dict[str, Account] = {}
         self.unsaved: dict[Account, None] = {}
-        self.on_close: Callable[[Any], None] = lambda closed: None  # An attempt and its result.
         self._present, self._save = present, save
         self._stored = list(stored)
         self._groups: dict[str, Group] = {}

@@ -1,6 +1,6 @@
 """What an attempt costs its owner in fair share and in quotas, from its opening to its close."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from qyard.model.attempts import Result
 from qyard.model.states import NEVER_STARTED, Outcome
@@ -24,6 +24,7 @@ def pledge_of(lane: Lane, rate: float) -> float:
 class Charges:
     def __init__(self, present: Present, accounts: Accounts, quotas: Quotas) -> None:
         self.present, self._accounts, self._quotas = present, accounts, quotas
+        self.on_close: Callable[[tuple[OpenAttempt, Result]], None] = lambda closed: None
 
     def open(self, opened: OpenAttempt, rate: float, draws: Draws) -> None:
         account = opened.lane.line.account
@@ -61,7 +62,7 @@ class Charges:
         if result.outcome not in _NO_VERDICT and not (opened.member and opened.member.rank):
             opened.lane.line.account.runs_succeeded += result.succeeded
             opened.lane.line.account.runs_failed += not result.succeeded
-        self._accounts.on_close((opened, result))
+        self.on_close((opened, result))
 
     def recount(self, attempts: Iterable[OpenAttempt]) -> None:
         """Under new rules."""

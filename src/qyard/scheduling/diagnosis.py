@@ -3,7 +3,8 @@
 import copy
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from qyard.classad import Ad, Expr, Trace, clauses, evaluate, is_true, parse_expr, unparse
@@ -43,6 +44,7 @@ from qyard.scheduling.node_view import NodeView
 
 MAX_GROUPS = 5
 MAX_PARTS_COMPARED = 1_000
+FIRST_COPIED = 64
 
 JOB, NODE, POOL, SITE = "job", "node", "pool", "site"
 SAME_FILES = "TARGET.FileSystemDomain == MY.FileSystemDomain"
@@ -250,8 +252,14 @@ def each_known(core: Manager) -> Iterator[NodeView]:
 
     A pilot that has left will not come back.
     """
-    nodes = (node for node in list(core.roster.nodes.values()) if node.has_ad)
+    nodes = (node for node in _in_two_steps(core.roster.nodes.values()) if node.has_ad)
     return (node for node in nodes if node.session is not None or not node.record.is_pilot)
+
+
+def _in_two_steps(nodes: Iterable[NodeView]) -> Iterator[NodeView]:
+    """From copies, since callers pause. Most stop early, and need no copy of thousands."""
+    yield from (first := dict.fromkeys(islice(nodes, FIRST_COPIED)))
+    yield from [node for node in nodes if node not in first]
 
 
 def unlike_groups(cluster: Cluster, procs: RangeSet) -> list[RangeSet]:

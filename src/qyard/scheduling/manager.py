@@ -155,13 +155,13 @@ class Manager:
         self.jobs = Jobs(present, self.backlog, emit)
         self.roster = roster = Roster(emit, rng)
         self.matcher = Matcher(present, self.backlog, roster, self.accounts, self.quotas)
-        self._charges = Charges(present, self.accounts, self.quotas)
+        self.charges = Charges(present, self.accounts, self.quotas)
         self._health = Health(roster, self.matcher, self.quotas, emit)
         self._assignments = Assignments(
             self.jobs,
             self.backlog,
             roster,
-            self._charges,
+            self.charges,
             self._health,
             emit,
             recovered.next_serial,
@@ -269,7 +269,7 @@ class Manager:
             self.backlog.line_up_again()
         self.accounts.configure()
         nodes = self.roster.nodes.values()
-        self._charges.recount(opened for node in nodes for opened in node.attempts.values())
+        self.charges.recount(opened for node in nodes for opened in node.attempts.values())
         for node in self.roster.sessions.values():
             node.unpair()
             self.roster.changed[node] = None
@@ -305,7 +305,7 @@ class Manager:
                 if profile and version > node.version:
                     self.backlog.nodes_read(node.describe(version, profile))
                     self.roster.note_kind(node, is_pilot=profile.is_pilot)
-                    self._charges.reprice(node)
+                    self.charges.reprice(node)
                     self.roster.changed[node] = None
                 if sent_ms > node.beat_ms:
                     node.beat_ms, node.beat_heard_ms = sent_ms, now_ms

@@ -124,7 +124,7 @@ class Roster:
         return granted_ms
 
     def next_changed(self, most: int) -> dict[NodeView, None]:
-        """Those that have waited longest, and any that has answered: in a queue it would go stale."""
+        """Those that have waited longest, and all that have answered, before that goes stale."""
         return dict.fromkeys(islice(self.changed, most)) | self.answered
 
     def take_changed(self, most: int) -> dict[NodeView, None]:

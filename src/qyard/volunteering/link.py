@@ -56,7 +56,7 @@ class Link:
     def close(self) -> None:
         self.open = self.answered = False
         self._repeat.reset()
-        self._next_ms = 0
+        self._repeat.first_ms, self._next_ms = FIRST_REPEAT_MS, 0
 
     def hurry(self) -> None:
         """Brings the next heartbeat forward."""
@@ -68,6 +68,10 @@ class Link:
 
     def renew(self, renewal: Renewal, now_ms: int) -> None:
         self.answered = True
+        if self._repeat.tries and renewal.lease_ms != 0:  # It was awaited, and not sent unasked.
+            # Repeats and new sessions would put a manager that is behind further behind.
+            slowest_ms = max(2 * (now_ms - renewal.sent_ms), self._repeat.first_ms // 2)
+            self._repeat.first_ms = max(FIRST_REPEAT_MS, min(slowest_ms, LONGEST_REPEAT_MS))
         self._repeat.reset()
         self._next_ms = now_ms + int(renewal.interval_ms * self._rng.uniform(1.0, 1.2))
         # A manager that is back within half the lease must be found before the lease ends.

@@ -71,7 +71,7 @@ class Ledger:
     def __init__(self, engine: Engine) -> None:
         self.on_run: Callable[[Result], None] = lambda result: None
         self._closed: list[tuple[OpenAttempt, Result]] = []
-        engine.core.accounts.on_close = self._closed.append
+        engine.core.charges.on_close = self._closed.append
         engine.journal.last_records = self._enter
 
     def _enter(self) -> list[Record]:
