@@ -17,8 +17,8 @@ import qyard
 from benchmarks import simulated_sites
 from benchmarks.grid_entries import ENTRIES_PER_SITE, as_ldif, entries_of
 from benchmarks.rig import race, report, timed
-from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory
+from qyard.manager.doors.credentials import Credentials, Grant
 from tests.live.rig import Lab, until
 from tests.live.slapd import Slapd, has_slapd
 

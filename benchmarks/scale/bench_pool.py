@@ -18,8 +18,8 @@ from benchmarks.rig import QS
 from benchmarks.scale import stand_ins
 from qyard.client.connection import Connection
 from qyard.client.endpoints import find_endpoint
-from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory
+from qyard.manager.doors.credentials import Credentials, Grant
 
 DESCRIPTORS = 256
 NODES_PER_PROCESS = 5_000

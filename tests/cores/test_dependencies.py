@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from qyard.manager.pairing import pair
+from qyard.manager.queue.pairing import pair
 from qyard.manager.store import Store
 from qyard.model.attempts import Result
 from qyard.model.errors import InputError

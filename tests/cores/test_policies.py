@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from qyard.classad import Ad, evaluate, to_json
-from qyard.manager.policy_stories import story
+from qyard.manager.queue.policy_stories import story
 from qyard.manager.store import Store
 from qyard.model.attempts import Result
 from qyard.model.changes import Changes

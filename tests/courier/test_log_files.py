@@ -10,7 +10,7 @@ import pytest
 
 from qyard.courier.log_file import append_once
 from qyard.formats.condor.event_log import event_text
-from qyard.manager.logbook import MAX_UNWRITTEN_PER_JOB, Logbook, Tally
+from qyard.manager.files.logbook import MAX_UNWRITTEN_PER_JOB, Logbook, Tally
 from qyard.model.attempts import Use
 from qyard.model.events import JobEvent, Kind
 from qyard.model.ranges import RangeSet

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from qyard.classad import Ad, to_json
-from qyard.manager.vetting import vetted_report, vetted_usage
+from qyard.manager.sessions.vetting import vetted_report, vetted_usage
 from qyard.model import foreign, messages
 from qyard.model.bodies import decode_body
 from qyard.model.changes import Changes

@@ -66,7 +66,7 @@ class SiteStore(Store):
 
 
 class SiteQm(Qm):
-    """It does for the site's core what `qyard.manager.upstream` does."""
+    """It does for the site's core what `qyard.manager.site.upstream` does."""
 
     def __init__(self, pool):
         super().__init__(pool)

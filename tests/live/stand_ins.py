@@ -10,8 +10,8 @@ import threading
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory
+from qyard.manager.doors.credentials import Credentials, Grant
 from qyard.model import messages
 from qyard.model.attempts import Result
 from qyard.model.states import Outcome

@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
-from qyard.manager.gateway import MAX_IDLE_FRAMES, MAX_MESSAGE_BYTES
+from qyard.manager.sessions.gateway import MAX_IDLE_FRAMES, MAX_MESSAGE_BYTES
 from qyard.model import messages
 from qyard.wire import line, packets, rendezvous, tls
 from qyard.wire.frames import frame

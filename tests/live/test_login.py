@@ -9,7 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from qyard.manager.logins import FAILURES_PER_ACCOUNT, FAILURES_PER_SOURCE, MAX_TOKENS_PER_USER
+from qyard.manager.doors.logins import (
+    FAILURES_PER_ACCOUNT,
+    FAILURES_PER_SOURCE,
+    MAX_TOKENS_PER_USER,
+)
 from tests.live import callers
 from tests.live.accounts import password
 from tests.live.rig import until

@@ -1,6 +1,6 @@
 """qs jobs shows every submission once, however many pages that takes."""
 
-from qyard.manager.listings import SUBMISSIONS_PER_PAGE
+from qyard.manager.queue.listings import SUBMISSIONS_PER_PAGE
 from tests.live import callers
 
 NAMED = {

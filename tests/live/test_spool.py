@@ -10,7 +10,7 @@ import subprocess
 import psutil
 import pytest
 
-from qyard.manager.deliveries import PARCELS_PER_PAGE
+from qyard.manager.files.deliveries import PARCELS_PER_PAGE
 from tests.data import need
 from tests.live.rig import User, is_alive, kill_and_wait, lines, until
 

@@ -2,7 +2,7 @@ import asyncio
 import socket
 import struct
 
-from qyard.manager import doorway
+from qyard.manager.doors import doorway
 
 UNTIL_ACKNOWLEDGED = struct.pack("ii", 1, 60)
 

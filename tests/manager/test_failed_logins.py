@@ -3,8 +3,8 @@ from random import Random
 
 import pytest
 
-from qyard.manager import failed_logins
-from qyard.manager.failed_logins import Failures, source_of
+from qyard.manager.doors import failed_logins
+from qyard.manager.doors.failed_logins import Failures, source_of
 
 
 @pytest.mark.parametrize("seed", range(20))

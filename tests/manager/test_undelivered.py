@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qyard.manager.catalog import Caller
-from qyard.manager.undelivered import Undelivered
+from qyard.manager.files.undelivered import Undelivered
 
 ANN = Caller("ann", is_admin=False, courier="desk")
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from msgspec.structs import replace
 
 from qyard.hosting import site
-from qyard.manager.upstream import Upstream
+from qyard.manager.site.upstream import Upstream
 from qyard.model import messages, orders, records
 from qyard.scheduling.roster import Hello
 from qyard.scheduling.rules import Rules

@@ -8,8 +8,11 @@ from types import SimpleNamespace
 from qyard.classad import parse_ad
 from qyard.host import clock
 from qyard.host.collector import without_collection
-from qyard.manager import commands, engine, pacing, undelivered, upstream
+from qyard.manager import engine, pacing
+from qyard.manager.files import undelivered
 from qyard.manager.pilots import desk, yard
+from qyard.manager.queue import commands
+from qyard.manager.site import upstream
 from qyard.manager.workflows import conductor, steps
 from qyard.scheduling import node_view
 from qyard.volunteering import policy

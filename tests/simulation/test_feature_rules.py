@@ -8,7 +8,7 @@ from qyard.grid.fleet import Fleet
 from qyard.host import clock
 from qyard.hosting.guests import Guests
 from qyard.manager.pilots.desk import PilotDesk
-from qyard.manager.upstream import Upstream
+from qyard.manager.site.upstream import Upstream
 from qyard.manager.workflows import node_jobs
 from qyard.model import messages
 from qyard.model.spec import Parallel

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from qyard.manager import engine
 from qyard.manager.catalog import Caller, Catalog
-from qyard.manager.commands import Commands
+from qyard.manager.files.undelivered import Undelivered
 from qyard.manager.pilots.desk import PilotDesk
 from qyard.manager.pilots.yard import PilotYard
+from qyard.manager.queue.commands import Commands
 from qyard.manager.requests import Command
-from qyard.manager.undelivered import Undelivered
 from qyard.manager.workflows.conductor import Conductor
 from qyard.manager.workflows.node_names import NodeNames
 from qyard.manager.workflows.steering import Steering

@@ -18,8 +18,8 @@ from qyard.host import layout
 from qyard.host.accounts import user_name
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
-from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory, checked_url
+from qyard.manager.doors.credentials import Credentials, Grant
 from qyard.manager.settings import ALL_INTERFACES
 from qyard.model.errors import InputError, QyardError, RefusedError, suggestion
 from qyard.model.units import parse_seconds

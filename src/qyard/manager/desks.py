@@ -7,47 +7,47 @@ from aiohttp import web
 
 from qyard.host import layout
 from qyard.manager import requests
-from qyard.manager.access import Access
-from qyard.manager.administering import Administering
-from qyard.manager.appraising import Appraising
 from qyard.manager.care.retention import Retention
 from qyard.manager.catalog import Caller, Catalog
-from qyard.manager.collector import Collector
-from qyard.manager.commands import Commands
-from qyard.manager.credentials import Credentials
-from qyard.manager.deliveries import Deliveries
 from qyard.manager.directory import PoolDirectory
+from qyard.manager.doors.access import Access
+from qyard.manager.doors.credentials import Credentials
+from qyard.manager.doors.logins import Logins
+from qyard.manager.doors.relay import Relay
+from qyard.manager.doors.routes import Routes, decode, read, reply, taking_json
 from qyard.manager.engine import Engine
-from qyard.manager.event_logs import EventLogs
-from qyard.manager.explaining import Explaining
-from qyard.manager.failures import failures
-from qyard.manager.gateway import Gateway
+from qyard.manager.files.collector import Collector
+from qyard.manager.files.deliveries import Deliveries
+from qyard.manager.files.event_logs import EventLogs
+from qyard.manager.files.intake import Intake
+from qyard.manager.files.node_files import NodeFiles
+from qyard.manager.files.spool import Spool
+from qyard.manager.files.undelivered import Undelivered
 from qyard.manager.gazetteer.service import Gazetteer
-from qyard.manager.holds import holds
-from qyard.manager.intake import Intake
-from qyard.manager.listings import Json, Listings
-from qyard.manager.lobby import Lobby
-from qyard.manager.logins import Logins
 from qyard.manager.monitoring.health import health
 from qyard.manager.monitoring.metrics import Metrics
-from qyard.manager.node_files import NodeFiles
-from qyard.manager.outputs import Outputs
 from qyard.manager.overview.desk import Overview
 from qyard.manager.pilots import stories as pilot_stories
 from qyard.manager.pilots.desk import PilotDesk
 from qyard.manager.pilots.yard import PilotYard
-from qyard.manager.relay import Relay
-from qyard.manager.routes import Routes, decode, read, reply, taking_json
+from qyard.manager.queue.administering import Administering
+from qyard.manager.queue.appraising import Appraising
+from qyard.manager.queue.commands import Commands
+from qyard.manager.queue.explaining import Explaining
+from qyard.manager.queue.failures import failures
+from qyard.manager.queue.holds import holds
+from qyard.manager.queue.listings import Json, Listings
+from qyard.manager.queue.outputs import Outputs
+from qyard.manager.queue.site_questions import SiteQuestions
+from qyard.manager.queue.visiting import Exec, Visiting
+from qyard.manager.queue.waiting import Waiting
+from qyard.manager.sessions.gateway import Gateway
 from qyard.manager.settings import ManagerSettings
-from qyard.manager.site_questions import SiteQuestions
-from qyard.manager.spool import Spool
+from qyard.manager.site.lobby import Lobby
+from qyard.manager.site.upstream import Upstream
 from qyard.manager.store import Store
-from qyard.manager.undelivered import Undelivered
-from qyard.manager.upstream import Upstream
 from qyard.manager.usage.ledger import Ledger
 from qyard.manager.usage.reporting import Reporting, UsageQuery
-from qyard.manager.visiting import Exec, Visiting
-from qyard.manager.waiting import Waiting
 from qyard.manager.workflows.conductor import Conductor
 from qyard.manager.workflows.intake import decode_workflow
 from qyard.manager.workflows.node_listings import NodeListings

@@ -21,24 +21,24 @@ from qyard.host.logs import about
 from qyard.host.pacer import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
-from qyard.manager.access import Access
-from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.desks import Desks
 from qyard.manager.directory import PoolDirectory
-from qyard.manager.doorway import Doorway
+from qyard.manager.doors.access import Access
+from qyard.manager.doors.credentials import Credentials, Grant
+from qyard.manager.doors.doorway import Doorway
+from qyard.manager.doors.http_log import http_log
+from qyard.manager.doors.logins import Logins
+from qyard.manager.doors.passwords import PasswordChecker
+from qyard.manager.doors.relay import Relay
 from qyard.manager.engine import Engine
-from qyard.manager.gateway import Gateway
-from qyard.manager.http_log import http_log
-from qyard.manager.logins import Logins
-from qyard.manager.passwords import PasswordChecker
 from qyard.manager.pilots.bundle import Bundle
-from qyard.manager.relay import Relay
+from qyard.manager.sessions.gateway import Gateway
 from qyard.manager.settings import ManagerSettings
+from qyard.manager.site.upstream import Upstream
 from qyard.manager.standby import Standby, Term
 from qyard.manager.store import Store
 from qyard.manager.store.database import DamagedStoreError, require_psycopg
 from qyard.manager.store.soundness import require_sound
-from qyard.manager.upstream import Upstream
 from qyard.model.errors import QyardError, RefusedError
 from qyard.wire import tls
 from qyard.wire.addresses import format_address

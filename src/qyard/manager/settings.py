@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from qyard.host.config_file import seconds, size
 from qyard.manager.care.settings import RetentionSettings
 from qyard.manager.gazetteer.settings import DirectorySettings
-from qyard.manager.upstream_settings import UpstreamSettings
+from qyard.manager.site.upstream_settings import UpstreamSettings
 from qyard.model import concurrency
 from qyard.model.errors import InputError, suggestion
 from qyard.model.job_ad import CHECKSUM_PREFIX, CHECKSUMS

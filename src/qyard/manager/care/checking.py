@@ -14,8 +14,8 @@ from qyard.manager.care import relations
 from qyard.manager.care.backup import read_manifest
 from qyard.manager.care.pause import no_removals
 from qyard.manager.care.stores import BACKUP_STORE, reading, store_of
-from qyard.manager.credentials import Grant
 from qyard.manager.directory import PoolDirectory
+from qyard.manager.doors.credentials import Grant
 from qyard.manager.store import rows, soundness
 from qyard.manager.store.database import Database
 from qyard.manager.store.history import is_whole

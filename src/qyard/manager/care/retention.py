@@ -15,9 +15,9 @@ from qyard.host.files import remove_if_present
 from qyard.manager.care.pause import removing
 from qyard.manager.care.settings import RetentionSettings
 from qyard.manager.catalog import Catalog
-from qyard.manager.commands import Commands
+from qyard.manager.files.spool import Spool
 from qyard.manager.journal import Journal
-from qyard.manager.spool import Spool
+from qyard.manager.queue.commands import Commands
 from qyard.manager.store import history, rows
 from qyard.manager.store.database import Database, Row
 from qyard.manager.store.history import Stage

@@ -13,8 +13,8 @@ from qyard.gazetteer.section import Section
 from qyard.host.clock import boot_ms
 from qyard.manager.engine import Engine
 from qyard.manager.gazetteer.settings import FIGURES, FIGURES_OF_JOBS
-from qyard.manager.listings import SILENT_AFTER_HEARTBEATS, is_silent, node_status
 from qyard.manager.pacing import Turns
+from qyard.manager.queue.listings import SILENT_AFTER_HEARTBEATS, is_silent, node_status
 from qyard.model.states import State
 from qyard.scheduling.node_view import NodeView
 

@@ -13,9 +13,9 @@ from qyard.gazetteer.holdings import Holdings
 from qyard.gazetteer.limits import MAX_BULLETIN_BYTES
 from qyard.host.clock import boot_ms
 from qyard.host.pacer import Pacer
-from qyard.manager.gateway import Gateway
 from qyard.manager.pacing import Turns
-from qyard.manager.upstream import Upstream
+from qyard.manager.sessions.gateway import Gateway
+from qyard.manager.site.upstream import Upstream
 from qyard.model.bulletins import TOPIC, Bulletin, BulletinReceipt
 from qyard.model.messages import Note
 from qyard.scheduling.node_view import NodeView

@@ -16,8 +16,8 @@ from qyard.gazetteer.browsing import Sieve, Stamps, TooCostlyError, Viewpoint
 from qyard.gazetteer.holdings import Holdings
 from qyard.gazetteer.section import Section
 from qyard.host.clock import boot_ms
-from qyard.manager.listings import constraint
 from qyard.manager.pacing import Turns
+from qyard.manager.queue.listings import constraint
 from qyard.model.errors import InputError
 
 PAGE_BYTES = 1 << 20

@@ -13,16 +13,16 @@ from qyard.gazetteer.holdings import OWN, Holdings
 from qyard.host.clock import boot_ms
 from qyard.manager.catalog import Caller
 from qyard.manager.directory import PoolDirectory
+from qyard.manager.doors.routes import decode
 from qyard.manager.engine import Engine
-from qyard.manager.gateway import Gateway
 from qyard.manager.gazetteer.census import Census
 from qyard.manager.gazetteer.exchange import Inbox, Outbox
 from qyard.manager.gazetteer.listing import Page, SitesQuery
 from qyard.manager.gazetteer.publishing import Publishing
 from qyard.manager.gazetteer.snapshots import Snapshots
-from qyard.manager.routes import decode
+from qyard.manager.sessions.gateway import Gateway
 from qyard.manager.settings import ManagerSettings
-from qyard.manager.upstream import Upstream
+from qyard.manager.site.upstream import Upstream
 from qyard.scheduling.rules import EVERYONE
 
 FOLDER = "sites.cache"

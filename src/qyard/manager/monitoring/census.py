@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from qyard.manager.engine import Engine
-from qyard.manager.listings import node_state
+from qyard.manager.queue.listings import node_state
 from qyard.model.resources import as_attributes
 from qyard.model.states import LIVE, State
 

@@ -5,8 +5,8 @@ from typing import Literal
 from aiohttp import web
 from msgspec import Struct
 
+from qyard.manager.doors.routes import reply
 from qyard.manager.journal import Journal
-from qyard.manager.routes import reply
 
 LONGEST_COMMIT_MS = 30_000
 

@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Struct
 
 from qyard import __version__
-from qyard.manager.access import COURIER_HEADER
+from qyard.manager.doors.access import COURIER_HEADER
+from qyard.manager.doors.routes import TAKING_GET
 from qyard.manager.openapi.operations import BYTES, GROUPS, OPERATIONS, REPLY_HEADERS, Operation
 from qyard.manager.openapi.replies import Error
-from qyard.manager.routes import TAKING_GET
 from qyard.wire.addresses import DEFAULT_PORT
 
 JSON = "application/json"

@@ -5,14 +5,14 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from qyard.manager import requests
-from qyard.manager.failures import Failures
 from qyard.manager.gazetteer.listing import SitesQuery
-from qyard.manager.holds import Holds
 from qyard.manager.monitoring.health import Health
 from qyard.manager.openapi import replies
 from qyard.manager.overview import schemas
+from qyard.manager.queue.failures import Failures
+from qyard.manager.queue.holds import Holds
+from qyard.manager.queue.visiting import Exec
 from qyard.manager.usage.reporting import UsageQuery, UsageReport
-from qyard.manager.visiting import Exec
 from qyard.model import pilots
 from qyard.model.appraisals import Appraisal, Inquiry
 from qyard.model.spec import Submission

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from qyard.manager.addressing import Parcel
+from qyard.manager.files.addressing import Parcel
 from qyard.model.events import LogPage
 from qyard.model.pilots import Errand, Source
 from qyard.model.progress import Standing

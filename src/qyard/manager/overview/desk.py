@@ -3,6 +3,7 @@
 from functools import partial
 
 from qyard.manager.catalog import Caller, Catalog
+from qyard.manager.doors.routes import Handler, taking_json
 from qyard.manager.engine import Engine
 from qyard.manager.overview import schemas
 from qyard.manager.overview.attempts import attempts
@@ -12,7 +13,6 @@ from qyard.manager.overview.history import History
 from qyard.manager.overview.node_map import NodeMaps
 from qyard.manager.overview.outlines import Outlines
 from qyard.manager.overview.summaries import Summarising
-from qyard.manager.routes import Handler, taking_json
 from qyard.manager.workflows.node_names import NodeNames
 from qyard.model.records import Record
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from qyard.classad import to_json
 from qyard.manager.catalog import Caller
 from qyard.manager.engine import Engine
-from qyard.manager.listings import node_state, node_status
 from qyard.manager.overview.ration import Ration
 from qyard.manager.overview.schemas import MapQuery, NodeDetail, NodeMap, OneName, Tile
+from qyard.manager.queue.listings import node_state, node_status
 from qyard.model.errors import RefusedError
 from qyard.scheduling.node_view import NodeView
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from aiohttp import web
 
-from qyard.manager.access import Access, DeniedError, bearer_of
-from qyard.manager.credentials import Credentials
-from qyard.manager.listings import Json
-from qyard.manager.routes import reply
+from qyard.manager.doors.access import Access, DeniedError, bearer_of
+from qyard.manager.doors.credentials import Credentials
+from qyard.manager.doors.routes import reply
+from qyard.manager.queue.listings import Json
 from qyard.model.errors import RefusedError
 
 # What qd, qe and the look-alike commands import. A pilot's node may well lack any of them.

@@ -7,16 +7,16 @@ import time
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from qyard.manager.access import Access
 from qyard.manager.catalog import Caller
-from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory
+from qyard.manager.doors.access import Access
+from qyard.manager.doors.credentials import Credentials, Grant
 from qyard.manager.engine import Engine
-from qyard.manager.listings import Json
+from qyard.manager.files.undelivered import Undelivered
 from qyard.manager.pilots import stories
 from qyard.manager.pilots.yard import Berth, PilotYard
+from qyard.manager.queue.listings import Json
 from qyard.manager.requests import Nothing
-from qyard.manager.undelivered import Undelivered
 from qyard.model.errors import InputError, RefusedError
 from qyard.model.pilots import Errand, ErrandAsked, Removal, Source, SourcesAsked, SourceState
 from qyard.wire.addresses import format_address

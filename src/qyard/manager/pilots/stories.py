@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from qyard.grid.fleet import Fleet
 from qyard.grid.foresight import Verdict
-from qyard.manager.listings import Json
 from qyard.manager.pacing import Turns
 from qyard.manager.pilots.yard import Berth, PilotYard
+from qyard.manager.queue.listings import Json
 from qyard.model.pilots import Pilot
 from qyard.model.units import format_seconds
 from qyard.scheduling.cluster import Cluster

@@ -10,10 +10,10 @@ from qyard.grid.demand import heads_of, wants_of
 from qyard.grid.fleet import Effect, Fleet, Reap, Revoke
 from qyard.grid.foresight import Foresight, with_lesson
 from qyard.grid.plan import Supply, plan
-from qyard.manager.credentials import Credentials
+from qyard.manager.doors.credentials import Credentials
 from qyard.manager.engine import Engine
+from qyard.manager.files.undelivered import PRESENT_FOR_S
 from qyard.manager.pacing import Turns
-from qyard.manager.undelivered import PRESENT_FOR_S
 from qyard.model.pilots import Pilot, PilotRecord, Source, SourceState
 from qyard.scheduling.manager import Expelled, Forgotten, Reaped
 

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from qyard.host.pacer import crash
 from qyard.manager.catalog import Catalog
 from qyard.manager.engine import Engine
+from qyard.manager.files.undelivered import Undelivered
 from qyard.manager.store import Store
-from qyard.manager.undelivered import Undelivered
 from qyard.manager.workflows import node_jobs
 from qyard.model.history import Cause
 from qyard.model.progress import Course, Phase, Stage, Standing

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from qyard.manager.catalog import Catalog
-from qyard.manager.undelivered import Undelivered
+from qyard.manager.files.undelivered import Undelivered
 from qyard.model.progress import Ending
 from qyard.model.ranges import RangeSet
 from qyard.model.records import JobRecord

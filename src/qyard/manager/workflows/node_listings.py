@@ -8,7 +8,7 @@ from functools import partial
 from qyard.classad import Ad, to_json
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
-from qyard.manager.listings import JOBS_PER_PAGE, Json, constraint, matching
+from qyard.manager.queue.listings import JOBS_PER_PAGE, Json, constraint, matching
 from qyard.manager.requests import GraphQuery, NodesQuery
 from qyard.manager.workflows.conductor import Run
 from qyard.manager.workflows.node_names import Named, NodeNames

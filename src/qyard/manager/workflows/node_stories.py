@@ -7,12 +7,12 @@ from itertools import islice
 
 import msgspec
 
-from qyard.manager import parents
 from qyard.manager.catalog import Caller, Catalog
-from qyard.manager.explaining import Explaining
-from qyard.manager.listings import Json
+from qyard.manager.files.undelivered import Undelivered
+from qyard.manager.queue import parents
+from qyard.manager.queue.explaining import Explaining
+from qyard.manager.queue.listings import Json
 from qyard.manager.requests import JobIds
-from qyard.manager.undelivered import Undelivered
 from qyard.manager.workflows.conductor import Run
 from qyard.manager.workflows.node_names import NodeNames
 from qyard.model.progress import Phase, Stage, Standing

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from qyard.manager.catalog import Caller
-from qyard.manager.listings import Json
-from qyard.manager.undelivered import Undelivered
+from qyard.manager.files.undelivered import Undelivered
+from qyard.manager.queue.listings import Json
 from qyard.manager.workflows.conductor import Conductor, Run
 from qyard.manager.workflows.node_names import NodeNames
 from qyard.model.progress import OVER, Phase, Stage, Standing

@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Iterator
 
-from qyard.manager import parents
-from qyard.manager.allowances import Allowances
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
+from qyard.manager.queue import parents
+from qyard.manager.queue.allowances import Allowances
 from qyard.manager.requests import Command
 from qyard.manager.workflows.conductor import Conductor, Run
 from qyard.manager.workflows.node_names import Named, NodeNames

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from qyard.manager.allowances import Allowances
 from qyard.manager.catalog import Caller
 from qyard.manager.engine import Engine
-from qyard.manager.listings import Json
+from qyard.manager.queue.allowances import Allowances
+from qyard.manager.queue.listings import Json
 from qyard.manager.workflows.conductor import Conductor, Run
 from qyard.manager.workflows.node_jobs import MAX_PROBLEM_CHARS
 from qyard.model import limits

@@ -1,0 +1,1 @@
+"""How callers reach qm, and who they are: connections, credentials and HTTP."""

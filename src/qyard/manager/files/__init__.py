@@ -1,0 +1,1 @@
+"""Jobs' files on their way through qm: inputs, outputs and event logs."""

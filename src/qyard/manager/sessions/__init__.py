@@ -1,0 +1,1 @@
+"""The manager's end of its sessions with nodes."""

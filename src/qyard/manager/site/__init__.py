@@ -1,0 +1,1 @@
+"""What qm does as a site of another pool."""
