@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from qyard.cgroups.kernel.controls import read_table
+from qyard.cgroups.kernel.gpus import Device
 from qyard.cgroups.kernel.parents import kill_orphans
-from qyard.cgroups.kernel.warden import Device, Warden
+from qyard.cgroups.kernel.warden import Warden
 from qyard.host.clock import boot_ms
 from qyard.model.units import MIB
 from tests.cgroups.host import (
@@ -101,9 +102,9 @@ def test_jobs_get_cpus_of_their_own_and_cannot_take_more(yard):
     yard.configure({"cpuset": {}}, use_hyperthreads=True)
     grab = "import os; os.sched_setaffinity(0, range(512)); print(*os.sched_getaffinity(0))"
     fences = [yard.fence() for _ in range(min(2, len(os.sched_getaffinity(0))))]
-    assert len({fence.gauge.cpus for fence in fences}) == len(fences)
+    assert len({fence.seat.threads for fence in fences}) == len(fences)
     for fence in fences:
-        assert yard.run(fence, *PYTHON, grab)[1] == [str(*fence.gauge.cpus)]
+        assert yard.run(fence, *PYTHON, grab)[1] == [str(*fence.seat.threads)]
 
 
 def test_cpu_weights_follow_requests_and_a_quota_throttles(yard):

@@ -5,12 +5,12 @@ from random import Random
 
 import pytest
 
-from qyard.cgroups.devices import NumberedDevices
 from qyard.cgroups.kernel.device_access import EVERYTHING, access_for, as_denials, as_grants
 from qyard.cgroups.kernel.enclosure import Enclosure
 from qyard.cgroups.kernel.limits import Budget
 from qyard.cgroups.kernel.placement import Seating, Wish
 from qyard.cgroups.kernel.topology import NumaNode, Topology
+from qyard.cgroups.settings import NumberedDevices
 from qyard.model.units import MIB
 from tests.cgroups.sites import resolved
 

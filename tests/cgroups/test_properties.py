@@ -3,6 +3,7 @@
 import json
 from random import Random
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -71,6 +72,8 @@ def test_any_value_is_refused_by_name_or_reads_back_the_same(seed):
         document, accepted = trial, accepted + 1
         for text in (to_document(first.settings), to_text(first.settings, first.reasons)):
             assert resolved(text, "elsewhere").settings == first.settings
+        for_qe = msgspec.json.encode(first.settings)
+        assert msgspec.json.decode(for_qe, type=Settings) == first.settings
     assert accepted > 20
 
 

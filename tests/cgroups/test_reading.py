@@ -5,7 +5,7 @@ from operator import attrgetter
 
 import pytest
 
-from qyard.cgroups.devices import NamedDevice, NumberedDevices
+from qyard.cgroups.settings import NamedDevice, NumberedDevices
 from tests.cgroups.sites import refusal, resolved, section
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from qyard.cgroups.kernel.lodging import enable_below
+from qyard.cgroups.kernel.leaf import enable_below
 from qyard.cgroups.kernel.removal import remove
 from qyard.model.units import MIB
 from tests.cgroups.host import allocate, groups_in, hierarchy, need_cgroups, version

@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from qyard.cgroups.kernel.enclosure import read_enclosure
 from qyard.cgroups.kernel.hierarchies import Hierarchy
 from qyard.host import housemates
 from qyard.host.login_node import kills_at_logout, warnings
@@ -64,8 +65,9 @@ def test_the_limits_of_its_cgroups_and_those_above_count(tmp_path, files):
     (tmp_path / "job").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(f"{text}\n")
-    hierarchy = Hierarchy(2, frozenset(), str(tmp_path), f"{tmp_path}/job")
-    allocation = Allocation({}, MACHINE._replace(hierarchies=[hierarchy]))
+    version = 2 if "cpu.max" in files else 1
+    hierarchy = Hierarchy(version, frozenset({"cpu", "memory"}), str(tmp_path), f"{tmp_path}/job")
+    allocation = Allocation({}, MACHINE._replace(enclosure=read_enclosure([hierarchy])))
     assert (allocation.cpus(8), allocation.memory_mib(4_000, 2)) == (2, 900)
 
 

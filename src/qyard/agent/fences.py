@@ -1,7 +1,10 @@
 """The cgroups of the attempts that run, under the configuration that qd has passed on."""
 
+import msgspec
+
+from qyard.cgroups.kernel.gpus import Device
 from qyard.cgroups.kernel.parents import kill_orphans
-from qyard.cgroups.kernel.warden import Device, Fence, Warden
+from qyard.cgroups.kernel.warden import Fence, Warden
 from qyard.cgroups.settings import Settings
 from qyard.model import orders
 from qyard.model.attempts import Attempt, Template
@@ -19,20 +22,24 @@ class Fences:
         self._directory = directory
         self._warden: Warden | None = None
         self._fences: dict[int, Fence] = {}
-        self._has_file = False
+        self._has_file, self._fault = False, ""
 
     def configure(self, fencing: orders.Fencing, *, always: bool) -> None:
         self._warden = self._warden or Warden(fencing.mark, self._directory)
-        self._has_file = bool(fencing.settings)
+        try:
+            settings = msgspec.json.decode(fencing.settings or "null", type=Settings | None)
+        except msgspec.DecodeError as error:
+            self._fault = f"qe cannot read its cgroup settings: {error}; stop qd and start it again"
+            return
+        self._has_file, self._fault = settings is not None, ""
         gpus = {uuid: Device(*place) for uuid, place in fencing.gpus.items()}
-        self._warden.configure(_read(fencing.settings), gpus, always=always)
+        self._warden.configure(settings, gpus, always=always)
 
     @property
     def capacity(self) -> orders.Capacity | None:
-        if self._warden is None:
-            return None
-        found = self._warden.capacity
-        return orders.Capacity(found.resources, found.attributes, found.offline)
+        if self._fault:
+            return orders.Capacity(offline=self._fault)
+        return self._warden.capacity if self._warden else None
 
     @property
     def due_ms(self) -> int:
@@ -67,13 +74,3 @@ class Fences:
     def close(self) -> None:
         if self._warden:
             self._warden.close()
-
-
-def _read(document: str) -> Settings | None:
-    if not document:
-        return None
-    from qyard.cgroups.patterns import Machine
-    from qyard.cgroups.reading import read_config
-    from qyard.cgroups.resolving import resolve
-
-    return resolve(read_config(document, "the cgroup settings"), Machine("", None)).settings

@@ -1,36 +1,21 @@
 """The entries of `devices.allow`."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
 
 from qyard.cgroups.entries import Entry
 from qyard.cgroups.kinds import Kind
-
-DeviceNumber = int | Literal["*"]
+from qyard.cgroups.settings import (
+    DEVICE_NAME,
+    DeviceNumber,
+    DeviceRule,
+    NamedDevice,
+    NumberedDevices,
+)
 
 _NUMBER = r"\*|[0-9]{1,7}"
 _RULE = re.compile(rf"([abc]) ({_NUMBER}) ?: ?({_NUMBER}) ([rwm]{{1,3}})")
-_NAME = re.compile(r"(?:/dev/)?((?>(?:[\w+:@-][\w.+:@-]*/)*)[\w+:@-][\w.+:@-]*)")
+_NAME = re.compile(f"(?:/dev/)?({DEVICE_NAME})")
 _FORMS = 'write "c 195:* rwm", ["nvidia-uvm", "rwm"] or ["nvidiactl", "rwm", "*"]'
-
-
-@dataclass(frozen=True)
-class NumberedDevices:
-    type: str  # b for block, c for character, a for both.
-    major: DeviceNumber
-    minor: DeviceNumber
-    access: str  # Of r, w and m, in that order.
-
-
-@dataclass(frozen=True)
-class NamedDevice:
-    name: str  # Below /dev, where it may be absent.
-    access: str
-    minor: DeviceNumber | None = None  # None is the device's own.
-
-
-DeviceRule = NumberedDevices | NamedDevice
 
 
 def _read_rules(entry: Entry) -> tuple[DeviceRule, ...]:
@@ -83,7 +68,7 @@ def _access(letters: str) -> str:
 
 def _write_rule(rule: DeviceRule) -> str | list[str]:
     if isinstance(rule, NumberedDevices):
-        return f"{rule.type} {rule.major}:{rule.minor} {rule.access}"
+        return str(rule)
     return [rule.name, rule.access] + [str(rule.minor)] * (rule.minor is not None)
 
 

@@ -7,12 +7,10 @@ from typing import Any
 
 from qyard.cgroups.conditions import FORMS, Condition, is_condition, read_condition
 from qyard.cgroups.entries import Entry
+from qyard.cgroups.settings import MAX_CPUS, MAX_PATH_LENGTH
 from qyard.model.errors import InputError, suggestion
 from qyard.model.limits import MAX_TIME_S
 from qyard.model.units import MIB, parse_seconds, parse_size
-
-MAX_CPUS = 8_192
-MAX_PATH_LENGTH = 4_095
 
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]{1,20}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})")

@@ -1,10 +1,12 @@
 """The keys that each section has, and what a key that it lacks may have meant."""
 
 from functools import cache
-from typing import NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from msgspec import Struct, structs
 
+from qyard.cgroups import kinds, settings
+from qyard.cgroups.devices import DEVICE_RULES
 from qyard.cgroups.kinds import Kind, respelt
 from qyard.cgroups.patterns import Subject
 from qyard.cgroups.settings import Controllers, Settings
@@ -25,6 +27,14 @@ _OTHER_SPELLINGS = {
     "reserve_memory": "reserve_amount",
     "enforce_defaults": "enforce_default",
 }
+_KINDS: dict[object, Kind] = {
+    bool: kinds.FLAG,
+    settings.Seconds: kinds.SECONDS,
+    settings.Size: kinds.SIZE,
+    settings.Percent: kinds.PERCENT,
+    settings.Cpus: kinds.CPUS,
+    settings.DeviceRules: DEVICE_RULES,
+}
 
 
 class Key(NamedTuple):
@@ -35,10 +45,20 @@ class Key(NamedTuple):
 @cache
 def keys_of(section: type[Struct]) -> dict[str, Key]:
     """By their names in the file. The lists are not among them: they end up in `enabled`."""
-    return {
-        field.encode_name: Key(field.name, (get_args(field.type) or [field.type])[-1])
-        for field in structs.fields(section)
-    }
+    return {one.encode_name: Key(one.name, _held_by(one.type)) for one in structs.fields(section)}
+
+
+def _held_by(annotation: Any) -> Kind | type[Struct]:
+    if annotation in _KINDS:
+        return _KINDS[annotation]
+    if isinstance(annotation, type):
+        return annotation
+    if get_origin(annotation) is Literal:
+        return kinds.one_of(get_args(annotation))
+    base, meta = get_args(annotation)
+    if base is str:
+        return kinds.text(meta.pattern, meta.description, *meta.examples)
+    return kinds.number(meta.ge, meta.le, is_whole=base is int)
 
 
 def _names_in(section: type[Struct]) -> list[str]:

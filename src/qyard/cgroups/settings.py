@@ -1,57 +1,92 @@
-"""What one host is to do. These classes are also the file's schema: keys, kinds and defaults."""
+"""What one host is to do. These classes are also the file's schema: keys, bounds and defaults.
 
-from typing import Annotated, Literal, get_args
+qd reads the file, and hands qe these as plain JSON. So root runs no parser of ours, and it is
+msgspec that holds qd to the bounds.
+"""
 
-from msgspec import Struct, field, structs
+from typing import Annotated, Literal
 
-from qyard.cgroups import kinds
-from qyard.cgroups.devices import DEVICE_RULES, DeviceRule
+from msgspec import Meta, Struct, field, structs
+
+from qyard.model.limits import MAX_TIME_S
+
+MAX_CPUS = 8_192
+MAX_PATH_LENGTH = 4_095
+DEVICE_NAME = r"(?>(?:[\w+:@-][\w.+:@-]*/)*)[\w+:@-][\w.+:@-]*"
+
+
+def _text(form: str, wanted: str, example: str) -> Meta:
+    pattern = rf"\A(?:{form})\Z"
+    return Meta(pattern=pattern, max_length=MAX_PATH_LENGTH, description=wanted, examples=[example])
+
 
 Placement = Literal["load_balanced", "load_packed", "job_balanced"]
+Seconds = Annotated[float, Meta(ge=0, le=MAX_TIME_S)]
+Size = Annotated[int, Meta(ge=0, lt=1 << 60)]
+Percent = Annotated[float, Meta(ge=0, le=100)]
+Cpus = tuple[Annotated[int, Meta(ge=0, lt=MAX_CPUS)], ...]
+DeviceNumber = Annotated[int, Meta(ge=0, lt=10**7)] | Literal["*"]
+_Access = Annotated[str, Meta(pattern=r"\Ar?w?m?\Z", min_length=1)]
+_Factor = Annotated[float, Meta(ge=0.001, le=1_000)]
+_Path = Annotated[str, _text(".*", "a path", "/usr/bin/nvidia-smi")]
+_Mount = Annotated[str, _text("(/.*)?", "an absolute path", "/sys/fs/cgroup/cpuset")]
+_Prefix = Annotated[str, _text(r"[^/.][^/]{0,199}", "a directory's name", "pbs_jobs")]
 
-_Flag = Annotated[bool, kinds.FLAG]
-_Seconds = Annotated[float, kinds.SECONDS]
-_Size = Annotated[int, kinds.SIZE]
-_Factor = Annotated[float, kinds.number(0.001, 1_000)]
-_Path = Annotated[str, kinds.text(".*", "a path", "/usr/bin/nvidia-smi")]
-_Mount = Annotated[str, kinds.text("(/.*)?", "an absolute path", "/sys/fs/cgroup/cpuset")]
-_Prefix = Annotated[str, kinds.text(r"[^/.][^/]{0,199}", "a directory's name", "pbs_jobs")]
+
+class NumberedDevices(Struct, frozen=True, array_like=True, tag="numbered", tag_field="by"):
+    type: Annotated[str, Meta(pattern=r"\A[abc]\Z")]  # b for block, c for character, a for both.
+    major: DeviceNumber
+    minor: DeviceNumber
+    access: _Access
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.major}:{self.minor} {self.access}"
+
+
+class NamedDevice(Struct, frozen=True, array_like=True, tag="named", tag_field="by"):
+    name: Annotated[str, Meta(pattern=rf"\A{DEVICE_NAME}\Z")]  # Below /dev, where it may be absent.
+    access: _Access
+    minor: DeviceNumber | None = None  # None is the device's own.
+
+
+DeviceRule = NumberedDevices | NamedDevice
+DeviceRules = tuple[DeviceRule, ...]
 
 
 class Controller(Struct, frozen=True):
-    enabled: _Flag = False  # Never true while `Settings.enabled` is false.
+    enabled: bool = False  # Never true while `Settings.enabled` is false.
     mount_path: _Mount = ""  # Empty: wherever the system has mounted it.
 
 
 class Cpu(Controller, frozen=True):
-    enforce_per_period_quota: _Flag = False
-    cfs_period_us: Annotated[int, kinds.number(1_000, 1_000_000, is_whole=True)] = 100_000
+    enforce_per_period_quota: bool = False
+    cfs_period_us: Annotated[int, Meta(ge=1_000, le=1_000_000)] = 100_000
     cfs_quota_fudge_factor: _Factor = 1.03
-    zero_cpus_shares_fraction: Annotated[float, kinds.number(0, 1_000)] = 0.002
+    zero_cpus_shares_fraction: Annotated[float, Meta(ge=0, le=1_000)] = 0.002
     zero_cpus_quota_fraction: _Factor = 0.2
 
 
 class Cpuset(Controller, frozen=True):
-    exclude_cpus: Annotated[tuple[int, ...], kinds.CPUS] = ()
-    mem_fences: _Flag = True
-    mem_hardwall: _Flag = False
-    memory_spread_page: _Flag = False
-    allow_zero_cpus: _Flag = True
+    exclude_cpus: Cpus = ()
+    mem_fences: bool = True
+    mem_hardwall: bool = False
+    memory_spread_page: bool = False
+    allow_zero_cpus: bool = True
 
 
 class Devices(Controller, frozen=True):
-    allow: Annotated[tuple[DeviceRule, ...], DEVICE_RULES] = ()
+    allow: DeviceRules = ()
 
 
 class SizedController(Controller, frozen=True):
     """One that shares out bytes: of memory, of swap or of huge pages."""
 
-    default_bytes: _Size = field(default=0, name="default")
-    enforce_default: _Flag = True
-    exclhost_ignore_default: _Flag = False
-    reserve_percent: Annotated[float, kinds.PERCENT] = 0
-    reserve_bytes: _Size = field(default=0, name="reserve_amount")
-    vnode_hidden_mb: Annotated[int, kinds.number(0, 1 << 30, is_whole=True)] = 1
+    default_bytes: Size = field(default=0, name="default")
+    enforce_default: bool = True
+    exclhost_ignore_default: bool = False
+    reserve_percent: Percent = 0
+    reserve_bytes: Size = field(default=0, name="reserve_amount")
+    vnode_hidden_mb: Annotated[int, Meta(ge=0, le=1 << 30)] = 1
 
     @property
     def hidden_bytes(self) -> int:
@@ -59,14 +94,14 @@ class SizedController(Controller, frozen=True):
 
 
 class Memory(SizedController, frozen=True):
-    soft_limit: _Flag = False
-    swappiness: Annotated[int, kinds.number(0, 200, is_whole=True)] = 1
+    soft_limit: bool = False
+    swappiness: Annotated[int, Meta(ge=0, le=200)] = 1
 
 
 class Memsw(SizedController, frozen=True):
     """Its sizes are of swap alone, on top of `Memory`'s."""
 
-    manage_cgswap: _Flag = False
+    manage_cgswap: bool = False
 
 
 class Controllers(Struct, frozen=True):
@@ -91,21 +126,21 @@ class Controllers(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True):
-    enabled: _Flag = True
+    enabled: bool = True
     cgroup_prefix: _Prefix = "pbs_jobs"
     cgroup_lock_file: _Path = ""
-    periodic_resc_update: _Flag = False
-    vnode_per_numa_node: _Flag = False
-    placement_type: Annotated[Placement, kinds.one_of(get_args(Placement))] = "load_balanced"
-    use_hyperthreads: _Flag = False
-    ncpus_are_cores: _Flag = False
-    discover_gpus: _Flag = True  # Resolved to false where devices are not fenced.
+    periodic_resc_update: bool = False
+    vnode_per_numa_node: bool = False
+    placement_type: Placement = "load_balanced"
+    use_hyperthreads: bool = False
+    ncpus_are_cores: bool = False
+    discover_gpus: bool = True  # Resolved to false where devices are not fenced.
     nvidia_smi: _Path = field(default="/usr/bin/nvidia-smi", name="nvidia-smi")
-    manage_rlimit_as: _Flag = True
-    propagate_vntype_to_server: _Flag = True
-    online_offlined_nodes: _Flag = True
-    online_nodes_min_delay_s: _Seconds = field(default=30, name="online_nodes_min_delay")
-    kill_timeout_s: _Seconds = field(default=10, name="kill_timeout")
-    server_timeout_s: _Seconds = field(default=15, name="server_timeout")
-    job_setup_timeout_s: _Seconds = field(default=30, name="job_setup_timeout")
+    manage_rlimit_as: bool = True
+    propagate_vntype_to_server: bool = True
+    online_offlined_nodes: bool = True
+    online_nodes_min_delay_s: Seconds = field(default=30, name="online_nodes_min_delay")
+    kill_timeout_s: Seconds = field(default=10, name="kill_timeout")
+    server_timeout_s: Seconds = field(default=15, name="server_timeout")
+    job_setup_timeout_s: Seconds = field(default=30, name="job_setup_timeout")
     cgroup: Controllers = Controllers()

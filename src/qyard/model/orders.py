@@ -84,7 +84,7 @@ class Fencing(_Frame, frozen=True, tag=14):
     """How to contain jobs. It is answered with a `Capacity`."""
 
     mark: str  # Sets this node's cgroups apart from those of others on the host.
-    settings: str  # The cgroup file as this host sees it, if there is one.
+    settings: str  # This host's `cgroups.settings.Settings` as JSON, if there is a file.
     gpus: dict[str, tuple[int | None, str]]  # By UUID: the device's minor number and PCI address.
 
 

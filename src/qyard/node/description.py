@@ -13,10 +13,10 @@ from qyard.host import logs
 from qyard.model import orders
 from qyard.model.matching import domains_of
 from qyard.model.messages import Profile
+from qyard.node.cgroup_file import CgroupFile
 from qyard.node.identity import Identity
 from qyard.node.options import NodeOptions
 from qyard.node.settings import NodeSettings
-from qyard.node.site import Site
 from qyard.node.survey import Survey
 from qyard.wire.tokens import Token
 
@@ -28,13 +28,13 @@ class Description:
         self,
         options: NodeOptions,
         identity: Identity,
-        site: Site,
+        cgroups: CgroupFile,
         survey: Survey,
         tell_agent: Callable[[orders.ToAgent], None],
     ) -> None:
         self.is_settled = False  # qe has answered the last `Fencing`.
-        self._options, self._identity, self._site, self._survey = options, identity, site, survey
-        self._tell_agent = tell_agent
+        self._options, self._identity, self._cgroups = options, identity, cgroups
+        self._survey, self._tell_agent = survey, tell_agent
         self._terms: orders.Terms | None = None
         self._fencing: orders.Fencing | None = None
         self._capacity = orders.Capacity()
@@ -45,12 +45,12 @@ class Description:
         logs.limit(settings.max_log_bytes)
         if not (options.account and self._scratch_prefix):  # qe has it from the charter.
             self._scratch_prefix = options.scratch_prefix(settings, self._identity.fingerprint)
-        self._site.resolve(options.name or socket.gethostname(), settings.declared_vntype)
+        self._cgroups.resolve(options.name or socket.gethostname(), settings.declared_vntype)
         self._survey.begin(settings, self._scratch_prefix)
 
     def fence(self) -> None:
-        gpus = self._survey.gpus.devices if self._site.fences_gpus else {}
-        fencing = orders.Fencing(self._identity.fingerprint, self._site.settings, gpus)
+        gpus = self._survey.gpus.devices if self._cgroups.fences_gpus else {}
+        fencing = orders.Fencing(self._identity.fingerprint, self._cgroups.settings, gpus)
         if fencing != self._fencing:
             self._fencing = fencing
             self.is_settled = False
@@ -68,7 +68,7 @@ class Description:
         """Tells qe the terms, and returns the profile and the readings for the core."""
         name, settings, capacity = self._identity.name, self._settings, self._capacity
         is_shared, is_pilot = bool(self._options.account), bool(self._options.tenure)
-        facts = {"Name": name, "RunsAsOwner": is_shared, **self._site.attributes}
+        facts = {"Name": name, "RunsAsOwner": is_shared, **self._cgroups.attributes}
         profile, readings = self._survey.describe(capacity.attributes | facts, capacity.resources)
         terms = orders.Terms(
             profile.resources,
@@ -86,7 +86,7 @@ class Description:
         if terms != self._terms:
             self._terms = terms
             self._tell_agent(terms)
-        offline, digest = self._site.problem or capacity.offline, self._site.digest
+        offline, digest = self._cgroups.problem or capacity.offline, self._cgroups.digest
         if is_pilot:  # Its cgroups are the batch system's, whatever the pool's file says.
             profile, digest = replace(profile, is_pilot=True), None
         return replace(profile, offline=offline, is_shared=is_shared, site_file=digest), readings

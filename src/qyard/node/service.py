@@ -24,12 +24,12 @@ from qyard.model.errors import InputError, RefusedError
 from qyard.model.text import portable
 from qyard.node import sharing
 from qyard.node.agent_link import AgentLink
+from qyard.node.cgroup_file import CgroupFile
 from qyard.node.command import Command
 from qyard.node.depot import Depot
 from qyard.node.description import Description
 from qyard.node.identity import Identity
 from qyard.node.options import NodeOptions
-from qyard.node.site import Site
 from qyard.node.survey import Survey
 from qyard.node.workload import Workload
 from qyard.spool.cache import Cache
@@ -66,8 +66,8 @@ class _Service:
         self._settings = options.read_settings()
         self._token = read_token(options.token_path, "node")
         copy_path = os.path.join(options.writable_directory, layout.SITE_FILE)
-        self._site = Site(options.cgroups_path, copy_path)
-        self._site.read_own()
+        self._cgroups = CgroupFile(options.cgroups_path, copy_path)
+        self._cgroups.read_own()
         if options.account:
             sharing.claim_node_directory(options.directory)
         self._post = Post(options.directory, "qd")
@@ -99,7 +99,7 @@ class _Service:
             os.chmod(self._post.socket_path, 0o666)  # The depot asks the kernel who calls.
             sharing.step_down(options.account)
         self._identity.recall(may_rename=bool(self._tenure))  # Its script may be run twice.
-        self._site.recall_pools()
+        self._cgroups.recall_pools()
 
         self._left = asyncio.Event()
         self._carrier = Carrier(self._token, self._identity, self._arrive)
@@ -116,7 +116,7 @@ class _Service:
         self._survey = Survey(self._workload, options.settings_directory, is_shared=is_shared)
         if self._tenure:
             self._survey.amend = self._tenure.describe
-        parts = (self._identity, self._site, self._survey, self._agent.send)
+        parts = (self._identity, self._cgroups, self._survey, self._agent.send)
         self._description = Description(options, *parts)
         self._description.configure(self._settings)
         await self._survey.first_look()
@@ -184,7 +184,7 @@ class _Service:
     def _reload(self) -> None:
         try:
             settings = self._options.read_settings()
-            self._site.read_own()
+            self._cgroups.read_own()
         except InputError as error:
             log.error("kept the old settings: %s", error, extra=about("reload_failed"))
             return
@@ -232,7 +232,7 @@ class _Service:
                 if message := decode_message(arrival.body):
                     self._arrive(message)
             case messages.SiteFile():
-                if self._site.take(arrival):
+                if self._cgroups.take(arrival):
                     self._refresh()
             case messages.Visit():
                 self._agent.send(arrival)

@@ -5,8 +5,8 @@ import errno
 import os
 import struct
 
-from qyard.cgroups.devices import DeviceNumber
 from qyard.cgroups.kernel.device_access import Access
+from qyard.cgroups.settings import DeviceNumber
 
 _SYSCALLS = {"x86_64": 321, "aarch64": 280, "riscv64": 280, "ppc64le": 361}
 _PROG_LOAD, _PROG_ATTACH = 5, 8

@@ -1,5 +1,6 @@
 """The kernel's small text files, and the directories that are groups."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 
@@ -48,10 +49,8 @@ def write_if_present(path: str, value: object) -> bool:
 
 
 def make_group(path: str) -> None:
-    try:  # noqa: SIM105 (contextlib is slow to import)
+    with contextlib.suppress(FileExistsError):
         os.mkdir(path)
-    except FileExistsError:
-        pass
     os.chmod(path, 0o755)  # Whatever the umask, a job's owner must be able to read its counters.
 
 

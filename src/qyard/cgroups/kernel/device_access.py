@@ -5,8 +5,8 @@ import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from qyard.cgroups.devices import DeviceNumber, DeviceRule, NamedDevice, NumberedDevices
 from qyard.cgroups.kernel.gpus import Numbers
+from qyard.cgroups.settings import DeviceNumber, DeviceRule, NamedDevice, NumberedDevices
 
 EVERYTHING = (NumberedDevices("a", "*", "*", "rwm"),)
 # CUDA cannot use any GPU without these.

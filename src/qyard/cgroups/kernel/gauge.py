@@ -25,11 +25,13 @@ class Group(Struct, frozen=True, array_like=True):
 
 
 class Gauge(Struct, frozen=True, array_like=True):
-    limit_bytes: int | None = None  # The hard limit on memory.
-    cpus: tuple[int, ...] = ()  # Its cpuset, if it has one.
-    watches_memory: bool = False
     groups: dict[str, Group] = {}  # By controller.
+    limit_bytes: int | None = None  # The hard limit on memory.
     hugetlb_limit_bytes: int | None = None
+
+    @property
+    def watches_memory(self) -> bool:
+        return "memory" in self.groups
 
     def read(self) -> Usage:
         user_ms, system_ms = _times_ms(self.groups.get("cpuacct"))

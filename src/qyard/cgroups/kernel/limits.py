@@ -10,6 +10,8 @@ from qyard.cgroups.settings import Settings, SizedController
 _LEAST_QUOTA_US = 1_000  # The kernel's.
 _MOST_MIB = 1 << 42  # More overflows the kernel's counters.
 
+Cpu = tuple[int, ...]  # Its threads.
+
 
 class Sizes(NamedTuple):
     """In bytes. None is no limit."""
@@ -31,9 +33,7 @@ class Vnode(NamedTuple):
     """What one NUMA node has for jobs."""
 
     number: int
-    cores: tuple[
-        tuple[tuple[int, ...], ...], ...
-    ]  # Of each core its CPUs; of each CPU its threads.
+    cores: tuple[tuple[Cpu, ...], ...]
     memory_bytes: int
 
     @property
@@ -143,7 +143,7 @@ def _vnodes(settings: Settings | None, host: Topology, memory_bytes: int) -> tup
 
 def _cpus_of(
     core: tuple[int, ...], settings: Settings | None, excluded: set[int]
-) -> tuple[tuple[int, ...], ...]:
+) -> tuple[Cpu, ...]:
     if settings and not settings.use_hyperthreads:
         core = core[:1]
     threads = tuple(thread for thread in core if thread not in excluded)

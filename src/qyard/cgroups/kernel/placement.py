@@ -5,11 +5,10 @@ from collections.abc import Collection, Sequence
 from itertools import chain, combinations, islice
 from typing import NamedTuple
 
-from qyard.cgroups.kernel.limits import Vnode
+from qyard.cgroups.kernel.limits import Cpu, Vnode
 from qyard.cgroups.settings import Placement
 
 _MOST_COMBINATIONS = 1_000  # Enough to try every set of up to nine NUMA nodes.
-_Cpu = tuple[int, ...]
 
 
 class Seat(NamedTuple):
@@ -26,7 +25,7 @@ class Wish(NamedTuple):
 
 class _Room(NamedTuple):
     number: int
-    cores: list[list[_Cpu]]  # The free CPUs of each core.
+    cores: list[list[Cpu]]  # The free CPUs of each core.
     cpus: int
     memory_bytes: int
 
@@ -109,10 +108,10 @@ class Seating:
         wish: Wish,
         taken: set[int],
         stuck: Collection[int],
-    ) -> list[tuple[int, _Cpu]]:
+    ) -> list[tuple[int, Cpu]]:
         ranks = {room.number: rank for rank, room in enumerate(rooms)}
 
-        def cost(each: tuple[int, _Cpu]) -> tuple[int, bool, int]:
+        def cost(each: tuple[int, Cpu]) -> tuple[int, bool, int]:
             jobs = max(self._jobs_on_thread[thread] for thread in each[1])
             return jobs, not taken.isdisjoint(each[1]), ranks[each[0]]
 
@@ -138,9 +137,9 @@ def _fewest(rooms: list[_Room], cpus: int, memory_bytes: int) -> list[_Room]:
     return list(next(chosen for chosen in tried if suffices(chosen)))
 
 
-def _pick(rooms: list[_Room], count: int) -> list[tuple[int, _Cpu]]:
+def _pick(rooms: list[_Room], count: int) -> list[tuple[int, Cpu]]:
     """A job's threads are of as few cores as can be, and it takes idle cores before used ones."""
-    picked: list[tuple[int, _Cpu]] = []
+    picked: list[tuple[int, Cpu]] = []
     for room in rooms:
         for core in sorted(room.cores, key=len, reverse=True):
             picked += ((room.number, cpu) for cpu in core)

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from qyard.cgroups.kernel.controls import parse_list, read, subgroups
 from qyard.cgroups.kernel.removal import Remains, clear
 from qyard.cgroups.settings import Settings
+from qyard.model.orders import FOREVER_MS
 
 log = logging.getLogger(__name__)
-NEVER_MS = 1 << 62
 _STUCK_AFTER_MS = 1_000
 
 
@@ -18,7 +18,7 @@ class Sweeper:
         self.offline = ""
         self.leaving: set[int] = set()  # The threads of groups that were killed just now,
         self.stuck: set[int] = set()  # and of those that should have gone by now.
-        self.due_ms = NEVER_MS
+        self.due_ms = FOREVER_MS
         self._settings = Settings()
         self._remains: list[Remains] = []
         self._offline_since_ms = 0
@@ -61,7 +61,7 @@ class Sweeper:
         for each in self._remains:
             is_stuck = each.age_ms(now_ms) >= _STUCK_AFTER_MS
             (self.stuck if is_stuck else self.leaving).update(each.threads)
-        self.due_ms = min((each.due_ms for each in self._remains), default=NEVER_MS)
+        self.due_ms = min((each.due_ms for each in self._remains), default=FOREVER_MS)
         self._judge(now_ms)
 
     def _judge(self, now_ms: int) -> None:

@@ -14,6 +14,8 @@ from qyard.cgroups.settings import Settings
 DELEGATE = (
     "run qd as a systemd unit with Delegate=yes, or under `systemd-run --scope -p Delegate=yes`"
 )
+NO_SWAP_COUNT = "the kernel does not count swap; boot it with swapaccount=1"
+NO_HUGE_PAGES = "the kernel has no huge pages of 2 MB"
 _SESSION = re.compile(r"(session-|app-|vte-spawn-|tmux-spawn-).*\.scope|init\.scope|user.*\.slice")
 
 

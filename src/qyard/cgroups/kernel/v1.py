@@ -4,11 +4,11 @@ import contextlib
 import os
 import re
 
-from qyard.cgroups.devices import DeviceNumber, NumberedDevices
 from qyard.cgroups.kernel.controls import format_list, make_group, read, write, write_if_present
 from qyard.cgroups.kernel.device_access import EVERYTHING, Access, as_denials, as_grants
 from qyard.cgroups.kernel.limits import Limits, Sizes
-from qyard.cgroups.kernel.tree import Plan, Tree
+from qyard.cgroups.kernel.tree import NO_HUGE_PAGES, NO_SWAP_COUNT, Plan, Tree
+from qyard.cgroups.settings import DeviceNumber, NumberedDevices
 
 _SHARES_PER_CPU, _MOST_SHARES = 1_000, 262_144
 _DEFAULT_PERIOD_US = 100_000
@@ -23,9 +23,9 @@ class TreeV1(Tree):
     def why_lacking(self, function: str) -> str:
         home = self.hierarchy.home
         if function == "memsw" and not os.path.exists(f"{home}/memory.memsw.limit_in_bytes"):
-            return "the kernel does not count swap; boot it with swapaccount=1"
+            return NO_SWAP_COUNT
         if function == "hugetlb" and not os.path.exists(f"{home}/hugetlb.2MB.limit_in_bytes"):
-            return "the kernel has no huge pages of 2 MB"
+            return NO_HUGE_PAGES
         return ""
 
     def prepare(self, sizes: Sizes, *, is_busy: bool) -> None:
@@ -93,13 +93,13 @@ class TreeV1(Tree):
     def _limit_devices(self, group: str, access: Access) -> None:
         if self._ceiling == EVERYTHING and (denials := as_denials(access)) is not None:
             for rule in denials:
-                write(f"{group}/devices.deny", _spell(rule))
+                write(f"{group}/devices.deny", rule)
             return
         write(f"{group}/devices.deny", "a")
         majors = _character_majors() if access.forbidden else []
         for rule in as_grants(access, self._ceiling, majors):
             with contextlib.suppress(PermissionError):  # A group above ours denies it.
-                write(f"{group}/devices.allow", _spell(rule))
+                write(f"{group}/devices.allow", rule)
 
     def close(self) -> None:
         if self.way_back is not None:
@@ -127,7 +127,3 @@ def _character_majors() -> list[int]:
 
 def _number(text: str) -> DeviceNumber:
     return "*" if text == "*" else int(text)
-
-
-def _spell(rule: NumberedDevices) -> str:
-    return f"{rule.type} {rule.major}:{rule.minor} {rule.access}"

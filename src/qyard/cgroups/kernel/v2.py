@@ -5,11 +5,11 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from qyard.cgroups.kernel import lodging
+from qyard.cgroups.kernel import leaf
 from qyard.cgroups.kernel.controls import format_list, make_group, read, write, write_if_present
 from qyard.cgroups.kernel.device_access import Access
 from qyard.cgroups.kernel.limits import Limits, Sizes
-from qyard.cgroups.kernel.tree import DELEGATE, Plan, Tree
+from qyard.cgroups.kernel.tree import DELEGATE, NO_HUGE_PAGES, NO_SWAP_COUNT, Plan, Tree
 
 if TYPE_CHECKING:
     from qyard.cgroups.kernel.bpf import Filters
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 _BUILT_IN = {"cpuacct", "devices", "freezer", "perf_event"}  # These need no controller.
 _RENAMED = {"memsw": "memory", "blkio": "io"}
 _WEIGHT_PER_CPU, _MOST_WEIGHT = 10, 10_000
-_NO_SWAP_COUNT = "the kernel does not count swap; boot it with swapaccount=1"
 
 
 class TreeV2(Tree):
@@ -26,12 +25,12 @@ class TreeV2(Tree):
 
     @cached_property
     def _filters(self) -> "Filters":
-        from qyard.cgroups.kernel.bpf import Filters  # ctypes is slow to import.
+        from qyard.cgroups.kernel.bpf import Filters
 
         return Filters()
 
     def why_not_ours(self) -> str:
-        return super().why_not_ours() or lodging.why_not_movable(self.hierarchy.home)
+        return super().why_not_ours() or leaf.why_not_movable(self.hierarchy.home)
 
     def why_lacking(self, function: str) -> str:
         home, controller = self.hierarchy.home, _RENAMED.get(function, function)
@@ -41,7 +40,7 @@ class TreeV2(Tree):
             except OSError as error:
                 return f"{error.strerror}{'; start qd as root' * (error.errno == errno.EPERM)}"
         elif function == "freezer":
-            if not lodging.is_root_group(home) and not os.path.exists(f"{home}/{self.freezer}"):
+            if not leaf.is_root_group(home) and not os.path.exists(f"{home}/{self.freezer}"):
                 return "cgroup.freeze needs Linux 5.2"
         elif function in ("net_cls", "net_prio"):
             return "cgroup v2 has no such controller; mount v1's"
@@ -55,7 +54,7 @@ class TreeV2(Tree):
         parent = self.parent
         controllers = {_RENAMED.get(name, name) for name in self.functions - _BUILT_IN}
         make_group(parent)  # First, so that a node that is leaving does not restore our home.
-        lodging.enable_below(self.hierarchy.home, controllers)
+        leaf.enable_below(self.hierarchy.home, controllers)
         if controllers:
             write(f"{parent}/cgroup.subtree_control", " ".join(f"+{n}" for n in controllers))
         for stem, size in zip(("memory", "memory.swap", "hugetlb.2MB"), sizes, strict=True):
@@ -63,9 +62,9 @@ class TreeV2(Tree):
             write_if_present(f"{parent}/{stem}.max", "max" if limit is None else limit)
         # The root group has no such files, so only now can we tell.
         if "memsw" in self.functions and not os.path.exists(f"{parent}/memory.swap.max"):
-            raise OSError(errno.ENOTSUP, f"memsw is on, but {_NO_SWAP_COUNT}")
+            raise OSError(errno.ENOTSUP, f"memsw is on, but {NO_SWAP_COUNT}")
         if "hugetlb" in self.functions and not os.path.exists(f"{parent}/hugetlb.2MB.max"):
-            raise OSError(errno.ENOTSUP, "hugetlb is on, but the kernel has no pages of 2 MB")
+            raise OSError(errno.ENOTSUP, f"hugetlb is on, but {NO_HUGE_PAGES}")
 
     def furnish(self, group: str, plan: Plan) -> None:
         limits = plan.limits

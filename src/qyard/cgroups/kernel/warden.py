@@ -6,9 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from msgspec import Struct
-
-from qyard.cgroups.kernel import lodging
+from qyard.cgroups.kernel import leaf
 from qyard.cgroups.kernel.controls import make_group
 from qyard.cgroups.kernel.gauge import Gauge, Group
 from qyard.cgroups.kernel.gpus import Device, Gpus
@@ -16,21 +14,14 @@ from qyard.cgroups.kernel.hierarchies import find_hierarchies
 from qyard.cgroups.kernel.parents import Parents
 from qyard.cgroups.kernel.placement import Seat, Seating
 from qyard.cgroups.kernel.regime import Regime
-from qyard.cgroups.kernel.sweeper import NEVER_MS, Sweeper
+from qyard.cgroups.kernel.sweeper import Sweeper
 from qyard.cgroups.kernel.tree import Plan
 from qyard.cgroups.settings import Settings
-
-__all__ = ["Capacity", "Device", "Fence", "Warden"]
+from qyard.model.orders import FOREVER_MS, Capacity
 
 log = logging.getLogger(__name__)
 _RECHECK_MS = 30_000  # How often a host that cannot obey the file is looked at again.
 _GAUGED = ("cpuacct", "memory", "hugetlb", "freezer")
-
-
-class Capacity(Struct, frozen=True):
-    resources: dict[str, int] = {}  # Only those that the file or the enclosing group changes.
-    attributes: dict[str, object] = {}  # For the node's ad.
-    offline: str = ""  # Why the node must take no jobs, with the fix.
 
 
 @dataclass(eq=False)
@@ -53,14 +44,10 @@ class Warden:
         self._fences: dict[str, Fence] = {}
         self._regime: Regime | None = None
         self._always = self._is_prepared = self._has_loose_bounds = False
-        self._recheck_ms = NEVER_MS
-        self._capacity = Capacity()
+        self._recheck_ms = FOREVER_MS
+        self.capacity = Capacity()
         self._sweeper.adopt_orphans(self._parents.paths)
         self._parents.remove_empty()
-
-    @property
-    def capacity(self) -> Capacity:
-        return self._capacity
 
     @property
     def due_ms(self) -> int:
@@ -81,7 +68,7 @@ class Warden:
         self._is_prepared = False
         if regime.settings and not regime.fault:
             self._prepare(regime)
-        self._recheck_ms = 0 if regime.fault else NEVER_MS
+        self._recheck_ms = 0 if regime.fault else FOREVER_MS
         self._retire_parents()
         self._advertise()
 
@@ -156,9 +143,7 @@ class Warden:
         if self._fences.get(fence.name) is not fence:
             return
         del self._fences[fence.name]
-        for descriptor in (
-            fence.doors + fence.ways_back + ([] if fence.freezer is None else [fence.freezer])
-        ):
+        for descriptor in filter(None, (*fence.doors, *fence.ways_back, fence.freezer)):
             os.close(descriptor)
         self._seating.leave(fence.seat)
         self._sweeper.discard(fence.groups, fence.seat.threads, now_ms)
@@ -172,7 +157,7 @@ class Warden:
         if self._regime and self._recheck_ms <= now_ms:
             if self._recheck_ms:  # 0 is a fault just found, by a call that had no clock.
                 self._apply(self._regime.settings, self._regime.gpus)
-            self._recheck_ms = now_ms + _RECHECK_MS if self._regime.fault else NEVER_MS
+            self._recheck_ms = now_ms + _RECHECK_MS if self._regime.fault else FOREVER_MS
         self._retire_parents()
         self._advertise()
 
@@ -185,7 +170,7 @@ class Warden:
             tree.close()
         for hierarchy in find_hierarchies():
             if hierarchy.version == 2:
-                lodging.move_back(hierarchy.home)
+                leaf.move_back(hierarchy.home)
 
     def _retire_parents(self) -> None:
         """Those of an earlier qe or of earlier settings."""
@@ -194,14 +179,14 @@ class Warden:
 
     def _advertise(self) -> None:
         if (regime := self._regime) is None:
-            self._capacity = Capacity(offline=self._sweeper.offline)
+            self.capacity = Capacity(offline=self._sweeper.offline)
             return
         withheld = 0
         if stuck := self._sweeper.stuck:
             cpus = (cpu for vnode in regime.budget.vnodes for core in vnode.cores for cpu in core)
             withheld = sum(not stuck.isdisjoint(cpu) for cpu in cpus)
         offline = regime.fault or self._sweeper.offline
-        self._capacity = Capacity(regime.budget.resources(withheld), regime.attributes(), offline)
+        self.capacity = Capacity(regime.budget.resources(withheld), regime.attributes(), offline)
 
 
 def _make_groups(fence: Fence, regime: Regime, plan: Plan) -> None:
@@ -218,10 +203,8 @@ def _make_groups(fence: Fence, regime: Regime, plan: Plan) -> None:
     ways_back = [tree.way_back for tree in regime.trees if tree.way_back is not None]
     if len(ways_back) == len(fence.doors):
         fence.ways_back += map(os.dup, ways_back)
-    watches_memory = "memory" in gauged
     sizes = plan.limits.sizes
-    limit_bytes = sizes.memory if watches_memory else None
-    fence.gauge = Gauge(limit_bytes, plan.threads, watches_memory, gauged, sizes.hugetlb)
+    fence.gauge = Gauge(gauged, sizes.memory if "memory" in gauged else None, sizes.hugetlb)
 
 
 def _describe(error: OSError) -> str:

@@ -4,10 +4,10 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from qyard.cgroups.kernel.hierarchies import Hierarchy
+from qyard.cgroups.kernel.enclosure import Enclosure
 from qyard.classad import Ad, ParseError, evaluate, parse_ad
 from qyard.host.files import read_if_present
 from qyard.model.errors import InputError
@@ -23,7 +23,7 @@ class Machine(NamedTuple):
     usable_cpus: int  # By our affinity.
     cpus: int
     memory_mib: int
-    hierarchies: Sequence[Hierarchy] = ()
+    enclosure: Enclosure = Enclosure()
 
 
 class Allocation:
@@ -34,18 +34,18 @@ class Allocation:
     def cpus(self, asked: int | None) -> int:
         names = (*_CPU_VARIABLES, *["NCPUS"] * ("PBS_JOBID" in self._variables))
         told = [*map(self._variables.get, names), evaluate("Cpus", self._slot)]
-        return _least([asked, self._machine.usable_cpus, *told, *self._cpu_quotas()]) or 1
+        quota = max(1, int(self._machine.enclosure.cpus))
+        return _least([asked, self._machine.usable_cpus, *told, quota]) or 1
 
     def memory_mib(self, asked: int | None, cpus: int) -> int:
         machine, variables = self._machine, self._variables
         paid_cpus = _least([variables.get("SLURM_CPUS_ON_NODE")]) or cpus
-        limits = (self._control(name) for name in ("memory.max", "memory.limit_in_bytes"))
         told = [
             variables.get("SLURM_MEM_PER_NODE"),
             (_least([variables.get("SLURM_MEM_PER_CPU")]) or 0) * paid_cpus,
             evaluate("Memory", self._slot),
         ]
-        limit = (_least(text for texts in limits for text in texts) or 0) // MIB
+        limit = machine.enclosure.memory_bytes // MIB
         # Where nobody says, the machine's other CPUs have their share of it.
         share = machine.memory_mib * cpus // max(cpus, machine.cpus)
         return _least([_least([asked, *told]) or share, limit, machine.memory_mib]) or 1
@@ -101,24 +101,6 @@ class Allocation:
                     answer = Command(argv, SQUEUE_TIMEOUT_S, MAX_FILE_BYTES).run().decode().strip()
                     return [parse_seconds(f"0:{answer}" if answer.count(":") == 1 else answer)]
         return []
-
-    def _cpu_quotas(self) -> Iterator[int]:
-        old = zip(
-            self._control("cpu.cfs_quota_us"), self._control("cpu.cfs_period_us"), strict=False
-        )
-        for quota, period in (
-            *old,
-            *(text.partition(" ")[::2] for text in self._control("cpu.max")),
-        ):
-            if (quota_us := _least([quota])) and (period_us := _least([period])):
-                yield max(1, quota_us // period_us)
-
-    def _control(self, name: str) -> Iterator[str]:
-        """That file of our cgroups, and of those above them."""
-        for hierarchy in self._machine.hierarchies:
-            for group in hierarchy.lineage():
-                with contextlib.suppress(OSError), open(os.path.join(group, name)) as file:
-                    yield file.read()
 
     def _text(self, variable: str) -> str:
         try:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from qyard.cgroups.kernel.enclosure import read_enclosure
 from qyard.cgroups.kernel.hierarchies import find_hierarchies
 from qyard.classad import parse_expr, unparse
 from qyard.host.clock import boot_ms
@@ -47,7 +48,7 @@ class Tenure:
     def __init__(self, request: Request, sight: Sight) -> None:
         self._request, self._sight = request, sight
         cpus = (len(os.sched_getaffinity(0)), os.cpu_count() or 1)
-        machine = Machine(*cpus, system.memory_mib(), find_hierarchies())
+        machine = Machine(*cpus, system.memory_mib(), read_enclosure(find_hierarchies()))
         self.allocation = Allocation(dict(os.environ), machine)
         began_ms = _began_ms()
         spent_s = (boot_ms() - began_ms) / 1000

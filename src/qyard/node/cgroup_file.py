@@ -1,7 +1,8 @@
 """The site's cgroup configuration as this node sees it: from its own file, or from the pool's."""
 
-import json
 import logging
+
+import msgspec
 
 from qyard.host.files import read_if_present, write_durably
 from qyard.model.errors import InputError
@@ -12,7 +13,7 @@ _POOLS = "the pool's cgroup file"
 log = logging.getLogger(__name__)
 
 
-class Site:
+class CgroupFile:
     def __init__(self, own_path: str | None, copy_path: str) -> None:
         """`copy_path` keeps the pool's file, so that a restart never goes without."""
         self.settings = ""  # For qe.
@@ -56,7 +57,7 @@ class Site:
         self._machine, self.problem = (host, vntype), ""
         self.settings, self.fences_gpus, shows_vntype = "", True, True
         if text := self._own or self._pools.text:
-            from qyard.cgroups import patterns, reading, resolving, writing
+            from qyard.cgroups import patterns, reading, resolving
 
             try:
                 config = reading.read_config(text, self._own_path or _POOLS)
@@ -66,7 +67,7 @@ class Site:
             found = resolving.resolve(config, patterns.Machine(host, vntype))
             for warning in found.warnings:
                 log.warning("%s", warning)
-            self.settings = json.dumps(writing.to_document(found.settings))
+            self.settings = msgspec.json.encode(found.settings).decode()
             self.fences_gpus = found.settings.discover_gpus
             shows_vntype = found.settings.propagate_vntype_to_server
         self.attributes = {"vntype": vntype} if vntype and shows_vntype else {}
