@@ -7,6 +7,7 @@ it volunteers for whatever it is offered, and in place of qe it only keeps count
 import asyncio
 import gc
 import logging
+import os
 import resource
 from collections import Counter, deque
 from multiprocessing.connection import Connection
@@ -159,6 +160,7 @@ class StandIn:
 
 def serve(token: str, numbers: range, orders: Connection) -> None:
     """Answers each order with its counts."""
+    os.nice(19)  # Real nodes take none of qm's CPU.
     logging.disable()
     gc.disable()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

@@ -11,8 +11,9 @@ from qyard.model.spec import Submission
 from qyard.model.states import Action, Outcome, State
 from qyard.scheduling.cluster import Cluster, IllegalMoveError
 from qyard.scheduling.jobs import Jobs
-from qyard.scheduling.manager import Manager
+from qyard.scheduling.manager import Commanded, Manager
 from qyard.scheduling.rules import Present, Rules
+from tests.cores.instant import InstantPool
 from tests.simulation.store import Store
 from tests.simulation.users import part
 
@@ -83,3 +84,14 @@ def test_states_follow_the_model_and_survive_a_restart(seed):
 def test_a_move_that_is_illegal_or_from_the_wrong_state_is_refused(source, target):
     with pytest.raises(IllegalMoveError):
         cluster_of(part(1, 3, hold=True)).move(0, 1, source, target)
+
+
+@pytest.mark.parametrize("ended", [[], [2, 5], [n for n in range(1, 41) if n not in (3, 30)]])
+def test_live_submissions_are_found_in_order_however_few_are_left(ended):
+    pool = InstantPool()
+    clusters = [pool.submit(part(1)) for _ in range(40)]
+    for number in ended:
+        pool.step(Commanded(clusters[number - 1], Action.CANCEL, RangeSet.span(0, 1)))
+    for first in (0, 3, 4, 40, 41):
+        found = [cluster.id for cluster in pool.core.jobs.in_order(first)]
+        assert found == [n for n in range(max(1, first), 41) if n not in ended]

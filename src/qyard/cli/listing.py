@@ -11,6 +11,7 @@ from qyard.client import workflows
 from qyard.client.connection import Json
 from qyard.client.job_output import job_output
 from qyard.client.queue import ALL_STATES, Queue, job_id
+from qyard.host.collector import without_collection
 from qyard.model.errors import InputError, suggestion
 from qyard.model.units import KIB, MIB, format_seconds, format_size
 
@@ -58,7 +59,8 @@ def jobs(words: list[str]) -> int:
     nothing = "no jobs yet" if arguments.all else "no live jobs; qs jobs --all shows ended ones"
     rows = chain.from_iterable(map(_submission_rows, options.open_queue(arguments).rolls(states)))
     if first_row := next(rows, None):
-        tables.print_table(header, chain([first_row], rows))
+        with without_collection():
+            tables.print_table(header, chain([first_row], rows))
     else:
         say(f"qs: {nothing}")
     return 0

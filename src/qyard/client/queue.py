@@ -115,7 +115,12 @@ class Queue:
 
     def rolls(self, states: Sequence[str] = ()) -> Iterator[Json]:
         """Pages of submissions in the brief form, in which a workflow stands for its nodes."""
-        return self._whole_pages("submissions", {"states": states, "brief": True, "start": (0, 0)})
+        pages = self._whole_pages("submissions", {"states": states, "brief": True, "start": (0, 0)})
+        yield (first := next(pages))
+        if first["next"] is not None:
+            from qyard.client.prefetching import prefetched
+
+            yield from prefetched(pages)
 
     def owner(self) -> str:
         """Who the caller is to the pool."""

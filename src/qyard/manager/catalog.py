@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import re
-from bisect import bisect_left
 from collections import deque
 from collections.abc import (
     AsyncIterator,
@@ -152,10 +151,8 @@ class Catalog:
                 first = numbers[-1] + 1
 
     def live_from(self, first: int, caller: Caller) -> Iterator[Cluster]:
-        numbers = sorted(live := self.live)
-        for number in numbers[bisect_left(numbers, first) :]:
-            if (found := live.get(number)) and caller.may_see(found):
-                yield found
+        clusters = self._engine.core.jobs.in_order(first)
+        return clusters if caller.is_admin else filter(caller.may_see, clusters)
 
     async def records(self, cluster: Cluster, procs: RangeSet) -> dict[int, JobRecord]:
         """Those of the jobs that were ever dispatched."""

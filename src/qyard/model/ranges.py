@@ -8,11 +8,11 @@ MAX_BOUNDS_PAINTED = 200
 
 
 class RangeSet:
-    __slots__ = ("_size", "bounds")
+    __slots__ = ("bounds", "size")
 
     def __init__(self, bounds: Iterable[int] = ()) -> None:
         self.bounds = list(bounds)  # Strictly rising: start, stop, start, stop...
-        self._size = sum(self.bounds[1::2]) - sum(self.bounds[::2]) if bounds else 0
+        self.size = sum(self.bounds[1::2]) - sum(self.bounds[::2]) if bounds else 0
 
     @classmethod
     def span(cls, start: int, stop: int) -> "RangeSet":
@@ -30,7 +30,7 @@ class RangeSet:
         is_at_end = place % 2 and bounds[place] == start < stop
         if is_at_end and (place + 1 == len(bounds) or stop < bounds[place + 1]):
             bounds[place] = stop  # Jobs mostly move in order, so a run just grows.
-            self._size += stop - start
+            self.size += stop - start
         else:
             self._paint(start, stop, inside=True)
 
@@ -38,7 +38,7 @@ class RangeSet:
         place = bisect_right(bounds := self.bounds, start)
         if place % 2 and bounds[place - 1] == start < stop < bounds[place]:
             bounds[place - 1] = stop
-            self._size -= stop - start
+            self.size -= stop - start
         else:
             self._paint(start, stop, inside=False)
 
@@ -49,14 +49,14 @@ class RangeSet:
         self._paint_all(other, inside=False)
 
     def _paint_all(self, other: "RangeSet", *, inside: bool) -> None:
-        if len(other.bounds) <= MAX_BOUNDS_PAINTED:
-            for span in other.spans():
-                self._paint(*span, inside=inside)
+        if len(bounds := other.bounds) <= MAX_BOUNDS_PAINTED:
+            for start, stop in (bounds,) if len(bounds) == 2 else other.spans():
+                self._paint(start, stop, inside=inside)
             return
         common = self & other
         toggled = set(common.bounds).symmetric_difference(other.bounds if inside else ())
         self.bounds = sorted(toggled.symmetric_difference(self.bounds))
-        self._size += len(other) * inside - len(common)
+        self.size += len(other) * inside - len(common)
 
     def _paint(self, start: int, stop: int, *, inside: bool) -> None:
         if start >= stop:
@@ -71,7 +71,7 @@ class RangeSet:
             new.append(stop)
         bounds[low:high] = new
         change = sum(new[::2]) - sum(new[1::2]) - sum(old[::2]) + sum(old[1::2])
-        self._size += change if low % 2 else -change
+        self.size += change if low % 2 else -change
 
     def spans(self) -> Iterator[tuple[int, int]]:
         return zip(self.bounds[::2], self.bounds[1::2], strict=True)
@@ -114,7 +114,7 @@ class RangeSet:
             yield from range(*span)
 
     def __len__(self) -> int:
-        return self._size
+        return self.size
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RangeSet) and self.bounds == other.bounds

@@ -1,6 +1,6 @@
 """What happens to jobs: they are submitted, placed, started and ended, and users act on them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -39,6 +39,7 @@ class Jobs:
         self, present: Present, backlog: Backlog, save: Callable[[Record | Befell], None]
     ) -> None:
         self.clusters: dict[int, Cluster] = {}
+        self._highest = 0  # Of the ids that have been among those.
         self.docket, self.hearings = Docket(present, backlog), Hearings(present)
         self._present, self._backlog, self._save = present, backlog, save
         self._dependencies = Dependencies()
@@ -52,7 +53,7 @@ class Jobs:
             self._chronicle.submitted(cluster, cluster.logged)
 
     def adopt(self, cluster: Cluster) -> None:
-        self.clusters[cluster.id] = cluster
+        self._enter(cluster)
         placed = RangeSet.of(proc for proc, job in cluster.jobs.items() if job.placement)
         cluster.open_attempts = len(placed)
         self.docket.queue(cluster, cluster.states[State.IDLE] - placed)
@@ -60,6 +61,13 @@ class Jobs:
             self.docket.adopt(cluster)
         if cluster.parents:
             self._dependencies.expect(cluster)
+
+    def in_order(self, first: int) -> Iterator[Cluster]:
+        """The live ones from that id on. Sorting them all for each page would be quadratic."""
+        numbers: Sequence[int] = range(max(0, first), self._highest + 1)
+        if len(numbers) > 4 * len(self.clusters):
+            numbers = sorted(number for number in self.clusters if number >= first)
+        return filter(None, map(self.clusters.get, numbers))
 
     def end_waits(self) -> None:
         for cluster, ready, doomed in self._dependencies.decide():
@@ -208,7 +216,7 @@ class Jobs:
         procs = cluster.among(sources, procs)
         if not procs:
             return []
-        self.clusters[cluster.id] = cluster
+        self._enter(cluster)
         for job in failed:
             if job.proc in procs:
                 cluster.jobs[job.proc] = replace(job, failures=0, losses=0, completions=0)
@@ -306,6 +314,9 @@ class Jobs:
             note, first = result.message * (result.outcome is Outcome.EXITED), outputs.pop(0, None)
             self._save(DeliveryRecord(*job, result.serial, first, note, others=(*outputs.items(),)))
             cluster.undelivered.add(proc, proc + 1)
+
+    def _enter(self, cluster: Cluster) -> None:
+        self.clusters[cluster.id], self._highest = cluster, max(self._highest, cluster.id)
 
     def _retire(self, cluster: Cluster) -> None:
         del self.clusters[cluster.id]

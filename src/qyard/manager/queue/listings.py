@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from functools import reduce
 from itertools import chain, islice
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -34,6 +34,7 @@ SUBMISSIONS_PER_PAGE, LIVE_ROWS_PER_PAGE = 500, 5_000
 SILENT_AFTER_HEARTBEATS = 3
 
 Json = dict[str, object]
+_size = attrgetter("size")
 _of_live_states = itemgetter(*map(list(State).index, LIVE))
 
 
@@ -150,14 +151,14 @@ class Listings:
         else:
             clusters = list(islice(self._catalog.live_from(first, caller), most))
         for cluster in clusters:
-            counts = [len(procs) for procs in cluster.states.values()]
+            counts = tuple(map(_size, cluster.states.values()))
             if not (query.ids or query.states or any(_of_live_states(counts))):
                 continue  # All that is left of it is on its way out.
             if cluster.record.node and self._is_shown_above(cluster, query):
                 continue
             if cluster.course:
                 by_state = counts_by_state(cluster.course, cluster.state_of(0))
-                counts = [by_state.get(state, 0) for state in State]
+                counts = tuple(by_state.get(state, 0) for state in State)
             roll.add(cluster, counts)
         await self._engine.journal.settled()
         after = (clusters[-1].id + 1, 0) if len(clusters) == most else None

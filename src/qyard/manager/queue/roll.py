@@ -1,7 +1,5 @@
 """Submissions as the bare rows of `qs jobs`, of which an admin may ask for 50,000."""
 
-from collections.abc import Iterable
-
 from qyard.classad import Ad, to_json
 from qyard.model.states import State
 from qyard.model.text import outline
@@ -15,9 +13,9 @@ class Roll:
         self.rows: list[tuple[int, str, int, object, list[str] | None]] = []
         self._places: dict[tuple[int, ...], int] = {}  # Most have the same counts as another.
 
-    def add(self, cluster: Cluster, counts: Iterable[int]) -> None:
+    def add(self, cluster: Cluster, counts: tuple[int, ...]) -> None:
         """`counts` has one number for each `State`, in order."""
-        place = self._places.setdefault(tuple(counts), len(self._places))
+        place = self._places.setdefault(counts, len(self._places))
         job = cluster.spec(0) if cluster.edits else cluster.parts[0].job
         name: object = job.name
         if "JobBatchName" in job.attrs or job.name.startswith("/Expr("):

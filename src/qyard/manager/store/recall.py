@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from qyard.manager.store import rows
 from qyard.manager.store.database import Database, Row
@@ -63,9 +63,9 @@ def _page(database: Database, numbers: Sequence[int], sharing: Sharing) -> Itera
 
 
 def _shared(job: JobRecord, sharing: Sharing) -> JobRecord:
-    if (placed := job.placement) is None:
-        return job
-    one = sharing.one
-    node, incarnation, date = one(placed.node), one(placed.incarnation), one(placed.started_at)
-    placed = replace(placed, node=node, incarnation=incarnation, started_at=date)
-    return replace(job, placement=placed)
+    """In place, since nobody else has it yet and there may be 300,000."""
+    if placed := job.placement:
+        force_setattr(placed, "node", sharing.one(placed.node))
+        force_setattr(placed, "incarnation", sharing.one(placed.incarnation))
+        force_setattr(placed, "started_at", sharing.one(placed.started_at))
+    return job
