@@ -48,6 +48,7 @@ ABOUT_A_JOB = {
         for attempt in (0, serial)
         for stderr in (False, True)
     ],
+    "/v1/short_outputs": lambda n, serial: [{"cluster": n, "procs": [0, 99]}],
     "/v1/download": lambda n, serial: [
         {"cluster": n, "proc": 0, "serial": serial, "pieces": PIECES}
     ],

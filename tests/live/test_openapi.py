@@ -123,6 +123,7 @@ def test_each_route_answers_as_described(call, gate):
         call(route, id=failed)
     for route in ("graph", "outline"):
         call(route, id=flow)
+    assert call("short_outputs", cluster=int(failed), procs=[0, 9])["outputs"][1] is None
     call("harvest", cluster=int(failed), awaited=[[0, 1]])
     until(lambda: call("wait", ids=[running])["counts"]["running"])
     call("exec", id=running, argv=["true"], callback={"secret": "s", "host": ""})

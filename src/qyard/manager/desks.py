@@ -147,6 +147,7 @@ class Desks:
             "/v1/harvest": taking_json(requests.Harvest, waiting.harvest),
             "/v1/exec": taking_json(Exec, visiting.exec),
             "/v1/output": self._output,
+            "/v1/short_outputs": taking_json(requests.ShortOutputs, self._outputs.read_short),
             "/v1/deliveries": taking_json(requests.Poll, deliveries.poll),
             "/v1/outputs": taking_json(requests.Query, deliveries.outputs),
             "/v1/download": routes.giving_pack(requests.Download, deliveries.download),

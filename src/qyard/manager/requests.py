@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from qyard.model.changes import Changes
-from qyard.model.limits import MAX_MEMBERS, MAX_NAME_CHARS
+from qyard.model.limits import MAX_MEMBERS, MAX_NAME_CHARS, MAX_SHORT_OUTPUTS
 from qyard.model.progress import Standing
 from qyard.model.states import Action, State
 from qyard.model.transfer import Digest, Entry, Size
@@ -75,6 +75,12 @@ class OutputQuery(Struct, frozen=True):
     attempt: _Number = 0  # 0 for the latest.
     offset: _Number = 0
     member: Annotated[int, Meta(ge=0, lt=MAX_MEMBERS)] = 0  # Of a parallel job.
+
+
+class ShortOutputs(Struct, frozen=True):
+    cluster: _Number
+    procs: Annotated[tuple[_Number, ...], Meta(max_length=MAX_SHORT_OUTPUTS)]
+    stderr: bool = False
 
 
 class NodeQuery(Struct, frozen=True):

@@ -27,3 +27,4 @@ MAX_WORKFLOW_NODES = 1_000_000
 MAX_WORKFLOW_LINK_ENDS = 10_000_000  # Parents and children named, over all of its links.
 MAX_LIVE_NODES = 2_000_000  # In all of one user's live workflows.
 MAX_WORKFLOW_DEPTH = 100
+MAX_SHORT_OUTPUTS = 200  # Jobs whose output is asked for at once.

@@ -2,15 +2,13 @@
 
 import os
 import re
-import stat
 from collections.abc import Callable
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from qyard.client.connection import Json
-from qyard.client.job_output import delivered_path, is_own, named_path
-from qyard.client.queue import LIVE_STATES, Queue, job_id
+from qyard.client.job_output import end_of_file, file_of
+from qyard.client.queue import Queue, job_id
 from qyard.model.errors import RefusedError
 
 WINDOW_BYTES = 64 << 10
@@ -38,17 +36,10 @@ class Tail(Struct):
 
 def tail(queue: Queue, query: TailQuery) -> Tail:
     (ad,) = queue.connection.call("jobs", {"ids": [query.id], "limit": 1}, PATIENCE_S)["jobs"]
-    job, path = job_id(ad), named_path(ad, stderr=query.stderr)
-    if ad.get("Foreground") and path is None:
-        raise RefusedError(f"{job} ran in the foreground, so qs run had its output")
-    if path == os.devnull:
-        raise RefusedError(f"that output of {job} is discarded")
-    if path is not None and ad.get("ShouldTransferFiles") != "YES":
-        return _of_file(queue, ad, path)
-    if path is not None and ad.get("OutputState") and ad["JobState"] not in LIVE_STATES:
-        if ad["OutputState"] != "delivered":
-            raise RefusedError(f"the outputs of {job} are in the pool", fix=f"qs fetch {job}")
-        return _of_file(queue, ad, delivered_path(queue, job, path, stderr=query.stderr))
+    if path := file_of(queue, ad, stderr=query.stderr):
+        name = os.fsencode(path).decode("utf-8", "replace")
+        return _shown(*end_of_file(queue, ad, path, WINDOW_BYTES), name)
+    job = job_id(ad)
     request = {"id": job, "stderr": query.stderr, "member": query.member}
     attempt = int(query.attempt)
 
@@ -86,23 +77,6 @@ def as_on_a_terminal(data: bytes) -> str:
     lines = _ESCAPES.sub("", data.decode("utf-8", "replace")).split("\n")
     drawn = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
     return _CONTROLS.sub("\ufffd", "\n".join(drawn))
-
-
-def _of_file(queue: Queue, ad: Json, path: str) -> Tail:
-    name = os.fsencode(path).decode("utf-8", "replace")
-    if not is_own(queue, ad):
-        raise RefusedError(f"it goes to {name}, and only its owner is shown that")
-    if not ad["NumJobStarts"]:  # The file is some earlier job's.
-        return _shown(b"", 0, name)
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):  # Even to open a pipe or a device is a deed.
-            raise RefusedError(f"{name} is not a plain file")
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            start = file.seek(max(0, os.fstat(file.fileno()).st_size - WINDOW_BYTES))
-            data = file.read(WINDOW_BYTES)
-    except OSError as error:
-        raise RefusedError(f"cannot read {name}: {error.strerror}") from None
-    return _shown(data, start + len(data), name)
 
 
 def _shown(data: bytes, size: int, path: str | None = None) -> Tail:

@@ -35,7 +35,7 @@ _SERVED_IN_A_STALL = frozenset(
     f"/v1/{name}"
     for names in (
         ("whoami", "logout", "routes", "terms", "review", "exec", "submit", "submit_workflow"),
-        ("jobs", "submissions", "workflow_nodes", "graph", "output", "why"),
+        ("jobs", "submissions", "workflow_nodes", "graph", "output", "short_outputs", "why"),
         ("nodes", "sites", "pilots", "shares", "wait", "harvest", "announced", "deliveries"),
         ("changes", "history", "summaries", "histograms", "attempts", "outline"),
         ("node_map", "node", "usage", "failures", "holds", "metrics", "openapi.json"),

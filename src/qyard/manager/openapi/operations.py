@@ -64,6 +64,9 @@ GROUPS = {
         "histograms": _op("Sum up run times and memory", schemas.OneId, schemas.Histograms),
         "exec": _op("Run a command inside a job", Exec, replies.Visited),
         "output": _op("Read a job's stdout or stderr", requests.OutputQuery, BYTES),
+        "short_outputs": _op(
+            "Read those of many jobs that have ended", requests.ShortOutputs, replies.ShortOutputs
+        ),
         "outputs": _op("List the files that jobs have left", requests.Query, replies.ParcelPage),
         "download": _op("Read pieces of those files", requests.Download, BYTES),
     },

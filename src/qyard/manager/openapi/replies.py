@@ -251,6 +251,10 @@ class PilotList(Struct):
     addresses: list[str]
 
 
+class ShortOutputs(Struct):
+    outputs: list[bytes | None]  # None for a job of which only /v1/output can tell.
+
+
 class ParcelPage(Struct):
     outputs: list[Parcel]
     next: Cursor

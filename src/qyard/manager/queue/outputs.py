@@ -13,7 +13,7 @@ from qyard.host.disk import has_room
 from qyard.host.files import move_durably, read_if_present, remove_if_present
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
-from qyard.manager.requests import OutputQuery
+from qyard.manager.requests import OutputQuery, ShortOutputs
 from qyard.manager.sessions.gateway import Gateway
 from qyard.manager.store import history
 from qyard.manager.store.database import DISK_FULL
@@ -85,6 +85,18 @@ class Outputs:
             raise RefusedError(f"the output of {cluster.id}.{proc} is no longer kept", fix=fix)
         data = await self._stored(result, stream, query.offset) if result else b""
         return Piece(data, serial, latest, status)
+
+    async def read_short(self, query: ShortOutputs, caller: Caller) -> dict[str, object]:
+        """Only what rode in the last result of a job that has ended."""
+        cluster = await self._catalog.cluster(query.cluster, caller)
+        jobs = await self._catalog.records(cluster, cluster.among(ENDED, RangeSet.of(query.procs)))
+        lasts = {n: job.last.serial for n, job in jobs.items() if job.last and not job.placement}
+        results = await self._catalog.look(
+            lambda store: {n: store.result(cluster.id, n, serial) for n, serial in lasts.items()}
+        )
+        stream = STDERR if query.stderr else STDOUT
+        kept = (result and result.kept[stream] for result in map(results.get, query.procs))
+        return {"outputs": [one if isinstance(one, bytes) else None for one in kept]}
 
     async def _is_dropped(self, cluster: int) -> bool:
         return not await self._catalog.look(lambda store: history.is_whole(store.database, cluster))
