@@ -104,3 +104,8 @@ def test_a_newcomers_guess_is_answered_with_what_to_type(words, fix):
 def test_help_as_a_command_only_helps():
     command = [sys.executable, "-m", "qyard.cli.qs", "help", "run", "--dry-run", "true"]
     assert subprocess.check_output(command, text=True).startswith("usage: qs run ")
+
+
+def test_a_token_is_not_listed_and_made_at_once(tmp_path):
+    with pytest.raises(InputError, match="neither list nor revoke"):
+        dispatch(["qm", "token", str(tmp_path), "list", "--node", "lab"])

@@ -56,7 +56,15 @@ def test_a_dry_run_and_a_refusal_need_no_pool(newcomer):
     assert "any name:7: JOBSTATE_LOG is ignored" in shown.err
     table = newcomer.qs("submit", "--dry-run", "any name").out
     assert table.splitlines()[2].split() == ["B", "job", "job.sub", "A"]
-    for words in (["--memory", "1G"], ["--array", "1-2"], ["--no-rerun"], ["--input", "x"]):
+    for words in (
+        ["--memory", "1G"],
+        ["--array", "1-2"],
+        ["--no-rerun"],
+        ["--input", "x"],
+        ["--pack"],
+        ["--no-sandbox"],
+        ["--attr", "A=1"],
+    ):
         refused = newcomer.qs("submit", *words, "any name", status=2)
         assert f"{words[0]} does not go with a DAG" in refused.err
     assert "VARS" in newcomer.qs("submit", "any name", "x=1", status=2).err

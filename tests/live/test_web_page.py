@@ -287,3 +287,15 @@ def test_it_says_when_the_pool_is_away_and_goes_on_when_it_is_back(pool, page):
     pool.submit("--hold", "--name", "afterwards", "--", "true")
     expect(card(page, "Submissions")).to_contain_text("afterwards")
     expect(page.locator("#trouble")).to_be_empty()
+
+
+def test_each_member_of_a_parallel_job_has_its_stream_though_the_other_is_a_file(pool, page):
+    (pool.cwd / "pair.sub").write_text(
+        "universe = parallel\nmachine_count = 2\nshould_transfer_files = NO\n"
+        "shell = echo I am $(Node) >&2\noutput = pair.$(Node)\n"
+        '+ParallelShutdownPolicy = "WAIT_FOR_ALL"\nqueue\n'
+    )
+    page.goto(f"/#/job?id={pool.submit('--wait', 'pair.sub')}.0&stream=stderr")
+    expect(card(page, "Output")).to_contain_text("I am 0")
+    follow(card(page, "Output"), "1")
+    expect(card(page, "Output")).to_contain_text("I am 1")

@@ -11,7 +11,7 @@ from typing import NoReturn
 from qyard.cli import program
 from qyard.cli.program import Parser
 from qyard.cli.tables import visible
-from qyard.client import endpoints, pool_names
+from qyard.client import known_pools
 from qyard.client.connection import Connection
 from qyard.client.endpoints import LocalEndpoint, find_endpoint
 from qyard.model.errors import QyardError
@@ -136,7 +136,10 @@ def _pool_in(words: Sequence[str]) -> str | None:
 
 
 def _pools(begun: str) -> Words | str:
-    names = {**dict.fromkeys(["personal", *endpoints.login_names()], ""), **pool_names.everything()}
+    names = {
+        **dict.fromkeys(["personal", *known_pools.login_names()], ""),
+        **known_pools.all_names(),
+    }
     return names if _fitting(names, begun) else FILES
 
 

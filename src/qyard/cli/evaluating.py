@@ -18,7 +18,7 @@ from qyard.model.errors import InputError, QyardError, suggestion
 _MOST_NOTES = 5
 
 
-def evaluate(words: list[str]) -> int:
+def eval(words: list[str]) -> int:
     arguments = _read_arguments(words)
     try:
         expr = classad.parse_expr(" ".join(arguments.expr))
@@ -38,9 +38,6 @@ def evaluate(words: list[str]) -> int:
     for note in _notes(expr, trace, [*my, *(target or ())]):
         program.say(f"qs: {note}")
     return 0
-
-
-eval = evaluate  # `qs` finds a command's function by its name.
 
 
 def _read_arguments(words: list[str]) -> argparse.Namespace:

@@ -2,7 +2,7 @@
 
 from qyard.cli import logging_in, tables
 from qyard.cli.program import Parser, say
-from qyard.client import endpoints, pool_names
+from qyard.client import known_pools
 from qyard.client.brokering import candidates
 from qyard.client.brokering.asking import ask_all
 from qyard.client.brokering.candidates import Candidate
@@ -27,7 +27,7 @@ def pools(words: list[str]) -> int:
         case []:
             _list(as_json=arguments.json)
         case ["name", pool, name]:
-            pool_names.give(name, place := candidates.existing(pool).place)
+            known_pools.give_name(name, place := candidates.existing(pool).place)
             say(f"qs: {name} now stands for {place}")
         case ["forget", pool]:
             _forget(candidates.place_of(pool))
@@ -65,9 +65,9 @@ def _row(ad: Json) -> list[str]:
 
 def _forget(place: str) -> None:
     """Its names and its login. A directory or a token's file stays where it is."""
-    names, is_login = pool_names.take_away(place), place in endpoints.login_names()
+    names, is_login = known_pools.take_names(place), place in known_pools.login_names()
     if is_login:
-        logging_in.revoke(endpoints.forget_login_at(place))
+        logging_in.revoke(known_pools.forget_login_at(place))
     elif not names:
         raise RefusedError(f"you have neither a login nor a name for {place}", fix="see qs pools")
     say(f"qs: forgot {', '.join(names + [place] * is_login)}")

@@ -9,7 +9,7 @@ import time
 
 from qyard.cli import options
 from qyard.cli.program import Parser, say
-from qyard.client import endpoints
+from qyard.client import known_pools
 from qyard.client.connection import Connection, Json
 from qyard.client.endpoints import RemoteEndpoint
 from qyard.model.errors import InputError, RefusedError, UnreachableError
@@ -46,7 +46,7 @@ def login(words: list[str]) -> int:
         token.prefer(addresses)
         token.fingerprint = fingerprint
         until = time.strftime(" until %F %R", time.localtime(answer["expires_at"]))
-    endpoints.remember_login(token)
+    known_pools.remember_login(token)
     place = format_address(token.addresses[0])
     say(f"qs: now using the pool at {place} as {name}{until}; qs logout undoes that")
     if (chosen := os.environ.get("QYARD_POOL")) and chosen != place:
@@ -57,7 +57,7 @@ def login(words: list[str]) -> int:
 def logout(words: list[str]) -> int:
     summary = "Forget the last login. If it was by password, the pool revokes its token."
     Parser("qs logout", summary, example="qs logout").read(words)
-    token, name = endpoints.last_login(), endpoints.forget_login()
+    token, name = known_pools.last_login(), known_pools.forget_login()
     revoke(token)
     say(f"qs: forgot {name}" if name else "qs: you were not logged in")
     return 0
@@ -87,8 +87,8 @@ def whoami(words: list[str]) -> int:
 
 def _find_pool(given: str | None) -> tuple[list[Address], bytes]:
     """With the fingerprint to which the password may go."""
-    system = endpoints.system_pool()
-    if not given and (last := endpoints.last_login()):
+    system = known_pools.system_pool()
+    if not given and (last := known_pools.last_login()):
         return last.addresses, last.fingerprint
     if not given and (not system or system.startswith("/")):
         fix = f"the pool in {system} knows you without one" if system else "qs login HOST[:PORT]"
@@ -97,7 +97,7 @@ def _find_pool(given: str | None) -> tuple[list[Address], bytes]:
     if not fingerprint and system and not system.startswith("/"):
         places, its_fingerprint = parse_pin(system)
         fingerprint = its_fingerprint * (addresses[0] in places)
-    if not fingerprint and (earlier := endpoints.login_at(addresses[0])):
+    if not fingerprint and (earlier := known_pools.login_at(addresses[0])):
         fingerprint = earlier.fingerprint
     return addresses, fingerprint or _confirm_stranger(addresses)
 

@@ -33,7 +33,14 @@ def add_needs(made: Parser) -> None:
     add("--memory", type=size, metavar="SIZE", help="such as 512M or 2G")
     add("--disk", type=size, metavar="SIZE")
     add("--gpus", type=_gpus, metavar="N", help="whole ones, or a share of one such as 0.25")
-    add("--resource", type=_amount, action="append", metavar="NAME=N", help="such as a licence")
+    add(
+        "--resource",
+        dest="resources",
+        type=_amount,
+        action="append",
+        metavar="NAME=N",
+        help="such as a licence",
+    )
     add("--time", type=checked(parse_seconds), help="end it after, say, 90s, 2h or 1:30:00")
 
 
@@ -50,7 +57,14 @@ def add_job_options(made: Parser) -> None:
     add = made.add_argument_group("where").add_argument
     add("--require", metavar="EXPR", action="append", help="a ClassAd condition on the node")
     add("--rank", metavar="EXPR", help="prefer nodes for which this is higher")
-    add("--attr", type=assignment, action="append", metavar="NAME=EXPR", help="add to the job's ad")
+    add(
+        "--attr",
+        dest="attrs",
+        type=assignment,
+        action="append",
+        metavar="NAME=EXPR",
+        help="add to the job's ad",
+    )
     add("--on", metavar="NODE", help="only this node")
     add("--exclusive", action="store_true", default=None, help="have the node to itself")
     add = made.add_argument_group("a parallel job, whose members each get those needs").add_argument
@@ -106,13 +120,13 @@ def add_job_options(made: Parser) -> None:
 
 def needs(arguments: Namespace) -> Needs:
     given = _named(arguments, Needs.__optional_keys__)
-    return cast(Needs, given | {"resources": dict(arguments.resource or ())})
+    return cast(Needs, given | {"resources": dict(arguments.resources or ())})
 
 
 def job_options(arguments: Namespace) -> Options:
     conditions = arguments.require or [None]
     combined = " && ".join(f"({text})" for text in conditions) if conditions[1:] else conditions[0]
-    tables = {"attrs": dict(arguments.attr or ()), "env": dict(arguments.env or ())}
+    tables = {"attrs": dict(arguments.attrs or ()), "env": dict(arguments.env or ())}
     given = _named(arguments, Options.__optional_keys__)
     return cast(Options, {**given, **needs(arguments), **tables, "require": combined})
 

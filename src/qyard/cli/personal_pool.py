@@ -11,9 +11,9 @@ from qyard.cli.program import Parser, checked, say, whole_number
 from qyard.client.connection import Connection, Json
 from qyard.client.endpoints import (
     LocalEndpoint,
-    default_pool,
     find_endpoint,
 )
+from qyard.client.known_pools import default_pool
 from qyard.client.personal import PersonalPool, home_directory, how_to_revive
 from qyard.client.queue import Queue
 from qyard.host import layout, login_node

@@ -22,8 +22,7 @@ _SUMMARIES = {
 
 
 def pilots(words: list[str]) -> int:
-    leading = 2 if words[:1] == ["--pool"] else 1 if words and words[0].startswith("--pool=") else 0
-    pool, words = words[:leading], words[leading:]
+    pool, words = program.split_pool(words)
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
         words = ["list", *words]
     example = "qs pilots add slurm --cpus 32"

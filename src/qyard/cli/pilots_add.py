@@ -10,8 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from qyard.cli import options, tables
-from qyard.cli.program import checked, counted, say, whole_number
-from qyard.client.personal import home_directory
+from qyard.cli.program import checked, counted, say, split_at_dashes, whole_number
+from qyard.client.personal import home_directory, make_in_home
 from qyard.client.pilots import checks
 from qyard.client.pilots.batch_site import BatchSite
 from qyard.grid import commands
@@ -26,9 +26,9 @@ SHORTEST_TIME_S = 10
 
 
 def add(summary: str, words: list[str]) -> None:
-    split = words.index("--") if "--" in words else len(words)
-    arguments = _read(summary, words[:split])
-    source = _source(arguments, tuple(words[split + 1 :]))
+    own, site_options = split_at_dashes(words)
+    arguments = _read(summary, own)
+    source = _source(arguments, tuple(site_options))
     checks.check_options(source)
     if arguments.dry_run:
         return _show(BatchSite(source))
@@ -39,8 +39,7 @@ def add(summary: str, words: list[str]) -> None:
         names = (source.name + f"-{n}" * (n > 1) for n in range(1, len(taken) + 2))
         source = replace(source, name=next(name for name in names if name not in taken))
     site = BatchSite(source)
-    os.makedirs(home_directory(), 0o700, exist_ok=True)
-    os.makedirs(site.directory, 0o700)  # Even with ssh: it marks the homes whose couriers tend it.
+    make_in_home(site.directory)  # Even with ssh: it marks the homes whose couriers tend it.
     try:
         is_reaping = checks.check_site(source, standing["addresses"], options.warn)
     except BaseException:  # Also Ctrl-C, at an ssh that hangs.

@@ -67,6 +67,11 @@ class Parser(argparse.ArgumentParser):
                 options.append(word)
         return self.parse_args([*options, "--", *plain] if plain else options)
 
+    def flag_for(self, name: str, value: object) -> str:
+        """The option that sets this attribute of the arguments so."""
+        named = (action for action in self._actions if action.dest == name)
+        return next(one.option_strings[0] for one in named if one.const in (None, value))
+
     def takes_value(self, word: str) -> bool:
         name, equals, _ = word.partition("=")
         if (action := self._option_string_actions.get(name)) is None:
@@ -98,6 +103,17 @@ def choose(
     )
     print(f"{text}\n\n{name} COMMAND --help says more.", file=sys.stdout if words else sys.stderr)
     sys.exit(0 if words else InputError.exit_status)
+
+
+def split_pool(words: list[str]) -> tuple[list[str], list[str]]:
+    """A --pool that comes before the command, and the rest."""
+    count = 2 if words[:1] == ["--pool"] else int(bool(words) and words[0].startswith("--pool="))
+    return words[:count], words[count:]
+
+
+def split_at_dashes(words: list[str]) -> tuple[list[str], list[str]]:
+    place = words.index("--") if "--" in words else len(words)
+    return words[:place], words[place + 1 :]
 
 
 def checked(parse: Callable[[str], _T]) -> Callable[[str], str]:

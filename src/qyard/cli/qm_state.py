@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 from qyard.cli.program import Parser, counted, say
+from qyard.cli.qm_access import require_access
 from qyard.manager import stepping_down
 from qyard.manager.care import backup, replacing
 from qyard.manager.care.checking import Check
@@ -119,9 +120,8 @@ def _database(given: str | None) -> str | None:
 def _become_keeper(directory: PoolDirectory) -> None:
     stepping_down.step_down(stepping_down.keeper_of(directory.path))
     os.umask(0o077)
-    if os.path.isdir(directory.path) and not os.access(directory.path, os.R_OK):
-        cause = f"only root and the owner of {directory.path} can do this"
-        raise RefusedError(cause, fix="use sudo, or ask the pool's admin")
+    if os.path.isdir(directory.path):
+        require_access(directory, directory.path)
 
 
 COMMANDS: dict[str, Callable[[Parser, list[str]], None]] = {

@@ -42,8 +42,7 @@ _EXAMPLE = "qs submit --array 1-100 --wait -- echo {}"
 
 
 def dispatch(words: list[str]) -> int:
-    leading = 2 if words[:1] == ["--pool"] else 1 if words and words[0].startswith("--pool=") else 0
-    pool, words = words[:leading], words[leading:]
+    pool, words = program.split_pool(words)
     summaries = {name: summary for name, (_, summary) in _COMMANDS.items()}
     name = program.choose("qs", summaries, words, "Submit jobs to a qyard pool.", _EXAMPLE)
     module = import_module(f"qyard.cli.{_COMMANDS[name][0]}")

@@ -6,7 +6,15 @@ import sys
 from argparse import Namespace
 
 from qyard.cli import options, waiting
-from qyard.cli.program import full_id, say, speak_of, spoken_of, whole_number
+from qyard.cli.program import (
+    Parser,
+    full_id,
+    say,
+    speak_of,
+    split_at_dashes,
+    spoken_of,
+    whole_number,
+)
 from qyard.client import pool_ids, submission
 from qyard.client.connection import Json
 from qyard.client.queue import Queue
@@ -33,10 +41,9 @@ def submit(words: list[str]) -> int:
     add = rescue.add_mutually_exclusive_group().add_argument
     add("--no-rescue", dest="rescue", action="store_const", const=0, help="start afresh")
     add("--rescue-from", dest="rescue", type=whole_number, metavar="N", help="an earlier one")
-    split = words.index("--") if "--" in words else len(words)
-    arguments = parser.read(words[:split])
+    own, command = split_at_dashes(words)
+    arguments, data = parser.read(own), b""
     _settle_pool(arguments)
-    command, data = words[split + 1 :], b""
     if arguments.file:
         from qyard.formats.decoding import display_name, read_bytes
         from qyard.formats.kinds import is_dag
@@ -44,7 +51,7 @@ def submit(words: list[str]) -> int:
         path = arguments.file[0]
         data = read_bytes(path) if path == "-" or os.path.exists(path) else b""
         if is_dag(data, display_name(path)):
-            return _submit_dag(arguments, data, command)
+            return _submit_dag(parser, arguments, data, command)
     if arguments.rescue is not None:
         raise InputError("--no-rescue and --rescue-from go only with a DAG")
     body = _body(arguments, data, command)
@@ -84,14 +91,14 @@ def _submit_by_broker(body: Json, arguments: Namespace) -> int:
     return _report(placed.queue, placed.answer, arguments)
 
 
-def _submit_dag(arguments: Namespace, data: bytes, command: list[str]) -> int:
+def _submit_dag(parser: Parser, arguments: Namespace, data: bytes, command: list[str]) -> int:
     from qyard.cli import submitting_dags
     from qyard.client import dags
 
     if arguments.broker:
         cause = "--broker does not go with a DAG, whose jobs are not known until they are due"
         raise InputError(cause, fix="choose with --pool; qs pools shows each one's room")
-    dag, chosen = submitting_dags.read(arguments, data, command)
+    dag, chosen = submitting_dags.read(parser, arguments, data, command)
     if arguments.dry_run:
         return submitting_dags.show(dag.workflow, as_json=arguments.json)
     queue = options.open_queue(arguments)

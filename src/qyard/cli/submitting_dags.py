@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from qyard.cli import options, tables
-from qyard.cli.program import say
+from qyard.cli.program import Parser, say
 from qyard.client import dags
 from qyard.client.connection import Json
 from qyard.client.submission import Options
@@ -15,17 +15,11 @@ from qyard.model.errors import InputError
 from qyard.model.workflow import Node, Workflow
 
 MAX_PARENTS_SHOWN = 100
-# Where an option is not spelt as its keyword is.
-_FLAGS = {
-    "inputs": "input",
-    "outputs": "output",
-    "attrs": "attr",
-    "resources": "resource",
-    "checkpoint_files": "checkpoint-file",
-}
 
 
-def read(arguments: Namespace, data: bytes, command: list[str]) -> tuple[DagFile, Options]:
+def read(
+    parser: Parser, arguments: Namespace, data: bytes, command: list[str]
+) -> tuple[DagFile, Options]:
     path, *rest = arguments.file
     if extra := rest + command:
         fix = "write values on VARS lines; for several DAGs as one, there is condor_submit_dag"
@@ -36,11 +30,9 @@ def read(arguments: Namespace, data: bytes, command: list[str]) -> tuple[DagFile
     chosen["check"] = None if arguments.check else False
     items = {name: getattr(arguments, name) for name in ("array", "each_line", "each_row")}
     if wrong := dags.unfitting(given := {**items, **chosen}):
-        flag = "no-" * (given[wrong[0]] is False) + _FLAGS.get(wrong[0], wrong[0]).replace("_", "-")
-        fix = (
-            "write RETRY ALL_NODES N" if flag == "retries" else "say it in the nodes' submit files"
-        )
-        raise InputError(f"--{flag} does not go with a DAG", fix=fix)
+        flag, fix = parser.flag_for(wrong[0], given[wrong[0]]), "say it in the nodes' submit files"
+        fix = "write RETRY ALL_NODES N" if flag == "--retries" else fix
+        raise InputError(f"{flag} does not go with a DAG", fix=fix)
     dag = dags.read(path, data, chosen, options.warn, arguments.rescue)
     if dag.rescue:
         say(f"qs: {dags.progress_in_words(dag)}; --no-rescue starts afresh")

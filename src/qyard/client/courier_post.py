@@ -8,7 +8,7 @@ import time
 import zlib
 
 from qyard.client.endpoints import Endpoint
-from qyard.client.personal import home_directory
+from qyard.client.personal import home_directory, make_in_home
 from qyard.host import layout
 from qyard.host.files import write_durably
 from qyard.host.state_dir import Post
@@ -36,8 +36,7 @@ class CourierPost:
 
         self._launched_s, pool = time.monotonic(), self._endpoint.name
         try:
-            os.makedirs(home_directory(), 0o700, exist_ok=True)
-            os.makedirs(post.directory, 0o700, exist_ok=True)
+            make_in_home(post.directory)
             if self._endpoint.bearer:
                 pool = os.path.join(post.directory, layout.OWNER_TOKEN)
                 write_durably(pool, self._endpoint.bearer.encode())

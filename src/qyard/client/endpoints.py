@@ -4,22 +4,20 @@ import json
 import os
 import socket
 
-from qyard.client import pool_ids, pool_names
+from qyard.client.known_pools import default_pool, login_at, meaning, system_pool
 from qyard.client.personal import PersonalPool, home_directory, how_to_revive
 from qyard.host import layout
-from qyard.host.files import read_if_present, remove_if_present, write_durably
+from qyard.host.files import read_if_present
 from qyard.host.state_dir import Post
 from qyard.model.errors import InputError, RefusedError
-from qyard.wire.addresses import Address, format_address, is_loopback, parse_address
+from qyard.wire.addresses import format_address, is_loopback
 from qyard.wire.pins import parse_pin
 from qyard.wire.tokens import Token, read_token
 from qyard.wire.vigilance import break_on_silence
 
 CONNECT_TIMEOUT_S = 10
 QUICK_CONNECT_TIMEOUT_S = 2  # Where another manager may be the one to ask.
-_DEFAULT_POOL = "default-pool"
 _SEE_TO_QM = "see that its qm is running"
-_BOM = b"\xef\xbb\xbf"
 
 
 class LocalEndpoint:
@@ -108,20 +106,9 @@ class RemoteEndpoint:
 Endpoint = LocalEndpoint | RemoteEndpoint
 
 
-def default_pool() -> str:
-    return os.environ.get("QYARD_POOL") or _last_login_name() or system_pool() or "personal"
-
-
-def system_pool() -> str:
-    """The first line that is neither empty nor a comment."""
-    raw = (read_if_present(layout.system_pool_path(), limit=1 << 16) or b"").removeprefix(_BOM)
-    lines = (line.strip() for line in os.fsdecode(raw).splitlines())
-    return next((line for line in lines if line and not line.startswith("#")), "")
-
-
 def find_endpoint(name: str | None) -> Endpoint:
     home, name = home_directory(), name or default_pool()
-    if name == "personal" or (name := pool_names.meaning(name)) == "personal":
+    if name == "personal" or (name := meaning(name)) == "personal":
         return _in_directory(home, PersonalPool(home))
     if os.path.exists(os.path.join(name, layout.MANAGER_CONFIG)):
         return _in_directory(name, None)
@@ -137,62 +124,6 @@ def find_endpoint(name: str | None) -> Endpoint:
         raise RefusedError(cause, fix="qs login; or, to work by yourself: --pool personal")
     cause = f"{name} is no pool's directory, no token's file, and no address you logged in to"
     raise InputError(cause, fix=f"for an address: qs login {name}")
-
-
-def login_at(address: Address) -> Token | None:
-    try:
-        return read_token(_login_path(address), "user")
-    except InputError:  # A damaged one must not stand in the way of a new one.
-        return None
-
-
-def last_login() -> Token | None:
-    return login_at(parse_address(name)) if (name := _last_login_name()) else None
-
-
-def remember_login(token: Token) -> None:
-    path = _login_path(token.addresses[0])
-    os.makedirs(home_directory(), 0o700, exist_ok=True)
-    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-    write_durably(path, f"{token}\n".encode())
-    name = format_address(token.addresses[0])
-    write_durably(os.path.join(home_directory(), _DEFAULT_POOL), name.encode())
-    pool_ids.forget_brokered()
-
-
-def forget_login() -> str | None:
-    if name := _last_login_name():
-        forget_login_at(name)
-    return name or None
-
-
-def forget_login_at(name: str) -> Token | None:
-    token = login_at(address := parse_address(name))
-    if name == _last_login_name():
-        remove_if_present(os.path.join(home_directory(), _DEFAULT_POOL))
-    remove_if_present(_login_path(address))
-    pool_names.take_away(name)
-    pool_ids.forget_brokered()
-    return token
-
-
-def login_names() -> list[str]:
-    directory = os.path.join(home_directory(), "logins")
-    files = os.listdir(directory) if os.path.isdir(directory) else []
-    return [file.removesuffix(".token") for file in files if file.endswith(".token")]
-
-
-def _last_login_name() -> str:
-    """Nothing if there was none, or the file is damaged."""
-    raw = read_if_present(os.path.join(home_directory(), _DEFAULT_POOL), limit=1 << 16) or b""
-    try:
-        return format_address(parse_address(raw.decode().strip())) if raw else ""
-    except (InputError, UnicodeError):
-        return ""
-
-
-def _login_path(address: Address) -> str:
-    return os.path.join(home_directory(), "logins", f"{format_address(address)}.token")
 
 
 def _in_directory(directory: str, personal: PersonalPool | None) -> Endpoint:

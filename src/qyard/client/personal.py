@@ -28,6 +28,12 @@ def home_directory() -> str:
     return os.path.abspath(os.environ.get("QYARD_HOME") or os.path.join(state, "qyard"))
 
 
+def make_in_home(directory: str) -> None:
+    """`makedirs` would leave the home itself open to others."""
+    os.makedirs(home_directory(), 0o700, exist_ok=True)
+    os.makedirs(directory, 0o700, exist_ok=True)
+
+
 def how_to_revive(host: str | None) -> str:
     return (
         f"if {host} has rebooted, run qs pool start there; "

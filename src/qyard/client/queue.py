@@ -62,7 +62,7 @@ class Queue:
             preflight.check_logs(submission)
             submission = submission | {"courier": self.connection.courier.name}
         if submission["parts"][0]["job"].get("script"):
-            from qyard.client.scripts import settle
+            from qyard.client.script_settling import settle
 
             submission = settle(submission, self, warn)
         terms = self._pool_terms(submission["host"])

@@ -1,24 +1,17 @@
-"""Submitting a #SBATCH or #PBS script: the body, and then what only its pool can settle."""
+"""From a #SBATCH or #PBS script, and options, to the body of a submission."""
 
 import os
-from bisect import bisect_left
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from qyard.client import spreading, submission
+from qyard.client import submission
 from qyard.client.connection import Json
 from qyard.client.submission import Options, Warn
 from qyard.client.surroundings import current_directory, current_environment
 from qyard.formats.decoding import display_name
 from qyard.formats.scripts import jobs, placing, values
 from qyard.formats.scripts.reading import Reading, read_script
-from qyard.model.errors import InputError, RefusedError
-from qyard.model.task_numbers import from_task_number
-
-if TYPE_CHECKING:
-    from qyard.client.queue import Queue
-
-_WISHES = {"Partition": "partition", "Queue": "queue", "Features": "feature", "GpuType": "GPU type"}
+from qyard.model.errors import InputError
 
 
 def for_script(
@@ -83,64 +76,3 @@ def name_pool(body: Json, pool: str | None) -> Json:
         is_path = pool != "personal" and os.path.exists(pool)
         job["env"].setdefault("QYARD_POOL", os.path.abspath(pool) if is_path else pool)
     return body
-
-
-def settle(body: Json, queue: "Queue", warn: Warn) -> Json:
-    (part,) = body["parts"]
-    job = part["job"]
-    for attribute, noun in _WISHES.items():
-        if not isinstance(text := job["requirements"], str):
-            break
-        if (lenience := placing.leniently(attribute)) not in text:
-            continue
-        if queue.nodes(f"{attribute} isnt undefined"):
-            job = job | {"requirements": text.replace(lenience, "", 1)}
-        else:
-            wished = f"the {noun} {job['attrs'][attribute]} is ignored"
-            warn(f"{wished}, since no node of this pool has the attribute {attribute}")
-    job = spreading.fitted(job, queue, warn)
-    after = [
-        one | {"job": job_id}
-        for one in body["after"]
-        for job_id in _awaited(queue, one["job"], job["name"])
-    ]
-    return body | {"parts": [part | {"job": job}], "after": after}
-
-
-def find_job(queue: "Queue", slurm_id: str) -> str:
-    """Our id for 12, 12_3, or the number of a job of an array."""
-    cluster, _, index = slurm_id.partition("_")
-    if not index:
-        found = from_task_number(int(cluster))
-        return f"{found[0]}.{found[1]}" if found else cluster
-    first, wanted = next(queue.jobs([f"{cluster}.0"])), int(index)
-
-    def index_at(proc: int) -> int:
-        return index_of(next(queue.jobs([f"{cluster}.{proc}"]))) or 0
-
-    # A script's indexes rise, and most have no gaps.
-    procs = range(sum(queue.counts([cluster]).values()))
-    proc = wanted - (index_of(first) or 0)
-    if proc in procs and index_at(proc) == wanted:
-        return f"{cluster}.{proc}"
-    if jobs.KIND_ATTRIBUTE not in first:
-        if ad := next(queue.jobs([cluster], where=f'Item is "{wanted}"'), None):
-            return f"{cluster}.{ad['ProcId']}"
-    elif (proc := bisect_left(procs, wanted, key=index_at)) in procs and index_at(proc) == wanted:
-        return f"{cluster}.{proc}"
-    raise RefusedError(f"there is no job {slurm_id}")
-
-
-def index_of(ad: Json) -> int | None:
-    """A job's index in its array. Jobs that no script made go by their place if they must."""
-    item = ad.get("Item", "")
-    if item.isascii() and item.isdigit() and len(item) < 19:
-        return int(item)
-    return int(ad["ProcId"]) if "Item" in ad or ad["ProcId"] else None
-
-
-def _awaited(queue: "Queue", written: str, name: str) -> list[str]:
-    if written == "singleton":
-        wanted, live = (queue.owner(), name), queue.submissions()
-        return [str(s["ClusterId"]) for s in live if (s["Owner"], s["JobBatchName"]) == wanted]
-    return [find_job(queue, written) if written.replace("_", "").isdigit() else written]

@@ -8,16 +8,16 @@ import os
 import sys
 import zlib
 
-from qyard.client.personal import home_directory
+from qyard.client.personal import home_directory, make_in_home
 from qyard.compat.commands import COMMANDS
 from qyard.host.launchers import write_launchers
 
 
 def compat_directory() -> str:
     """Makes it, or brings it up to date. Each installation has its own."""
-    home = home_directory()
-    directory = os.path.join(home, "compat", f"{zlib.crc32(os.fsencode(sys.executable)):08x}")
-    os.makedirs(home, 0o700, exist_ok=True)
-    os.makedirs(directory, 0o700, exist_ok=True)
+    directory = os.path.join(
+        home_directory(), "compat", f"{zlib.crc32(os.fsencode(sys.executable)):08x}"
+    )
+    make_in_home(directory)
     write_launchers(directory, COMMANDS)
     return directory

@@ -9,6 +9,7 @@ import msgspec
 
 from qyard.client.connection import Connection, Json
 from qyard.courier.log_file import HalfWrittenError, append_once, size_of
+from qyard.courier.threads import REST_S, start_vital
 from qyard.formats.condor.event_log import event_text
 from qyard.model.errors import QyardError
 from qyard.model.events import LogPage
@@ -22,7 +23,7 @@ PLENTY = 500
 log = logging.getLogger(__name__)
 
 
-class Scribe:
+class LogWriter:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._stop = connection, threading.Event()
         self._writing = threading.Lock()
@@ -32,19 +33,15 @@ class Scribe:
         return self._writing.locked()
 
     def __enter__(self) -> None:
-        threading.Thread(target=self._run, daemon=True).start()
+        start_vital("write event logs", self._run)
 
     def __exit__(self, *exception: object) -> None:
         with self._writing:
             self._stop.set()
 
     def _run(self) -> None:
-        try:
-            while not self._stop.is_set():
-                self._stop.wait(self._write_next())
-        except Exception:  # Without its post taken, the next qs command starts another courier.
-            log.exception("cannot write event logs")
-            os._exit(1)
+        while not self._stop.is_set():
+            self._stop.wait(self._write_next())
 
     def _write_next(self) -> float:
         """Returns how long to rest."""
@@ -54,8 +51,8 @@ class Scribe:
             with self._writing:
                 if pages and not self._stop.is_set():
                     self._write(pages)
-        except QyardError:  # The other thread decides whether the pool is worth waiting for.
-            return 0.2
+        except QyardError:
+            return REST_S
         count = sum(len(RangeSet(bounds)) for page in pages for _, bounds in page.events)
         return GATHER_S * (count < PLENTY and not any(page.is_awaited for page in pages))
 

@@ -1,24 +1,21 @@
 """Does the pool's errands at batch systems, with a thread for each source of pilots."""
 
-import logging
 import os
 import threading
-from collections.abc import Callable
 from functools import partial
 
 import msgspec
 
 from qyard.client.connection import Connection
 from qyard.client.personal import home_directory
+from qyard.courier.threads import REST_S, start_vital
 from qyard.courier.understudy import Understudy
 from qyard.host import layout
 from qyard.model.errors import QyardError
 from qyard.model.pilots import Account, Errand, Source
 
 POLL_S = 5
-REST_S = 0.2  # After a poll that has failed.
-
-log = logging.getLogger(__name__)
+_TASK = "look after pilots"
 
 
 class PilotErrands:
@@ -33,22 +30,12 @@ class PilotErrands:
         return bool(self._tended)
 
     def __enter__(self) -> None:
-        self._in_thread(self._watch)
+        start_vital(_TASK, self._watch)
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._stop.set()
             self._understudy.dismiss("pilots")
-
-    def _in_thread(self, work: Callable[[], None]) -> None:
-        def run() -> None:
-            try:
-                work()
-            except Exception:  # Its understudy takes over, or the next qs command starts another.
-                log.exception("cannot look after pilots")
-                os._exit(1)
-
-        threading.Thread(target=run, daemon=True).start()
 
     def _watch(self) -> None:
         declined: set[str] = set()
@@ -56,7 +43,7 @@ class PilotErrands:
             asked = {"known": [*self._tended], "declined": [*declined], "timeout_s": POLL_S}
             try:
                 answer = self._connection.call("pilot_sources", asked, POLL_S)
-            except QyardError:  # The main thread decides whether the pool is worth waiting for.
+            except QyardError:
                 self._stop.wait(REST_S)
                 continue
             for gone in self._tended.keys() - answer["tended"]:
@@ -67,7 +54,7 @@ class PilotErrands:
                 place = os.path.join(home_directory(), layout.PILOTS, source.prefix)
                 if source.host == os.uname().nodename or os.path.isdir(place):
                     over = self._tended[source.id] = threading.Event()
-                    self._in_thread(partial(self._tend, source, over))
+                    start_vital(_TASK, partial(self._tend, source, over))
                 else:
                     declined.add(source.id)
             with self._lock:

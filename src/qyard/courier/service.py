@@ -9,7 +9,7 @@ from typing import Protocol
 from qyard.client.connection import Connection
 from qyard.client.endpoints import Endpoint, LocalEndpoint, RemoteEndpoint
 from qyard.client.files.delivery import Delivery
-from qyard.courier.event_logs import Scribe
+from qyard.courier.event_logs import LogWriter
 from qyard.courier.pilot_errands import PilotErrands
 from qyard.courier.understudy import Understudy
 from qyard.courier.workflows.steward import Steward
@@ -51,8 +51,11 @@ def serve(directory: str, pool: str, name: str, successions: str = "0") -> None:
         except RefusedError:
             return
         post.announce_ready()
-        duties: list[Duty] = [Scribe(connection), Steward(connection, understudy)]
-        duties.append(PilotErrands(connection, understudy))
+        duties: list[Duty] = [
+            LogWriter(connection),
+            Steward(connection, understudy),
+            PilotErrands(connection, understudy),
+        ]
         with ExitStack() as stack:
             for duty in duties:
                 stack.enter_context(duty)

@@ -25,12 +25,12 @@ class Understudy:
         self._lock, self._needed_by = threading.Lock(), set[str]()
         signal.signal(signal.SIGTERM, self._leave_together)
 
-    def engage(self, duty: str = "workflows") -> None:
+    def engage(self, duty: str) -> None:
         with self._lock:
             self._needed_by.add(duty)
             self._start()
 
-    def dismiss(self, duty: str = "workflows") -> None:
+    def dismiss(self, duty: str) -> None:
         with self._lock:
             self._needed_by.discard(duty)
             if self._shell and not self._needed_by:

@@ -10,7 +10,7 @@ from qyard.client.api.batch import Batch, warn
 from qyard.client.api.pool import Pool, file_submission
 from qyard.client.brokering.placing import place
 from qyard.client.connection import Json
-from qyard.client.endpoints import default_pool
+from qyard.client.known_pools import default_pool
 from qyard.client.queue import Queue, open_queue
 from qyard.client.submission import CommandOptions, Options, Word
 from qyard.model.errors import InputError

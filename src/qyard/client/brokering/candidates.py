@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from qyard.client import endpoints, pool_names
+from qyard.client import endpoints, known_pools
 from qyard.client.personal import home_directory
 from qyard.host import layout
 from qyard.model.errors import InputError, suggestion
@@ -19,24 +19,24 @@ class Candidate(NamedTuple):
 
 def place_of(name: str) -> str:
     """The one spelling of what `--pool` takes."""
-    if (name := pool_names.meaning(name)) == "personal":
+    if (name := known_pools.meaning(name)) == "personal":
         return name
     if "/" in name or os.path.isfile(name) or _is_pool(name):
         return "personal" if (path := os.path.abspath(name)) == home_directory() else path
     addresses, _ = parse_pin(name)
-    return format_address(next(filter(endpoints.login_at, addresses), addresses[0]))
+    return format_address(next(filter(known_pools.login_at, addresses), addresses[0]))
 
 
 def named(name: str) -> Candidate:
     place = place_of(name)
-    names = [one for one, meant in pool_names.everything().items() if meant == place]
+    names = [one for one, meant in known_pools.all_names().items() if meant == place]
     return Candidate(names[-1] if names else place, place)
 
 
 def known() -> list[Candidate]:
     """The logins, the named ones, the usual one and this host's, and the personal if it exists."""
-    names = [*endpoints.login_names(), *pool_names.everything()]
-    names += [n for n in (endpoints.default_pool(), endpoints.system_pool()) if n != "personal"]
+    names = [*known_pools.login_names(), *known_pools.all_names()]
+    names += [n for n in (known_pools.default_pool(), known_pools.system_pool()) if n != "personal"]
     names += ["personal"] * _is_pool(home_directory())
     return sorted({named(name) for name in names if name})
 
@@ -60,7 +60,7 @@ def existing(name: str) -> Candidate:
 
 
 def is_this_hosts(candidate: Candidate) -> bool:
-    return bool(system := endpoints.system_pool()) and place_of(system) == candidate.place
+    return bool(system := known_pools.system_pool()) and place_of(system) == candidate.place
 
 
 def _is_pool(directory: str) -> bool:

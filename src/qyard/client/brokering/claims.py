@@ -6,7 +6,7 @@ import os
 import threading
 import time
 
-from qyard.client.personal import home_directory
+from qyard.client.personal import home_directory, make_in_home
 from qyard.host.files import read_if_present, remove_if_present, sync, write_durably
 
 KEPT_S = 30 * 86_400  # Only a request still on its way needs it. Later the pools know the key.
@@ -20,8 +20,7 @@ def place_of(key: str) -> str | None:
 def claim(key: str, place: str) -> str:
     """Returns the place that has the key now, which another process may have chosen."""
     shelf = os.path.dirname(path := _path(key))
-    os.makedirs(home_directory(), 0o700, exist_ok=True)
-    os.makedirs(shelf, 0o700, exist_ok=True)
+    make_in_home(shelf)
     _sweep(shelf)
     write_durably(own := f"{path}.{os.getpid()}.{threading.get_ident()}", os.fsencode(place))
     try:

@@ -10,7 +10,7 @@ from qyard.client.brokering.asking import Answers, ask_all
 from qyard.client.brokering.candidates import Candidate
 from qyard.client.brokering.choosing import choose
 from qyard.client.connection import Json, encode
-from qyard.client.endpoints import default_pool
+from qyard.client.known_pools import default_pool
 from qyard.client.parts import count_jobs
 from qyard.client.places import placing_errors
 from qyard.client.queue import Queue, open_queue

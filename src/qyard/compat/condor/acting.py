@@ -30,7 +30,7 @@ def _act(command: str, arguments: list[str]) -> int:
     if words.has("all"):
         groups["jobs"] = owned_by(queue.owner())
 
-    reason = "".join(words.values("reason")[-1:])
+    reason = words.last("reason")
     obeyed = _act_on(queue, action, ids, reason) if ids else set()
     for name in ids:
         cluster, _, proc = name.partition(".")

@@ -3,12 +3,11 @@
 import contextlib
 import sys
 
-from qyard.cli.program import say
 from qyard.client import submission
 from qyard.client.connection import Json
 from qyard.client.parts import count_jobs
 from qyard.client.queue import open_queue
-from qyard.compat.condor.words import UP_TO_AN_OPTION, Option, Words
+from qyard.compat.condor.words import UP_TO_AN_OPTION, Option, Words, warn
 from qyard.model.errors import InputError
 
 MAX_DOTS = 1_000
@@ -41,7 +40,7 @@ def condor_submit(arguments: list[str]) -> int:
         return 0
 
     queue = open_queue()
-    cluster = queue.submit(body, _warn, check=not words.has("disable"))["cluster"]
+    cluster = queue.submit(body, warn, check=not words.has("disable"))["cluster"]
     if words.has("terse"):
         print(f"{cluster}.0 - {cluster}.{count - 1}")
     elif words.has("verbose"):
@@ -64,15 +63,15 @@ def _body(words: Words) -> Json:
     if not files and sys.stdin.isatty():
         raise InputError("no submit file is given", fix="name one, or - to read it from stdin")
     if words.has("spool"):
-        _warn("-spool is ignored: outputs come back by themselves")
+        warn("-spool is ignored: outputs come back by themselves")
     appended = words.values("append")
     queue_lines = [f"queue {' '.join(words.values('queue'))}"] * words.has("queue")
     queue_lines += [line for line in appended if line.lower().split()[:1] == ["queue"]]
     return submission.for_file(
         files[0] if files else "-",
         assignments,
-        {"name": next(reversed(words.values("batch-name")), None)},
-        _warn,
+        {"name": words.last("batch-name") or None},
+        warn,
         [line for line in appended if line not in queue_lines],
         "\n".join(queue_lines),
     )
@@ -88,7 +87,3 @@ def _write_ads(body: Json, target: str) -> None:
             file = stack.enter_context(open(target, "w", errors="surrogateescape"))
             stack.enter_context(contextlib.redirect_stdout(file))
         print_long(ads)
-
-
-def _warn(text: str) -> None:
-    say(f"WARNING: {text}")

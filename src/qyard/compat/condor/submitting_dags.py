@@ -3,11 +3,10 @@
 import dataclasses
 import re
 
-from qyard.cli.program import say
 from qyard.client import dags
 from qyard.client.queue import open_queue
 from qyard.client.surroundings import current_directory, current_umask
-from qyard.compat.condor.words import Option, Words
+from qyard.compat.condor.words import Option, Words, warn
 from qyard.courier.log_file import size_of
 from qyard.courier.workflows.side_files import log_own_events, log_path
 from qyard.formats.condor.language.statements import parse_assignment
@@ -66,7 +65,7 @@ def condor_submit_dag(arguments: list[str]) -> int:
     spelt = ["-batch-name" if word.lower() == "-batch_name" else word for word in arguments]
     words = Words("condor_submit_dag", spelt, _OPTIONS)
     for name in filter(words.has, _IGNORED):
-        _warn(f"-{name} is ignored")
+        warn(f"-{name} is ignored")
     retire_after = words.number("dorescuefrom") or (0 if words.has("force") else None)
     dag = _read(words, retire_after)
     print()
@@ -88,19 +87,19 @@ def _submit(dag: DagFile, retire_after: int | None) -> int:
     since = size_of(log_path(settings)) if settings.file else None
     logged = dags.with_settings(dag.workflow, {"log_since": since})
     answer = dags.submit(
-        open_queue(), dataclasses.replace(dag, workflow=logged), {}, _warn, retire_after
+        open_queue(), dataclasses.replace(dag, workflow=logged), {}, warn, retire_after
     )
     try:
         log_own_events(logged.settings, answer["cluster"], current_umask())
     except InputError as error:
-        _warn(f"{error}")
+        warn(f"{error}")
     return int(answer["cluster"])
 
 
 def _read(words: Words, retire_after: int | None) -> DagFile:
     if not words.plain:
         raise InputError("no DAG file is given", fix="write: condor_submit_dag [OPTIONS] FILE...")
-    automatic = _last(words, "autorescue").lower()
+    automatic = words.last("autorescue").lower()
     if automatic not in ("", "0", "1", "true", "false"):
         raise InputError(f"-autorescue needs 0 or 1, not {shown(automatic)}")
     number = 0 if retire_after is None and automatic in ("0", "false") else retire_after
@@ -108,12 +107,12 @@ def _read(words: Words, retire_after: int | None) -> DagFile:
         words.plain[0],
         current_directory(),
         others=words.plain[1:],
-        rescue=_last(words, "rescuefile") or number,
-        config=_last(words, "config"),
+        rescue=words.last("rescuefile") or number,
+        config=words.last("config"),
         use_dag_dir=words.has("usedagdir"),
     )
     for warning in dag.warnings:
-        _warn(warning)
+        warn(warning)
     environment = dict(dag.environment)
     for text in words.values("insert_env"):
         environment |= split_environment(text)
@@ -122,12 +121,12 @@ def _read(words: Words, retire_after: int | None) -> DagFile:
 
 
 def _as_asked(workflow: Workflow, words: Words) -> Workflow:
-    if (priority := _last(words, "priority")) and not re.fullmatch("-?[0-9]{1,9}", priority):
+    if (priority := words.last("priority")) and not re.fullmatch("-?[0-9]{1,9}", priority):
         raise InputError(f"-priority needs a whole number, not {shown(priority)}")
     posts = [one.name == "alwaysrunpost" for one in words.given if one.name.endswith("runpost")]
     given = {
         **{field: words.number(name) for name, field in _LIMITS.items()},
-        "name": _last(words, "batch-name") or None,
+        "name": words.last("batch-name") or None,
         "priority": int(priority) if priority else None,
         "always_run_post": posts[-1] if posts else None,
     }
@@ -144,13 +143,5 @@ def _with_appended(workflow: Workflow, lines: list[str]) -> Workflow:
             checked_expression(assignment.text, name)
             attrs[name] = assignment.text
         else:
-            _warn(f"-append {shown(line)} is ignored: no DAGMan job is submitted")
+            warn(f"-append {shown(line)} is ignored: no DAGMan job is submitted")
     return dags.with_settings(workflow, {"attrs": attrs})
-
-
-def _last(words: Words, name: str) -> str:
-    return "".join(words.values(name)[-1:])
-
-
-def _warn(text: str) -> None:
-    say(f"WARNING: {text}")

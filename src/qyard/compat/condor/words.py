@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from qyard import __version__
+from qyard.cli.program import say
 from qyard.model.errors import InputError
 
 UP_TO_AN_OPTION = -1
@@ -46,6 +47,9 @@ class Words:
     def values(self, name: str) -> list[str]:
         return [value for one in self.given if one.name == name for value in one.values]
 
+    def last(self, name: str) -> str:
+        return "".join(self.values(name)[-1:])
+
     def number(self, *names: str) -> int | None:
         for name in names:
             for text in self.values(name)[-1:]:
@@ -66,6 +70,10 @@ class Words:
             print(f"qyard {__version__}")
             sys.exit(0)
         raise InputError(f"the option {word} is not supported", fix=f"these are: {known}")
+
+
+def warn(text: str) -> None:
+    say(f"WARNING: {text}")
 
 
 def _is_option(word: str) -> bool:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from qyard.client.connection import Json
-from qyard.client.scripts import index_of
+from qyard.client.slurm_ids import index_of
 from qyard.formats.scripts.placing import ANYWHERE
 from qyard.model.errors import InputError, suggestion
 from qyard.model.task_numbers import task_number
@@ -129,6 +129,10 @@ def restarts(ad: Json) -> int:
 
 def limit_s(ad: Json) -> int:
     return int(_figure(ad, "AllowedExecuteDuration"))
+
+
+def limit(ad: Json, used_s: int = 0, *, short: bool = False) -> str:
+    return clock(max(0, limit_s(ad) - used_s), short=short) if limit_s(ad) else "UNLIMITED"
 
 
 def exit_code(ad: Json) -> str:

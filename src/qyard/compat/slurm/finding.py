@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from qyard.cli.program import say
 from qyard.client.connection import Json
 from qyard.client.queue import ALL_STATES, LIVE_STATES, Queue
-from qyard.client.scripts import find_job, index_of
+from qyard.client.slurm_ids import find_job, index_of
 from qyard.compat.slurm import ads, folding
 from qyard.compat.slurm.calling import listed
 from qyard.formats.items import parse_array
@@ -17,6 +17,7 @@ from qyard.model.errors import InputError, RefusedError
 # Without ids, ended jobs are looked for only so far, since Parsl gives sacct ten seconds.
 RECENT_SUBMISSIONS = 2_000
 MAX_ENDED_OF_ONE = 10_000
+NO_SUCH_JOB = "Invalid job id specified"  # Scripts look for these words.
 
 _ID = r"([0-9]{1,18})(?:_([0-9]{1,18})|_\[([^\]%]+)(?:%[0-9]+)?\]|_\*)?(?:\.(?:batch|extern))?"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from qyard.client.connection import Json
-from qyard.client.scripts import index_of
+from qyard.client.slurm_ids import index_of
 from qyard.compat.slurm import ads
 
 

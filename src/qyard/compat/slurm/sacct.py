@@ -68,7 +68,7 @@ _FIELDS: dict[str, Callable[[Json], object]] = {
     "End": lambda ad: ads.date(ads.ended_at(ad), "Unknown"),
     "Elapsed": lambda ad: ads.clock(ads.elapsed_s(ad)),
     "ElapsedRaw": ads.elapsed_s,
-    "Timelimit": lambda ad: ads.clock(ads.limit_s(ad)) if ads.limit_s(ad) else "UNLIMITED",
+    "Timelimit": ads.limit,
     "TimelimitRaw": lambda ad: -(-ads.limit_s(ad) // 60) or "UNLIMITED",
     "CPUTime": lambda ad: ads.clock(ads.elapsed_s(ad) * ads.cpus(ad)),
     "CPUTimeRAW": lambda ad: ads.elapsed_s(ad) * ads.cpus(ad),

@@ -60,7 +60,7 @@ def scancel(words: list[str]) -> int:
         ids = [*map(job_id, folding.unfolded(chosen))]
     if number != signal.SIGKILL:
         if not ids and slurm_ids:
-            raise RefusedError("Invalid job id specified")
+            raise RefusedError(finding.NO_SUCH_JOB)
         scope = [f"--{name}" for name in ("batch", "full") if name in last][-1:]
         return _send(queue, ids, ["scancel", "--here", f"--signal={number}", *scope])
     if ids:

@@ -5,7 +5,7 @@ import os
 from qyard.cli.tables import visible
 from qyard.client.connection import Json
 from qyard.client.queue import Queue, open_queue
-from qyard.client.scripts import index_of
+from qyard.client.slurm_ids import index_of
 from qyard.compat.slurm import ads, calling, finding
 from qyard.compat.slurm.sinfo import partitions
 from qyard.compat.slurm.squeue import SHOWN_AFTER_END_S
@@ -56,7 +56,7 @@ def scontrol(words: list[str]) -> int:
 def _existing(queue: Queue, slurm_ids: list[str]) -> list[str]:
     found = [finding.named(queue, [slurm_id]) for slurm_id in slurm_ids]
     if not all(found):
-        raise RefusedError("Invalid job id specified")
+        raise RefusedError(finding.NO_SUCH_JOB)
     return [one for ids in found for one in ids]
 
 
@@ -89,14 +89,13 @@ def _show_config() -> None:
 def _job(ad: Json) -> list[str]:
     index = index_of(ad)
     array = "" if index is None else f" ArrayJobId={ad['ClusterId']} ArrayTaskId={index}"
-    limit = ads.clock(ads.limit_s(ad)) if ads.limit_s(ad) else "UNLIMITED"
     start, end = (ads.date(at(ad), "Unknown") for at in (ads.started_at, ads.ended_at))
     return [
         f"JobId={ads.number(ad)}{array} JobName={ads.name(ad)}",
         f"UserId={ad['Owner']} Account={ad.get('Account', '(null)')}",
         f"JobState={ads.state(ad)} Reason={ads.reason(ad)} Dependency={ad.get('After', '(null)')}",
         f"Restarts={ads.restarts(ad)} ExitCode={ads.exit_code(ad)}",
-        f"RunTime={ads.clock(ads.elapsed_s(ad))} TimeLimit={limit}",
+        f"RunTime={ads.clock(ads.elapsed_s(ad))} TimeLimit={ads.limit(ad)}",
         f"SubmitTime={ads.date(ad['QDate'], 'Unknown')}",
         f"StartTime={start} EndTime={end}",
         f"Partition={ads.partition(ad)}",

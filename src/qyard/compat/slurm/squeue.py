@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from qyard.client.connection import Json
 from qyard.client.queue import LIVE_STATES, Queue, open_queue
-from qyard.client.scripts import index_of
+from qyard.client.slurm_ids import index_of
 from qyard.compat.slurm import ads, calling, columns, finding, folding
 from qyard.compat.slurm.columns import Column
 from qyard.formats.scripts import values
@@ -27,12 +27,6 @@ _GRAMMAR = Grammar(
 _SHORT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 _START = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %R"
-
-
-def _limit(ad: Json, used_s: int = 0) -> str:
-    return (
-        ads.clock(max(0, ads.limit_s(ad) - used_s), short=True) if ads.limit_s(ad) else "UNLIMITED"
-    )
 
 
 def _end(ad: Json) -> int:
@@ -77,8 +71,8 @@ _COLUMNS: dict[str, Column[Json]] = {
     "E": Column("dependency", "DEPENDENCY", lambda ad: ad.get("After", "(null)")),
     "Q": Column("prioritylong", "PRIORITY", lambda ad: ad["JobPrio"]),
     "M": Column("timeused", "TIME", lambda ad: ads.clock(ads.elapsed_s(ad), short=True)),
-    "l": Column("timelimit", "TIME_LIMIT", _limit),
-    "L": Column("timeleft", "TIME_LEFT", lambda ad: _limit(ad, ads.elapsed_s(ad))),
+    "l": Column("timelimit", "TIME_LIMIT", lambda ad: ads.limit(ad, short=True)),
+    "L": Column("timeleft", "TIME_LEFT", lambda ad: ads.limit(ad, ads.elapsed_s(ad), short=True)),
     "V": Column("submittime", "SUBMIT_TIME", lambda ad: ads.date(ad["QDate"], "N/A")),
     "S": Column("starttime", "START_TIME", lambda ad: ads.date(ads.started_at(ad), "N/A")),
     "e": Column("endtime", "END_TIME", lambda ad: ads.date(_end(ad), "N/A")),
@@ -141,7 +135,7 @@ def _jobs(queue: Queue, ids: list[str], options: list[Given], states: set[str]) 
     only_live = LIVE_STATES if states <= set(ads.LIVE) else ()
     if ids:
         if not (ours := finding.named(queue, ids)) and len(ids) == 1:
-            raise RefusedError("Invalid job id specified")  # Scripts look for these words.
+            raise RefusedError(finding.NO_SUCH_JOB)
         return queue.jobs(ours, only_live, fold=True) if ours else ()
     if only_live:
         return queue.jobs(fold=True)

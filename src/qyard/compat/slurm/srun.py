@@ -45,7 +45,7 @@ def _visit(slurm_id: str, has_pty: bool, command: list[str]) -> int:
     from qyard.compat.slurm import finding
 
     if len(ids := finding.named(open_queue(), [slurm_id])) != 1:
-        raise RefusedError("Invalid job id specified")
+        raise RefusedError(finding.NO_SUCH_JOB)
     return executing.exec([*["--pty"] * has_pty, ids[0], "--", *command])
 
 

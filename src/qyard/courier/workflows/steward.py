@@ -14,6 +14,7 @@ import msgspec
 
 from qyard.client.connection import Connection
 from qyard.client.personal import home_directory
+from qyard.courier.threads import REST_S, start_vital
 from qyard.courier.understudy import Understudy
 from qyard.courier.workflows.lanes import Lanes
 from qyard.host import daemon, layout
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from qyard.courier.workflows.slips import Key, Slip
 
 POLL_S = 3
-REST_S = 0.2  # After a poll that has failed.
 MAX_CONTEXTS = 1_000
 MAX_SCRIPTS = 256  # Of one workflow at once, whatever it allows itself.
 # Each of these takes a connection, and a pool limits those.
@@ -72,27 +72,23 @@ class Steward:
         return Queue(self._connection)
 
     def __enter__(self) -> None:
-        threading.Thread(target=self._run, daemon=True).start()
+        start_vital("do workflows' steps", self._run)
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._stop.set()
-            self._understudy.dismiss()
+            self._understudy.dismiss("workflows")
             if self._office:
                 self._office.close()
 
     def _run(self) -> None:
-        try:
-            timeout_s = 0
-            while not self._stop.is_set():
-                try:
-                    self._poll(timeout_s)
-                    timeout_s = POLL_S
-                except QyardError:  # The main thread decides whether the pool is worth waiting for.
-                    self._stop.wait(REST_S)
-        except Exception:  # Its understudy takes over, or the next qs command starts another.
-            log.exception("cannot do workflows' steps")
-            os._exit(1)
+        timeout_s = 0
+        while not self._stop.is_set():
+            try:
+                self._poll(timeout_s)
+                timeout_s = POLL_S
+            except QyardError:
+                self._stop.wait(REST_S)
 
     def _poll(self, timeout_s: float, results: tuple[StepResult, ...] = ()) -> None:
         with self._lock:
@@ -139,9 +135,9 @@ class Steward:
 
     def _hear(self, answer: StepsGiven, known: dict[int, _Workflow], overtaken: "set[Key]") -> None:
         if answer.has_workflows:
-            self._understudy.engage()
+            self._understudy.engage("workflows")
         elif not self._held:
-            self._understudy.dismiss()
+            self._understudy.dismiss("workflows")
         for number, context in answer.contexts.items():
             self._workflows.setdefault(number, _Workflow(context))
         for step in answer.steps:

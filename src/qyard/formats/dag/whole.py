@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from qyard.formats.condor.language.statements import logical_lines, parse_assignment
-from qyard.formats.condor.language.words import split_environment
+from qyard.formats.condor.language.words import BOOLEANS, split_environment
 from qyard.formats.dag.sources import Source, read_named
 from qyard.formats.dag.statements import Statement
 from qyard.formats.decoding import decode, read_bytes, shown
@@ -36,7 +36,7 @@ _READING_SWITCHES = {
     "DAGMAN_ALLOW_ANY_NODE_NAME_CHARACTERS": False,
     "DAGMAN_MUNGE_NODE_NAMES": True,
 }
-_TRUTHS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
+_TRUTHS = BOOLEANS | {"1": True, "0": False}
 
 
 class Whole:
@@ -76,7 +76,7 @@ class Whole:
                 raise InputError(cause, fix="write the number itself", where=where)
             self.fields[_NUMBERS[knob]] = int(text)
         elif knob in _SWITCHES or knob in _READING_SWITCHES:
-            if (truth := (_TRUTHS | {"1": True, "0": False}).get(text.lower())) is None:
+            if (truth := _TRUTHS.get(text.lower())) is None:
                 raise InputError(f"{knob} must be True or False, not {shown(text)}", where=where)
             if knob in _SWITCHES:
                 self.fields[_SWITCHES[knob]] = truth

@@ -1,7 +1,7 @@
 // A workflow's outline as boxes and arrows: left to right, or downwards if that would not fit.
 
 import { h } from "./dom.js";
-import { bar, present, tally, tone, total } from "./parts.js";
+import { bar, mood, present, tally, total } from "./parts.js";
 import { count, sum } from "./words.js";
 
 const WIDTH = 148,
@@ -101,10 +101,4 @@ function freeLane(starts, breadth, wanted) {
     starts.every((start) => lane < start - 3 || lane > start + breadth + 3),
   );
   return free.sort((a, b) => Math.abs(a - wanted) - Math.abs(b - wanted))[0];
-}
-
-// The tone that most deserves a look.
-function mood(counts) {
-  const tones = present(counts).map(([state]) => tone(state));
-  return ["bad", "warn", "busy", "calm", "gone", "good"].find((one) => tones.includes(one));
 }

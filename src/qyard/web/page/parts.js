@@ -17,6 +17,13 @@ const ORDER = Object.values(TONES).flat();
 
 export const tone = (state) =>
   Object.keys(TONES).find((one) => TONES[one].includes(state)) ?? "calm";
+
+// The tone that most deserves a look.
+export function mood(counts) {
+  const tones = present(counts).map(([state]) => tone(state));
+  return ["bad", "warn", "busy", "calm", "gone", "good"].find((one) => tones.includes(one));
+}
+
 export const total = (counts) => sum(Object.values(counts));
 
 export function present(counts) {

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from qyard.formats.condor.language.macros import Macros
 from qyard.formats.condor.language.references import NAME
+from qyard.formats.condor.language.words import BOOLEANS
 from qyard.formats.decoding import BLANKS, shown, slip_in
 from qyard.model.errors import InputError
 
@@ -15,7 +16,7 @@ VERSION = (25, 7, 2)  # Of HTCondor, whose language this is.
 _KEYWORD = re.compile(r":?(if|elif|else|endif)(?:[ \t]+(.*))?", re.IGNORECASE)
 _NUMBER = re.compile(r"-?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:e[-+]?[0-9]+)?")
 _VERSION = re.compile(r"version\s*+(!?)([<=>]?=?)\s*+v?(\d{1,9})\.(\d{1,9})(?:\.(\d{1,9}))?")
-_WORDS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False, "": False}
+_WORDS = BOOLEANS | {"": False}
 _COMPARISONS: dict[str, Callable[[tuple[int, ...], tuple[int, ...]], bool]] = {
     "<": operator.lt,
     "<=": operator.le,

@@ -1,4 +1,4 @@
-"""HTCondor's two syntaxes for arguments and for the environment."""
+"""HTCondor's words: for true and false, and its two syntaxes for arguments and the environment."""
 
 import re
 
@@ -6,6 +6,7 @@ from qyard.formats.condor.language.holes import readable
 from qyard.formats.decoding import BLANKS, shown
 from qyard.model.errors import InputError
 
+BOOLEANS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
 _BARE_WORD = re.compile(r"[^ \t\n\r]+")
 _WORD = re.compile(r"(?:[^ \t\n\r']+|'[^']*')+")
 _SINGLE_QUOTED = re.compile(r"'((?>(?:[^']+|'')*))'")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from qyard import classad
 from qyard.formats.condor.language.holes import HOLE, NUMBER_HOLE, hole, readable, without_holes
-from qyard.formats.condor.language.words import split_arguments, split_environment
+from qyard.formats.condor.language.words import BOOLEANS, split_arguments, split_environment
 from qyard.formats.condor.meanings.growth import read_steps, split_sizes
 from qyard.formats.condor.meanings.matched import read_with_references
 from qyard.formats.condor.meanings.policy import read_word
@@ -37,7 +37,6 @@ RESOURCES = ("cpus", "memory", "disk", "gpus")
 WITH_IMAGE = ("container", "docker")  # Universes.
 
 ON_SUBMIT_HOST = {"local": "local", "12": "local", "scheduler": "scheduler", "7": "scheduler"}
-_BOOLEANS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
 _LITERAL = re.compile(r'"[^"\\\n]{0,9999}"|[1-9][0-9]{0,17}')
 _SIZE_UNITS = {"memory": MIB, "disk": KIB}
 
@@ -88,7 +87,7 @@ def whole_number(text: str, what: str, low: int, high: int, *, round_up: bool = 
 
 
 def boolean(text: str, what: str) -> bool:
-    value = _BOOLEANS[text.lower()] if text.lower() in _BOOLEANS else _constant(text, what)
+    value = BOOLEANS[text.lower()] if text.lower() in BOOLEANS else _constant(text, what)
     if not isinstance(value, int):
         fix = slip_in(text) or f"write {what} = true"
         raise InputError(f"{what} must be true or false, not {shown(text)}", fix=fix)
@@ -136,7 +135,7 @@ def _environment(command: Command, text: str, context: Context) -> Setting:
 
 
 def _getenv(command: Command, text: str, context: Context) -> Setting:
-    if without_holes(text).lower() in (*_BOOLEANS, "0", "1"):
+    if without_holes(text).lower() in (*BOOLEANS, "0", "1"):
         return boolean(text, command.name), ()
     patterns = re.findall(r'[^\s,;"]+', text.lower())
     wanted = [pattern for pattern in patterns if pattern[0] != "!"] or ["*"]

@@ -24,11 +24,11 @@ import { capital, commandLine, count, counted, dated, duration, sentence, size }
 const MAX_MEMBERS_OFFERED = 16;
 const STARTED = ["running", "suspended"];
 
-export const outcome = (ad) => ad.FailureMessage ?? ad.HoldReason ?? ad.RemoveReason;
+export const idOf = (ad) => `${ad.ClusterId}.${ad.ProcId}`;
 
 export async function job(query, kept) {
   const [ad] = (await ask("jobs", { ids: [query.id ?? "last"], limit: 1 })).jobs;
-  const [id, state] = [`${ad.ClusterId}.${ad.ProcId}`, ad.JobState];
+  const [id, state] = [idOf(ad), ad.JobState];
   if ("DAG_NodesTotal" in ad) location.replace(toId(String(ad.ClusterId)));
   const stream = {
     stderr: query.stream === "stderr",
@@ -67,7 +67,7 @@ export async function job(query, kept) {
       "div.pair.uneven",
       null,
       card("History", null, history(ad, past, isKept)),
-      card("Output", streams(ad, query), output(tail, query, kept)),
+      card("Output", streams(ad, query, isKept), output(tail, query, kept)),
     ),
     attributes(ad),
   ];
@@ -143,13 +143,13 @@ function history(ad, { attempts, is_whole }, isKept) {
   );
 }
 
-function streams(ad, { stream = "stdout", member = "0" }) {
+function streams(ad, { stream = "stdout", member = "0" }, isKept) {
   const members = Array.from(
     { length: Math.min(ad.MaxHosts ?? 0, MAX_MEMBERS_OFFERED) },
     (_, n) => [`${n}`, count(n)],
   );
   return [
-    ad.ParallelOnEvery && !ad.Out && choice("member", member, members),
+    ad.ParallelOnEvery && isKept && choice("member", member, members),
     choice("stream", stream, [
       ["stdout", "stdout"],
       ["stderr", "stderr"],

@@ -10,11 +10,11 @@ import {
   heading,
   link,
   meter,
+  mood,
   note,
   present,
   stateChoice,
   tally,
-  tone,
   total,
 } from "../parts.js";
 import { amended, to, toId } from "../place.js";
@@ -65,8 +65,7 @@ export async function nodes({ first, last, state, containing }) {
 
 function tile({ first, last, states, cpus, used_cpus }, isNamed) {
   const isOne = first === last;
-  const tones = present(states).map(([state]) => tone(state));
-  const kind = ["bad", "warn", "busy", "calm"].find((one) => tones.includes(one)) ?? "gone";
+  const kind = mood(states);
   const [name, state] = isOne
     ? [first, present(states)[0][0]]
     : [`${first} to ${last}`, tally(states)];

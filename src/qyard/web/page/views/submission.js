@@ -22,7 +22,7 @@ import { amended, here, toId } from "../place.js";
 import { ask, seldom } from "../pool.js";
 import { explain, reasons } from "../reasons.js";
 import { ago, count, counted, duration, percent, size } from "../words.js";
-import { job, outcome } from "./job.js";
+import { idOf, job } from "./job.js";
 import { crumbs, endedShare } from "./submissions.js";
 import { workflow } from "./workflow.js";
 
@@ -90,14 +90,13 @@ export async function submission(query, kept) {
 }
 
 function jobTable(ads) {
-  const idOf = (ad) => `${ad.ClusterId}.${ad.ProcId}`;
   return table(
     ads,
     [
       ["Id", (ad) => link(toId(idOf(ad)), idOf(ad))],
       ads.some((ad) => "Item" in ad) && ["Item", (ad) => h("span.name", null, ad.Item)],
       ["State", (ad) => badge(ad.JobState)],
-      ["Result", outcome, "wide extra"],
+      ["Result", (ad) => ad.FailureMessage ?? ad.HoldReason ?? ad.RemoveReason, "wide extra"],
       ["Node", (ad) => ad.RemoteHost ?? ad.LastRemoteHost, "extra"],
       ["Time", (ad) => duration(ad.RemoteWallClockTime), "number"],
       ["Memory", (ad) => size(ad.ResidentSetSize / 1024 || NaN), "number extra"],
