@@ -11,7 +11,6 @@ from qyard.host import layout
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
 from qyard.manager.directory import PoolDirectory, checked_url
-from qyard.manager.doors.credentials import Credentials, Grant
 from qyard.manager.settings import ALL_INTERFACES
 from qyard.model.errors import RefusedError
 from qyard.wire.addresses import format_address, parse_address

@@ -6,8 +6,8 @@ from typing import Any
 from qyard.host.accounts import user_name
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
-from qyard.manager.credentials import Credentials, Grant
 from qyard.manager.directory import PoolDirectory
+from qyard.manager.doors.credentials import Credentials, Grant
 from qyard.model.errors import RefusedError
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from qyard.cli.program import Parser, checked, counted, say
 from qyard.cli.qm_access import call, unlock
 from qyard.host.state_dir import Post
-from qyard.manager.credentials import Credentials, Grant
+from qyard.manager.doors.credentials import Credentials, Grant
 from qyard.model.errors import InputError, QyardError, RefusedError, suggestion
 from qyard.model.units import parse_seconds
 from qyard.wire.packets import NAME_PATTERN
