@@ -160,3 +160,17 @@ def test_import_and_evaluation_load_nothing_heavy():
     code = "import sys, qyard.classad as c; c.evaluate('size(x)'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"regex", "msgspec", "qyard.model"} & set(loaded)
+
+
+def test_what_only_resembles_an_ad_or_its_text_is_named(tmp_path):
+    for call in (
+        lambda: classad.evaluate("A", {"A": 1}),
+        lambda: classad.evaluate("A", Ad(), {"A": 1}),
+        lambda: classad.match([{}], [Ad()]),
+        lambda: classad.match([Ad()], [{}]),
+    ):
+        with pytest.raises(TypeError, match="not a dict"):
+            call()
+    for source in (b"[A = 1]", tmp_path):
+        with pytest.raises(TypeError, match="text or an open file"):
+            parse_ad(source)

@@ -75,7 +75,15 @@ def test_errors_are_qyards_own(pool):
         pool.batch(10**9)
     with pytest.raises(TypeError, match="did you mean memory"):
         pool.submit(["true"], memroy="1G")
-    for wrong in ({"array": 3}, {"env": ["A=1"]}, {"cpus": "2"}):
+    for wrong in (
+        {"array": 3},
+        {"env": ["A=1"]},
+        {"cpus": "2"},
+        {"sandbox": "no"},
+        {"hold": "no"},
+        {"stdout": 1},
+        {"time": [1]},
+    ):
         with pytest.raises(TypeError, match=f"{next(iter(wrong))} must be"):
             pool.submit(["true"], **wrong)
 

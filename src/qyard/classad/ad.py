@@ -226,6 +226,13 @@ def pack(names: tuple[str, ...], values: list[Stored], most: float = 0.5) -> Ad:
     return _assemble(layout, base)
 
 
+def checked_ad(given: object) -> Ad:
+    """For the public functions: a dict looks so much like one."""
+    if not isinstance(given, Ad):
+        raise TypeError(f"an Ad is needed, not a {type(given).__name__}; Ad(mapping) makes one")
+    return given
+
+
 def attribute(ad: Ad, key: str) -> Stored | None:
     at = ad._layout.index.get(key)
     if at is None:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from qyard.classad.ad import Ad, Expr, attribute, parse_expr, time_to_python
+from qyard.classad.ad import Ad, Expr, attribute, checked_ad, parse_expr, time_to_python
 from qyard.classad.limits import MAX_NESTING, LimitExceeded
 from qyard.classad.scalars import ERROR, AbsTime, RelTime
 from qyard.classad.scope import EMPTY, MINE, THEIRS, Items, Run, Scope, Value
@@ -17,7 +17,9 @@ def evaluate(
     `now` is the time that the expression sees, in seconds since the epoch; None reads the clock.
     """
     parsed = parse_expr(expr) if isinstance(expr, str) else expr
-    value = perform(Run(now), parsed, EMPTY if my is None else my, target)
+    mine = EMPTY if my is None else checked_ad(my)
+    theirs = None if target is None else checked_ad(target)
+    value = perform(Run(now), parsed, mine, theirs)
     return ERROR if value is None else value
 
 

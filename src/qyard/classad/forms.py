@@ -53,6 +53,8 @@ def _chunks(source: str | Readable) -> Iterator[str]:
     if isinstance(source, str):
         yield from (source[at : at + _CHUNK_CHARS] for at in range(0, len(source), _CHUNK_CHARS))
         return
+    if not hasattr(source, "read"):
+        raise TypeError(f"ads are read from text or an open file, not a {type(source).__name__}")
     try:
         while chunk := source.read(_CHUNK_CHARS):
             if not isinstance(chunk, str):

@@ -7,7 +7,7 @@ with that pair on the attributes which it read. Sets of nodes are integers, with
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from qyard.classad.ad import Ad, Expr, attribute
+from qyard.classad.ad import Ad, Expr, attribute, checked_ad
 from qyard.classad.conjuncts import open_clauses
 from qyard.classad.decisions import Decisions, token
 from qyard.classad.evaluation import as_rank, is_true, perform
@@ -24,8 +24,8 @@ _Clause = tuple[Expr | str, frozenset[str]]
 
 def match(jobs: Iterable[Ad], nodes: Iterable[Ad], *, now: float | None = None) -> list[list[int]]:
     """For each job, the indexes of the nodes that match both ways, the job's best Rank first."""
-    matcher = _Matcher(list(nodes), time.time() if now is None else now)
-    return [matcher.matches(job) for job in jobs]
+    matcher = _Matcher([*map(checked_ad, nodes)], time.time() if now is None else now)
+    return [matcher.matches(checked_ad(job)) for job in jobs]
 
 
 class _Verdicts:

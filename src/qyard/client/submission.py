@@ -33,10 +33,15 @@ _KINDS: tuple[tuple[type | UnionType, str, tuple[str, ...]], ...] = (
     (int, "a whole number", ("nodes",)),
     (str | Iterable, "a name or a list of names", ("same",)),
     (int | float, "a number", ("gpus",)),
+    (str | int | float, "text or a number", ("memory", "disk", "time")),
+    (bool, "True or False", ("sandbox", "snapshot", "check")),
+    (bool, "True or False", ("hold", "rerun", "exclusive", "preemptible")),
+    (str | bytes | os.PathLike, "a path", ("stdout", "stderr", "log", "cwd", "image")),
     (Mapping, "a dict", ("resources", "attrs", "env")),
     (Iterable, "a list or a range", ("array", "items", "rows")),
     (str, "text", ("require", "rank", "on", "name", "key")),
 )
+_KIND_OF = {name: (kind, words) for kind, words, names in _KINDS for name in names}
 
 
 class Needs(TypedDict, total=False):
@@ -219,9 +224,9 @@ def refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None
             longer = [other for other in sorted(known) if other.startswith(name)]
             hint = suggestion(name, known) or f"try {', '.join(longer or sorted(known))}"
             raise TypeError(f"there is no option {name!r}; {hint}")
-        for kind, words, names in _KINDS:
-            if name in names and value is not None and not isinstance(value, kind):
-                raise TypeError(f"{name} must be {words}, not {value!r}")
+        kind, words = _KIND_OF.get(name, (object, ""))
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(f"{name} must be {words}, not {value!r}")
 
 
 def _apply(job: Json, options: Options, template: Templater, warn: Warn) -> None:
