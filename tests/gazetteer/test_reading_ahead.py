@@ -6,6 +6,7 @@ import pytest
 
 from qyard.client import sites
 from qyard.client.http import Response
+from qyard.client.prefetching import PAGES_AHEAD
 from qyard.model.errors import UnreachableError
 
 
@@ -41,4 +42,4 @@ def test_a_reader_who_stops_leaves_no_thread_and_the_rest_is_not_fetched():
     (thread,) = set(threading.enumerate()) - before
     pages.close()
     thread.join(60)
-    assert not thread.is_alive() and pool.asked <= 1 + sites.PAGES_AHEAD
+    assert not thread.is_alive() and pool.asked <= 1 + PAGES_AHEAD

@@ -23,34 +23,7 @@ _UNSAFE = rb"\x7f|\xc2[\x80-\x9f]"  # The control characters that JSON may leave
 
 
 def sites(words: list[str]) -> int:
-    parser = options.parser(
-        "sites",
-        "List this pool and the sites beneath it, or what they publish.",
-        "[--nodes | --all | --kind KIND] [--where EXPR] [--columns A,B] [--json | --long | --csv]\n"
-        "       [--from LDIF_FILE|LDAP_URL] [--ldif]",
-        "qs sites --nodes --where 'GPUs > 0 && !Silent'",
-    )
-    which = parser.add_mutually_exclusive_group()
-    which.add_argument("--nodes", action="store_true", help="the sites' nodes")
-    which.add_argument("--all", action="store_true", help="entries of every kind")
-    which.add_argument("--kind", action="append", help="such as storage; may be repeated")
-    add = parser.add_argument_group("GLUE and LDAP").add_argument
-    add(
-        "--from",
-        dest="sources",
-        action="append",
-        metavar="SOURCE",
-        help="an LDIF file, - or ldap://HOST:PORT/BASE; may be repeated",
-    )
-    add(
-        "--timeout",
-        type=checked(parse_seconds),
-        metavar="TIME",
-        help="of that server; default: 30s",
-    )
-    add("--ldif", action="store_true", help="write GLUE 2, beneath o=glue")
-    add("--root", action="store_true", help="with the entry o=glue itself, for an empty server")
-    arguments = listing.read_listing_options(parser, words)
+    arguments = _read(words)
     kinds = _kinds(arguments)
     if arguments.timeout and not arguments.sources:
         raise InputError("--timeout goes only with --from")
@@ -90,6 +63,37 @@ def sites(words: list[str]) -> int:
     else:
         tables.print_table(header.split(","), map(row, ads))
     return 0
+
+
+def _read(words: list[str]) -> Namespace:
+    parser = options.parser(
+        "sites",
+        "List this pool and the sites beneath it, or what they publish.",
+        "[--nodes | --all | --kind KIND] [--where EXPR] [--columns A,B] [--json | --long | --csv]\n"
+        "       [--from LDIF_FILE|LDAP_URL] [--ldif]",
+        "qs sites --nodes --where 'GPUs > 0 && !Silent'",
+    )
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--nodes", action="store_true", help="the sites' nodes")
+    which.add_argument("--all", action="store_true", help="entries of every kind")
+    which.add_argument("--kind", action="append", help="such as storage; may be repeated")
+    add = parser.add_argument_group("GLUE and LDAP").add_argument
+    add(
+        "--from",
+        dest="sources",
+        action="append",
+        metavar="SOURCE",
+        help="an LDIF file, - or ldap://HOST:PORT/BASE; may be repeated",
+    )
+    add(
+        "--timeout",
+        type=checked(parse_seconds),
+        metavar="TIME",
+        help="of that server; default: 30s",
+    )
+    add("--ldif", action="store_true", help="write GLUE 2, beneath o=glue")
+    add("--root", action="store_true", help="with the entry o=glue itself, for an empty server")
+    return listing.read_listing_options(parser, words)
 
 
 def _with_glue(arguments: Namespace, kinds: list[str]) -> int:

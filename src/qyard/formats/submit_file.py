@@ -10,7 +10,7 @@ from qyard.formats.condor import commands
 from qyard.formats.condor.catalogue import SUPPORTED
 from qyard.formats.condor.expansion import Expansion
 from qyard.formats.condor.language.macros import Macros
-from qyard.formats.condor.language.queue import read_queue
+from qyard.formats.condor.language.queue import Queue, read_queue
 from qyard.formats.condor.language.reading import Reader
 from qyard.formats.condor.language.sources import Sources
 from qyard.formats.condor.language.statements import Assignment, QueueStatement, parse_assignment
@@ -71,13 +71,10 @@ def read_submit_file(
     for word in assignments:
         macros.define(_assignment(word, f"VARS {node}" if node else _COMMAND_LINE))
 
-    parts: list[Part] = []
-    programs: dict[Text, str] = {}
-    count, last_queue = 0, ""
+    queued, last_queue = _Queued(macros, context), ""
     pending: list[Assignment] = []
     queued_with: dict[str, Assignment] = {}
     places: dict[str, str] = {}
-    members = 0  # To HTCondor, all that a file of the parallel universe queues is one job.
     end = f"{name}:" + str(text.rstrip().count("\n") + 1)
     statements = Reader(macros, sources, warnings).statements(text, name)
     for statement in _with_a_queue(statements, end) if node else statements:
@@ -95,38 +92,54 @@ def read_submit_file(
         last_queue, pending = statement.where, []
         queued_with |= {key: one for key, one in macros.definitions.items() if one.text}
         macros.spend(len(macros.definitions))
-        queue = read_queue(statement, macros, sources, warnings)
-        _within(count + queue.count, limits.MAX_JOBS, "jobs", last_queue)
-        if queue.count:
-            for part in Expansion(queue, count, macros, context).parts():
-                parts.append(part)
-                members = max(members, part.job.parallel.members if part.job.parallel else 0)
-                programs.setdefault(part.job.argv[0], last_queue)
-                _within(len(parts), limits.MAX_PARTS, "runs of unlike jobs", last_queue)
-        count += queue.count
-        if members and count > 1:
-            fix = "queue once with a machine_count, and tell the members apart by $(Node)"
-            if members > 1:
-                cause = "a parallel job of several queued parts is not supported"
-                raise InputError(cause, fix=fix, where=last_queue)
-            warnings[f"each of these jobs starts by itself; to start them together, {fix}"] = (
-                last_queue
-            )
+        queued.add(read_queue(statement, macros, sources, warnings))
 
     if not last_queue:
         fix = "end the file with a line that says: queue"
         raise InputError("there is no queue statement", fix=fix, where=end)
-    if not parts:
+    if not queued.parts:
         fix = "check the count, the items, and the directory that patterns are matched in"
         raise InputError("the file queues no jobs", fix=fix, where=last_queue)
     if pending:
         warnings["lines after the last queue statement have no effect"] = pending[0].where
-    if len(programs) > 1 and macros.mentioned & {"process", "procid"}:
+    if len(queued.programs) > 1 and macros.mentioned & {"process", "procid"}:
         message = "a new executable does not start a new cluster, so $(Process) counts on"
-        warnings[message] = list(programs.values())[1]
+        warnings[message] = list(queued.programs.values())[1]
     written = [one for one in queued_with.values() if one.where != _OFFERED]
     commands.report_unused(written, macros.mentioned, warnings)
-    return SubmitFile(tuple(parts), listed_warnings(warnings), {} if appended else places)
+    return SubmitFile(tuple(queued.parts), listed_warnings(warnings), {} if appended else places)
+
+
+class _Queued:
+    """The jobs of the queue statements so far."""
+
+    def __init__(self, macros: Macros, context: Context) -> None:
+        self._macros, self._context = macros, context
+        self.parts: list[Part] = []
+        self.programs: dict[Text, str] = {}  # With the place where each was first queued.
+        self._count = 0
+        self._members = (
+            0  # To HTCondor, all that a file of the parallel universe queues is one job.
+        )
+
+    def add(self, queue: Queue) -> None:
+        where = queue.where
+        _within(self._count + queue.count, limits.MAX_JOBS, "jobs", where)
+        if queue.count:
+            for part in Expansion(queue, self._count, self._macros, self._context).parts():
+                self.parts.append(part)
+                if parallel := part.job.parallel:
+                    self._members = max(self._members, parallel.members)
+                self.programs.setdefault(part.job.argv[0], where)
+                _within(len(self.parts), limits.MAX_PARTS, "runs of unlike jobs", where)
+        self._count += queue.count
+        if self._members and self._count > 1:
+            fix = "queue once with a machine_count, and tell the members apart by $(Node)"
+            if self._members > 1:
+                cause = "a parallel job of several queued parts is not supported"
+                raise InputError(cause, fix=fix, where=where)
+            message = f"each of these jobs starts by itself; to start them together, {fix}"
+            self._context.warnings[message] = where
 
 
 def _with_a_queue(
