@@ -5,6 +5,7 @@ import uuid
 from pathlib import Path
 
 import psutil
+import pytest
 
 from qyard.cgroups.kernel.removal import remove
 from tests.cgroups.host import hierarchy, need_cgroups, version
@@ -47,6 +48,19 @@ def test_a_job_waits_while_others_have_all_the_processes(lab):
         job = lab.sh("echo ran")
     lab.qs("wait", job)
     assert lab.qs("logs", job).out == "ran\n" and lab.job(job)["NumJobStarts"] == 1
+
+
+@pytest.mark.parametrize("options", [(), ("--output", "copy")], ids=["stream", "parcel"])
+def test_outputs_wait_while_qd_can_start_no_thread(lab, gate, options):
+    qd = lab.join("node")
+    job = lab.sh(
+        f"{gate.wait}; seq 20000 | tee copy", *options, *["--stdout=/dev/null"] * bool(options)
+    )
+    until(lambda: lab.states(job) == ["running"])
+    with one_fork_refused(qd.pid, 1):
+        gate.open()
+    lab.qs("wait", job)
+    assert len(lines(lab.cwd / "copy") if options else lab.qs("logs", job).out.split()) == 20_000
 
 
 def test_logins_work_again_after_a_lack_of_processes(campus):

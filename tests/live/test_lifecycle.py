@@ -46,6 +46,10 @@ def test_cpu_time_and_peak_memory_are_recorded(user):
     assert 100 <= ad["MemoryUsage"] <= 150
 
 
+def test_a_tiny_job_is_not_charged_with_its_runners_memory(user):
+    assert user.job(user.submit("--wait", "--", "true"))["MemoryUsage"] < 5
+
+
 @pytest.mark.parametrize("limit", ["cpus", "memory", "max-running"])
 def test_jobs_never_exceed_what_there_is(user, limit):
     (node,) = user.nodes().values()

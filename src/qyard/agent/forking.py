@@ -7,10 +7,16 @@ import sys
 import traceback
 from typing import NoReturn
 
-from qyard.host.daemon import give_up_oom_shield, restore_open_files, set_process_name
+from qyard.agent.marks import wear_mark
+from qyard.host.daemon import (
+    close_all_but,
+    give_up_oom_shield,
+    restore_open_files,
+    set_process_name,
+)
 from qyard.model.charter import Charter
 from qyard.model.errors import RefusedError
-from qyard.runner import control, processes
+from qyard.runner import control
 from qyard.runner.serving import Runner
 from qyard.runner.tether import Tether
 
@@ -19,8 +25,7 @@ def become_runner(sock: socket.socket, mark: int, switch: tuple[str, Charter] | 
     """With `switch` it first becomes that owner."""
     try:
         signal.set_wakeup_fd(-1)
-        os.closerange(3, sock.fileno())
-        os.closerange(sock.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+        close_all_but(sock.fileno())
         with sock:  # Its number may be above the limit that follows.
             sock = sock.dup()
         restore_open_files()
@@ -31,7 +36,7 @@ def become_runner(sock: socket.socket, mark: int, switch: tuple[str, Charter] | 
             os.dup2(null, number)
         os.setsid()
         set_process_name("qe-runner")
-        processes.wear_mark(mark)
+        wear_mark(mark)
         tether, account = Tether(sock), None
         if switch:
             from qyard.agent.admission import admit

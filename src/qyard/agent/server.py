@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from qyard.agent.crew import DISK_FULL, Crew
 from qyard.agent.fences import Fences
+from qyard.agent.marks import replace_mark
 from qyard.agent.peer import Peer
 from qyard.host import daemon, layout
 from qyard.host.accounts import import_ahead
@@ -52,7 +53,7 @@ class Agent:
         self._post = post
         self._saved_path = os.path.join(post.directory, "results.msgpack")
         self._fences = Fences(post.directory)  # First, since it thaws what was left frozen.
-        mark = _end_leftovers(os.path.join(post.directory, "qe.mark"))
+        mark = replace_mark(os.path.join(post.directory, "qe.mark"))
         self._output_dir = output_dir = os.path.join(post.directory, layout.OUTPUT)
         os.makedirs(output_dir, 0o700, exist_ok=True)
         # The file stays until the next exit: to report a result twice is harmless.
@@ -230,12 +231,3 @@ class Agent:
                     self._qd.send(replace(effect, is_shared=bool(self._warrants)))
                 case _ if self._qd:
                     self._qd.send(effect)
-
-
-def _end_leftovers(mark_path: str) -> int:
-    """Ends what an earlier qe left, which makes this one proof of its death. Returns a new mark."""
-    if old := read_if_present(mark_path):
-        processes.end_marked(int(old))
-    mark = processes.new_mark()
-    write_durably(mark_path, b"%d" % mark)
-    return mark

@@ -40,6 +40,15 @@ def restore_open_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(INHERITED_OPEN_FILES[0], hard), hard))
 
 
+def close_all_but(*kept: int) -> None:
+    """For a fork, which keeps stdin, stdout and stderr too."""
+    low = 3
+    for descriptor in sorted(kept):
+        os.closerange(low, descriptor)
+        low = max(low, descriptor + 1)
+    os.closerange(low, os.sysconf("SC_OPEN_MAX"))
+
+
 def give_up_oom_shield() -> None:
     """A job that inherited a daemon's shield could not be killed at its memory limit."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "r+b", 0) as score:
@@ -56,14 +65,15 @@ def fork_to_exec() -> int:
     """For a child that only makes system calls. Python's upkeep would be a third of the cost."""
     if threading.active_count() > 1:  # Another may be waiting for the interpreter's lock.
         return os.fork()
-    return _checked(_libc.fork())
+    return checked(_libc.fork())
 
 
 def _prctl(option: int, value: object) -> None:
-    _checked(_libc.prctl(option, value, 0, 0, 0))
+    checked(_libc.prctl(option, value, 0, 0, 0))
 
 
-def _checked(returned: int) -> int:
+def checked(returned: int) -> int:
+    """What a function of the C library has returned."""
     if returned < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return returned

@@ -1,10 +1,11 @@
 """A time at which the kernel kills this process, even if it is stopped or its host has slept."""
 
 import ctypes
-import os
 import signal
 import struct
 import time
+
+from qyard.host.daemon import checked
 
 _SIGEVENT_BYTES, _SIGEV_SIGNAL, _TIMER_ABSTIME = 64, 0, 1
 
@@ -16,15 +17,10 @@ class Deadline:
             self._library = ctypes.PyDLL("librt.so.1", use_errno=True)
         self._timer = ctypes.c_void_p()
         event = struct.pack("Pii", 0, signal.SIGKILL, _SIGEV_SIGNAL).ljust(_SIGEVENT_BYTES, b"\0")
-        _check(self._library.timer_create(time.CLOCK_BOOTTIME, event, ctypes.byref(self._timer)))
+        checked(self._library.timer_create(time.CLOCK_BOOTTIME, event, ctypes.byref(self._timer)))
 
     def set(self, at_ms: int) -> None:
         """On the boot clock. One that has passed kills at once."""
         seconds, rest_ms = divmod(max(1, at_ms), 1000)  # Zero would mean never.
         when = struct.pack("llll", 0, 0, seconds, rest_ms * 1_000_000)
-        _check(self._library.timer_settime(self._timer, _TIMER_ABSTIME, when, None))
-
-
-def _check(returned: int) -> None:
-    if returned:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        checked(self._library.timer_settime(self._timer, _TIMER_ABSTIME, when, None))

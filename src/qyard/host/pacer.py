@@ -1,15 +1,10 @@
 """Runs a core's tick once after each burst of events, and when the core asks to be woken."""
 
 import asyncio
-import logging
-import os
 from collections.abc import Callable
-from typing import Any
 
 from qyard.host.clock import boot_ms
-from qyard.host.state_dir import Post
 
-LOOK_AT_POST_S = 5
 LONGEST_SLEEP_MS = 10_000  # The loop's own clock stands still while the host is suspended.
 
 
@@ -40,23 +35,3 @@ class Pacer:
     def _ring(self) -> None:
         self._timer = None
         self.soon()
-
-
-def crash(error: BaseException) -> None:
-    """A core that raised may be half way through a change. Its durable state is not."""
-    logging.getLogger(__name__).critical("stopping on an internal error", exc_info=error)
-    os._exit(70)
-
-
-def crash_on_internal_errors(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    error = context.get("exception")
-    if error is None or isinstance(error, OSError):
-        logging.getLogger(__name__).warning("%s: %s", context["message"], error)
-    else:
-        crash(error)
-
-
-async def until_abolished(post: Post) -> None:
-    while not await asyncio.to_thread(post.is_abolished):
-        await asyncio.sleep(LOOK_AT_POST_S)
-    logging.getLogger(__name__).error("stopping, because %s has been removed", post.directory)

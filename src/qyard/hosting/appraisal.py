@@ -4,7 +4,7 @@ from collections.abc import Generator, Sequence
 from math import inf
 
 from qyard.classad import Ad, as_rank, parse_expr
-from qyard.hosting.terms import Answer, reads_withheld
+from qyard.hosting.terms import Answer
 from qyard.model import messages
 from qyard.model.records import SubmissionRecord
 from qyard.model.resources import times_it_fits
@@ -14,6 +14,7 @@ from qyard.scheduling.diagnosis import JOB, Diagnosis
 from qyard.scheduling.manager import Manager
 from qyard.scheduling.matcher import without
 from qyard.scheduling.node_view import NodeView
+from qyard.volunteering.policy import reads_withheld
 
 SITES_ANSWER_WITHIN_MS = 700
 MAX_CAUSES = 3

@@ -160,10 +160,7 @@ class Site(node.Node):
                 self._deeds.append(effect)
 
     def _take_news(self, progress: orders.Progress) -> None:
-        self._progress(progress)
-        self._supervisor.follow(progress, self._now_ms)
-        if progress.suspensions:
-            self.link.announce()
+        self._hear_agent(progress, self._now_ms)
 
     def _receive(self, attempt: Attempt, template: Template) -> None:
         try:

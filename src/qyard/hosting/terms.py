@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from qyard.classad import Ad, Memo, is_true, parse_expr
 from qyard.model.guest_leases import MAX_LINKS
-from qyard.model.matching import UPSTREAM_OWNER, UPSTREAM_POOLS, WITHHELD, overlap
+from qyard.model.matching import UPSTREAM_OWNER, UPSTREAM_POOLS
+from qyard.volunteering.policy import MAX_QUOTED_CHARS, reads_withheld
 
 SAME_NAME = "*"
-MAX_QUOTED_CHARS = 200
 
 
 class Answer(Struct, frozen=True):
@@ -63,8 +63,3 @@ class Hospitality(Struct, frozen=True):
         owner = str(job.get("Owner"))
         known = {UPSTREAM_OWNER: owner, UPSTREAM_POOLS: self.path_of(job)}
         return job.overlay({"Owner": self.account_of(owner), **known})
-
-
-def reads_withheld(job: Ad, read: set[str]) -> bool:
-    withheld = job.get(WITHHELD)
-    return isinstance(withheld, list) and overlap(read, list(map(str, withheld)))

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from qyard.host.clock import boot_ms
 from qyard.host.logs import about
-from qyard.host.pacer import Pacer, crash
+from qyard.host.loop import crash
+from qyard.host.pacer import Pacer
 from qyard.manager.journal import Journal
 from qyard.manager.store import Store
 from qyard.model.messages import Heartbeat, Renewal, Report, Usage

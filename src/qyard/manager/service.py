@@ -18,7 +18,7 @@ from qyard.host.accounts import user_name
 from qyard.host.collector import without_collection
 from qyard.host.files import write_durably
 from qyard.host.logs import about
-from qyard.host.pacer import crash_on_internal_errors, until_abolished
+from qyard.host.loop import crash_on_internal_errors, until_abolished
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
 from qyard.manager.desks import Desks

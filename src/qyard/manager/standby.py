@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, NoReturn
 from qyard.host.clock import boot_ms
 from qyard.host.deadline import Deadline
 from qyard.host.logs import about
-from qyard.host.pacer import crash
+from qyard.host.loop import crash
 from qyard.manager.store.database import NoAnswerError
 from qyard.model.errors import QyardError
 from qyard.scheduling.succession import Contender

@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from qyard.host.launch import Launch
+from qyard.host.loop import in_thread
 from qyard.host.state_dir import Post
 from qyard.model import foreign, orders
 from qyard.model.errors import RefusedError
@@ -66,7 +67,7 @@ class AgentLink:
         self.send(orders.Exit())
         await self.connection.closed.wait()
         if self._launch:
-            await asyncio.to_thread(self._launch.process.wait)
+            await in_thread(self._launch.process.wait)
 
     async def _first(self, kind: type[_Notice]) -> _Notice | None:
         closed = asyncio.ensure_future(self.connection.closed.wait())

@@ -7,6 +7,7 @@ import os
 import select
 import socket
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated
@@ -55,7 +56,7 @@ class Depot:
                 log.warning("cannot serve a job's inputs just now: %s", error)
                 if runner:
                     self._hang_up(runner)
-                threading.Event().wait(1)
+                time.sleep(1)
 
     def _serve(self, runner: socket.socket, uid: int) -> None:
         def is_wanted() -> bool:

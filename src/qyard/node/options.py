@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from qyard.host import layout
 from qyard.host.accounts import Account
+from qyard.model.text import portable
 from qyard.node.settings import NodeSettings
 
 if TYPE_CHECKING:
@@ -46,3 +47,10 @@ class NodeOptions:
             return os.path.abspath(os.path.join(self.directory, default))
         given = os.path.expanduser(os.path.expandvars(setting))
         return os.path.abspath(os.path.join(self.settings_directory, given))
+
+
+def why_unfit(directory: str) -> str:
+    """For a node, whose directory's name travels to the runners as text."""
+    return f"the name of the directory {directory} is not UTF-8" * (
+        portable(directory) != directory
+    )

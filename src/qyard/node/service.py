@@ -11,17 +11,15 @@ from random import Random
 import uvloop
 
 from qyard.host import daemon, layout
-from qyard.host.accounts import Account
 from qyard.host.clock import boot_ms
 from qyard.host.files import remove_if_present
 from qyard.host.logs import about
-from qyard.host.pacer import Pacer, crash_on_internal_errors, until_abolished
+from qyard.host.loop import crash_on_internal_errors, until_abolished
+from qyard.host.pacer import Pacer
 from qyard.host.state_dir import Post
 from qyard.model import messages, orders
 from qyard.model.attempts import Result
-from qyard.model.charter import Charter
 from qyard.model.errors import InputError, RefusedError
-from qyard.model.text import portable
 from qyard.node import sharing
 from qyard.node.agent_link import AgentLink
 from qyard.node.cgroup_file import CgroupFile
@@ -29,7 +27,7 @@ from qyard.node.command import Command
 from qyard.node.depot import Depot
 from qyard.node.description import Description
 from qyard.node.identity import Identity
-from qyard.node.options import NodeOptions
+from qyard.node.options import NodeOptions, why_unfit
 from qyard.node.survey import Survey
 from qyard.node.workload import Workload
 from qyard.spool.cache import Cache
@@ -60,8 +58,7 @@ def serve(options: NodeOptions) -> None:
 class _Service:
     def __init__(self, options: NodeOptions) -> None:
         self._options, self._tenure = options, options.tenure
-        if portable(options.directory) != options.directory:  # It travels to the runners as text.
-            cause = f"the name of the node's directory {options.directory} is not UTF-8"
+        if cause := why_unfit(options.directory):
             raise InputError(cause, fix="choose another with --dir, or with QYARD_HOME")
         self._settings = options.read_settings()
         self._token = read_token(options.token_path, "node")
@@ -75,7 +72,7 @@ class _Service:
         self._identity = Identity(options.directory, options.writable_directory, options.name)
         self._cache_directory = options.cache_directory(self._settings, self._identity.fingerprint)
         if options.account:
-            self._share(options.account)
+            sharing.share(options, options.account, self._settings, self._identity, self._token)
         else:
             remove_if_present(os.path.join(options.directory, layout.CHARTER))
         self._uploads: set[asyncio.Task[None]] = set()
@@ -145,16 +142,6 @@ class _Service:
         if self._failure:
             raise self._failure
         log.info("stopped", extra=about("stopped"))
-
-    def _share(self, account: Account) -> None:
-        options, settings = self._options, self._settings
-        sharing.lend_directory(options.writable_directory, account)
-        if settings.cache:
-            sharing.lend_directory(self._cache_directory, account)
-        scratch = os.fsencode(options.scratch_prefix(settings, self._identity.fingerprint))
-        keys = (self._token.signer, self._identity.key.public_key().public_bytes_raw())
-        charter = Charter(*keys, account.uid, account.gid, scratch, settings.allow_root)
-        sharing.lay_down(options.directory, charter)
 
     async def _obey(self, signals: asyncio.Queue[int]) -> None:
         while True:

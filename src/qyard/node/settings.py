@@ -13,6 +13,7 @@ from qyard.host.config_file import read_config, seconds, size
 from qyard.host.logs import MAX_LOG_BYTES
 from qyard.model.errors import InputError, suggestion
 from qyard.model.resources import GPU_SHARE, GPUS, LOCAL_JOBS
+from qyard.model.signals import signal_named
 from qyard.model.units import KIB, MIB
 from qyard.model.validation import check_attribute_name, checked_expression
 from qyard.node.probes import SHORTEST_PERIOD_S, Probe, read_probes
@@ -54,11 +55,8 @@ class NodeSettings(Struct, frozen=True):
     probes: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
-        for name, amount in {
-            **self.resources,
-            "cpus": self.cpus or 0,
-            "local_jobs": self.local_jobs or 0,
-        }.items():
+        own = {"cpus": self.cpus or 0, "local_jobs": self.local_jobs or 0}
+        for name, amount in (self.resources | own).items():
             check_attribute_name(name)
             if not 0 <= amount < 1 << 40:
                 raise InputError(f"a node cannot have {amount} {name}")
@@ -115,12 +113,10 @@ class NodeSettings(Struct, frozen=True):
 
     @property
     def warning_signal_number(self) -> int:
-        known = {s.name: s.value for s in signal.Signals if s.name not in _UNFIT_TO_WARN}
-        word = str(self.warning_signal).strip().upper()
-        for name, number in known.items():
-            if word in (name, name.removeprefix("SIG"), str(number)):
-                return number
-        fix = suggestion(word, known) or "write, for example, SIGTERM or SIGUSR1"
+        known = [one.name for one in signal.Signals if one.name not in _UNFIT_TO_WARN]
+        if (found := signal_named(word := str(self.warning_signal))) and found.name in known:
+            return found.value
+        fix = suggestion(word.strip().upper(), known) or "write, for example, SIGTERM or SIGUSR1"
         raise InputError(f"{self.warning_signal} is not a signal that can warn a job", fix=fix)
 
     @property

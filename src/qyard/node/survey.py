@@ -4,12 +4,10 @@ import asyncio
 import contextlib
 import logging
 import os
-import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from functools import partial
-from typing import TypeVar
 
+from qyard.host.loop import in_thread
 from qyard.model.messages import Profile
 from qyard.model.resources import Amounts
 from qyard.model.units import MIB
@@ -30,7 +28,6 @@ SLOW_PERIOD_S = 600
 KILL_PATIENCE_S = 5
 PROBE_ERROR = "ProbeError_"
 
-_Found = TypeVar("_Found")
 log = logging.getLogger(__name__)
 
 
@@ -57,7 +54,7 @@ class Survey:
         self._probed = {name: self._probed.get(name, {}) for name in probes}
         self._scratch.prefix, period_s = scratch_prefix, settings.check_period_s
         self._repeat(self._look_at_activity, lambda: period_s)
-        self._repeat(partial(_in_thread, self._scratch.measure), lambda: period_s)
+        self._repeat(partial(in_thread, self._scratch.measure), lambda: period_s)
         self._repeat(self._look_at_software, lambda: SLOW_PERIOD_S)
         self._repeat(
             self._look_at_gpus,
@@ -65,7 +62,7 @@ class Survey:
         )
         for name, probe in probes.items():
             self._repeat(partial(self._run_probe, name, probe), partial(float, probe.period_s))
-        self._repeat(partial(_in_thread, self._scratch.sweep), lambda: SLOW_PERIOD_S)
+        self._repeat(partial(in_thread, self._scratch.sweep), lambda: SLOW_PERIOD_S)
         self._first_looks.pop()  # Nothing is learnt from the sweep.
 
     async def first_look(self) -> None:
@@ -114,22 +111,22 @@ class Survey:
 
     async def _look_at_activity(self) -> None:
         devices = self._settings.console_devices
-        self._activity = await _in_thread(
+        self._activity = await in_thread(
             lambda: self._load.measure() | {"KeyboardIdle": self._keyboard.idle_s(devices)}
         )
 
     async def _look_at_software(self) -> None:
         patterns = self._settings.libraries
-        self._software = await _in_thread(partial(software.describe_software, patterns))
+        self._software = await in_thread(partial(software.describe_software, patterns))
 
     async def _look_at_gpus(self) -> None:
         wishes = (self._settings.declared_gpus, self._settings.gpu_ignore_processes)
-        self.gpus = await _in_thread(partial(gpus.take_stock, self.gpus, *wishes, self._workload))
+        self.gpus = await in_thread(partial(gpus.take_stock, self.gpus, *wishes, self._workload))
 
     async def _run_probe(self, name: str, probe: Probe) -> None:
         command = probe.prepare(self._probe_directory)
         resources = {"cpus", "memory", "disk", "gpus", *self._settings.declared_resources}
-        answer = _in_thread(lambda: read_output(command.run(), resources))
+        answer = asyncio.create_task(in_thread(lambda: read_output(command.run(), resources)))
         try:
             await asyncio.wait([answer], timeout=probe.timeout_s + KILL_PATIENCE_S)
             if not answer.done():  # It is waited for all the same, so that none pile up.
@@ -149,21 +146,3 @@ class Survey:
         if self._probed[name] != (failure := {PROBE_ERROR + name: f"it {error}"}):
             log.warning("the probe %s %s", name, f"{error}: {error.complaint}".rstrip(": "))
             self._probed[name] = failure
-
-
-def _in_thread(work: Callable[[], _Found]) -> asyncio.Future[_Found]:
-    """Unlike an executor's, this thread does not keep qd from exiting if it hangs."""
-    future: Future[_Found] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(work())
-            except Exception as error:
-                future.set_exception(error)
-
-    try:
-        threading.Thread(target=run, daemon=True).start()
-    except RuntimeError as error:  # The jobs have used up the limit on processes.
-        raise OSError(str(error)) from None
-    return asyncio.wrap_future(future)

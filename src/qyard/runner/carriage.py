@@ -17,22 +17,23 @@ from qyard.model.transfer import Stream, Transfer
 from qyard.runner.control import Run
 from qyard.runner.packing import Packer, listed
 from qyard.runner.sandbox import Sandbox
+from qyard.runner.scratch import is_sandboxed, scratch_stem
 from qyard.runner.spawn import InputFailedError, Place
-from qyard.runner.supply import Supply, Wait
+from qyard.runner.supply import Supply
+from qyard.runner.tether import Wait
 
 
 class Carriage:
-    def __init__(
-        self, template: Template, run: Run, terms: Terms, scratch: bytes, folder: bytes
-    ) -> None:
-        """`folder` is for the parcel. It is beside `scratch`, so outputs get there by renaming."""
+    def __init__(self, template: Template, run: Run, terms: Terms, scratch: bytes) -> None:
         attempt, self._is_shared = run.attempt, bool(run.room)
         self._template, self._attempt, self._scratch = template, attempt, scratch
         self._transfer = transfer = template.job.transfer or Transfer()
         self.is_whole = is_sandboxed(template, terms)  # Otherwise only the program travels.
         self._sandbox = Sandbox(scratch, transfer.workdir, checks_inputs=self._is_shared)
         self._values = variables_of(attempt, template)
-        self._node_directory, self._folder = terms.directory, folder
+        self._node_directory = terms.directory
+        # For the parcel. It is beside `scratch`, so outputs get there by renaming.
+        self._folder = scratch_stem(run, terms) + b"parcel-%d" % attempt.serial
         self._link = os.path.join(run.output_dir, parcel_link_name(attempt.serial))
 
     def bring(self, streams: Mapping[Stream, str], wait: Wait) -> Place:
@@ -141,19 +142,11 @@ class Carriage:
         return any(paths.plain(os.path.join(self._sandbox.workdir, n)) == path for n in names)
 
     def _make_room_for_outputs(self) -> None:
-        for text in (
-            self._transfer.outputs or () if self._transfer.by_command and self.is_whole else ()
-        ):
+        if not (self._transfer.by_command and self.is_whole):
+            return
+        for text in self._transfer.outputs or ():
             written = os.path.dirname(paths.plain(fill(text, self._values)))
             parent = paths.plain(os.path.join(self._sandbox.workdir, written))
-            if paths.is_inside(parent) and not paths.is_pattern(written):
-                path = self._sandbox.path(parent)
-                if os.path.realpath(path).startswith(os.path.realpath(self._sandbox.top)):
-                    os.makedirs(path, exist_ok=True)
-
-
-def is_sandboxed(template: Template, terms: Terms) -> bool:
-    transfer = template.job.transfer
-    if transfer is None or not transfer.may_run_anywhere:
-        return False
-    return transfer.sandbox == "always" or template.domain not in (None, *terms.domains)
+            is_plain = paths.is_inside(parent) and not paths.is_pattern(written)
+            if is_plain and self._sandbox.resolve(path := self._sandbox.path(parent)):
+                os.makedirs(path, exist_ok=True)

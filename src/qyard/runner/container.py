@@ -85,6 +85,12 @@ class Container:
             machinery |= {one.pid for one in helpers if one.pid != int(entered[1])}
         return [process for process in everyone if process.pid not in machinery]
 
+    def signal_group(self, starter: int, number: int) -> None:
+        for process in self.inhabitants(starter):
+            with contextlib.suppress(OSError):
+                if os.getpgid(process.pid) == starter:
+                    processes.send_signal([process], number)
+
     def why_not_started(self, exit_code: int | None) -> str:
         """Once it has ended. Nothing if the exit code is the command's own."""
         if not exit_code:

@@ -12,7 +12,7 @@ import psutil
 
 from qyard.model.attempts import Result
 from qyard.model.states import Outcome
-from qyard.runner import processes
+from qyard.runner import inspection, processes
 from qyard.runner.launch import Entrance, Launch, start
 
 # SIGTSTP can be caught, which lets a launcher such as mpirun pass it on before it is stopped.
@@ -68,12 +68,7 @@ class Job:
 
     def signal_group(self, number: int) -> None:
         """As a shell signals a command."""
-        if self._container is None:
-            processes.signal_group(self.pid, number)
-            return
-        for process in self._inhabitants():
-            with contextlib.suppress(OSError):
-                processes.send_signal([process] * (os.getpgid(process.pid) == self.pid), number)
+        (self._container or processes).signal_group(self.pid, number)
 
     def close(self) -> None:
         """Call when its processes are gone."""
@@ -88,7 +83,7 @@ class Job:
             self._frozen_at = time.monotonic()
             self.stop_at = self._frozen_at + SIGSTOP_AFTER_S
             # A shell at a terminal would take it for a Ctrl-Z, and go on without its command.
-            warned = (each for each in self._inhabitants() if not processes.has_terminal(each))
+            warned = (each for each in self._inhabitants() if not inspection.has_terminal(each))
             processes.send_signal(warned, signal.SIGTSTP)
 
     def stop_stragglers(self) -> None:
@@ -96,7 +91,7 @@ class Job:
             self._freezer(True)
             self.stop_at = time.monotonic() + FREEZE_AGAIN_AFTER_S
             return
-        awake = [process for process in processes.descendants() if processes.is_awake(process)]
+        awake = [process for process in processes.descendants() if inspection.is_awake(process)]
         processes.send_signal(awake, signal.SIGSTOP)
         self.stop_at = time.monotonic() + (STOP_FORKED_AFTER_S if awake else STOP_AGAIN_AFTER_S)
 
@@ -135,20 +130,16 @@ class Job:
 
     @property
     def exit_code(self) -> int | None:
-        return (
-            os.WEXITSTATUS(self.status)
-            if self.status is not None and os.WIFEXITED(self.status)
-            else None
-        )
+        if self.status is None or not os.WIFEXITED(self.status):
+            return None
+        return os.WEXITSTATUS(self.status)
 
     def result(self) -> Result:
         """While it runs: its time so far, and what its ended processes have used."""
         code = os.waitstatus_to_exitcode(self.status or 0)
         outcome, message = self.verdict or (Outcome.SIGNALLED if code < 0 else Outcome.EXITED, "")
-        times = (
-            int(s * 1000) for s in (self._wall_s or self._age_s(), self._user_s, self._system_s)
-        )
-        wall_ms, user_ms, system_ms = times
+        times = (self._wall_s or self._age_s(), self._user_s, self._system_s)
+        wall_ms, user_ms, system_ms = (int(seconds * 1000) for seconds in times)
         usage = (self._started_at, wall_ms, user_ms, system_ms, self._peak_kib)
         return Result(self.serial, outcome, abs(code), message, *usage)
 

@@ -16,6 +16,8 @@ from qyard.model.text import portable
 if TYPE_CHECKING:
     from qyard.runner.container import Container
 
+CANNOT_START = 127  # As a shell says it.
+
 
 class Launch(NamedTuple):
     """What to run. The caller is in `cwd` already."""
@@ -64,6 +66,11 @@ def start(
     except BaseException:
         container.close()
         raise
+
+
+def shell_status(wait_status: int) -> int:
+    code = os.waitstatus_to_exitcode(wait_status)
+    return 128 - code if code < 0 else code
 
 
 def _start(
@@ -147,7 +154,7 @@ def _fork_into(
                 except BaseException as error:
                     os.write(writing, b"%d" % (sign * (getattr(error, "errno", 0) or errno.EINVAL)))
                 finally:
-                    os._exit(127)
+                    os._exit(CANNOT_START)
         finally:
             os.close(writing)
         if not (code := int(complaints.read(16) or 0)):

@@ -4,12 +4,13 @@ import math
 import signal
 import time
 from collections.abc import Callable, Collection
+from resource import RUSAGE_SELF, getrusage
 
 from msgspec.structs import replace
 
 from qyard.model.attempts import Result, Use
 from qyard.model.units import KIB, format_size
-from qyard.runner import processes
+from qyard.runner import inspection, processes
 from qyard.runner.control import Bounds
 
 # Looks and reports grow rarer as a job grows older.
@@ -18,6 +19,7 @@ SOONEST_REPORT_S, LATEST_REPORT_S = 1.0, 30.0
 NOTABLE_GROWTH = 1.1
 MOST_TIME_SPENT_COUNTING = 0.02
 EXCUSE_FINAL_AFTER_S = 3.0  # If a job fails sooner after a kill, the victim was its own.
+OWN_SIZE_SLACK_KIB = 1_024  # The kernel's count of a process's pages is not exact.
 
 
 class Meter:
@@ -56,7 +58,7 @@ class Meter:
         self._reported_at, self._reported_bytes = now, self._peak_bytes
         cpu_ms = self._cpu_ms
         if cpu_ms is None:
-            user_ms, system_ms = processes.cpu_ms(processes.descendant_pids())
+            user_ms, system_ms = inspection.cpu_ms(inspection.descendant_pids())
             cpu_ms = user_ms + so_far.user_ms, system_ms + so_far.system_ms
         sizes = (self._peak_bytes // KIB, self._now_bytes // KIB)
         return Use(so_far.serial, so_far.wall_ms, *cpu_ms, *sizes)
@@ -75,6 +77,8 @@ class Meter:
         if self._high_water is not None:
             peak_kib = min(peak_kib, self._high_water // KIB)
             peak_kib = self._high_water // KIB if self._was_killed else peak_kib
+        elif result.peak_kib <= getrusage(RUSAGE_SELF).ru_maxrss + OWN_SIZE_SLACK_KIB:
+            peak_kib = self._peak_bytes // KIB  # 0 if it has ended before the first look.
         user_ms, system_ms = max(
             self._cpu_ms or (0, 0), (result.user_ms, result.system_ms), key=sum
         )
@@ -118,17 +122,17 @@ class Meter:
             self.excess = f"its node ran out of memory (the job's peak was {peak})"
 
     def _poll(self, visitors: Collection[int]) -> None:
-        pids = [pid for pid in processes.descendant_pids() if pid not in visitors]
-        used = processes.memory_bytes(pids)
+        pids = [pid for pid in inspection.descendant_pids() if pid not in visitors]
+        used = inspection.memory_bytes(pids)
         if len(pids) > 1 and used > self._peak_bytes:  # Forks share pages, which count once.
             began = time.monotonic()
             if began < self._exact_after:
                 return
-            used = processes.memory_bytes(pids, exactly=True)
+            used = inspection.memory_bytes(pids, exactly=True)
             self._exact_after = began + (time.monotonic() - began) / MOST_TIME_SPENT_COUNTING
         self._note(used)
         if self._polled_limit and used > self._polled_limit:
-            if commands := processes.below_children(visitors):
+            if commands := inspection.below_children(visitors):
                 processes.send_signal(commands, signal.SIGKILL)
             else:
                 self._exceed(self._polled_limit, used)

@@ -29,7 +29,6 @@ class Packer:
         self.skipped: list[str] = []
         self.spared: list[str] = []  # Changed inputs, which would replace their originals.
         self._sandbox, self._folder, self._by_command = sandbox, folder, by_command
-        self._top = os.path.realpath(sandbox.top)
         self._dirs: dict[str, Entry] = {}
         self._files: dict[str, bytes] = {}  # To where each really is.
         self._packed: list[Entry] = []
@@ -91,7 +90,7 @@ class Packer:
     def _visit_named(self, name: str) -> None:
         if not os.path.lexists(path := self._sandbox.path(name)):
             self.missing.append(name)
-        elif not self._is_within(real := os.path.realpath(path)):
+        elif not (real := self._sandbox.resolve(path)):
             self.problems.append(f"{name} leads out of the sandbox")
         elif os.path.isdir(real):
             self._dirs[name] = Entry(name, "dir", mode=stat.S_IMODE(os.stat(real).st_mode) & 0o777)
@@ -126,7 +125,7 @@ class Packer:
                     continue
                 elif only_new and before and self._is_spared(found.path):
                     self.spared += [name] * self._spares_inputs
-                elif self._is_within(real := os.path.realpath(found.path)) and os.path.isfile(real):
+                elif (real := self._sandbox.resolve(found.path)) and os.path.isfile(real):
                     self._files[name] = real
                 else:
                     self.skipped.append(name)
@@ -137,7 +136,7 @@ class Packer:
     def _listing(self, name: str) -> list[tuple[str, os.DirEntry[bytes]]]:
         directory = self._sandbox.path(name)
         try:
-            if not self._is_within(os.path.realpath(directory)):
+            if not self._sandbox.resolve(directory):
                 raise OSError(errno.ELOOP, "it leads out of the sandbox")
             os.chmod(directory, os.stat(directory).st_mode | stat.S_IRWXU)
             with os.scandir(directory) as listing:
@@ -169,10 +168,6 @@ class Packer:
             with contextlib.suppress(OSError):
                 os.unlink(path)
         return digest, status
-
-    def _is_within(self, real: bytes) -> bool:
-        # A job can also replace the sandbox itself with a link.
-        return (real + b"/").startswith(self._top + b"/") and not os.path.islink(self._sandbox.top)
 
 
 def listed(phrases: list[str]) -> str:

@@ -30,6 +30,7 @@ class Sandbox:
         """On a shared node qd is not trusted to hand over what the manager signed."""
         self._checks_inputs = checks_inputs
         self.top, self.private = scratch + b"/sandbox", scratch + b"/tmp"
+        self._real_top = os.path.realpath(self.top)
         self.cwd = self.path(workdir)
         self.by_role: dict[str, bytes] = {}
         self.inputs: dict[bytes, Stamp] = {}  # As they were when the job started.
@@ -37,6 +38,12 @@ class Sandbox:
 
     def path(self, inner: str) -> bytes:
         return os.path.join(self.top, native(inner)).rstrip(b"/")
+
+    def resolve(self, path: bytes) -> bytes | None:
+        """Where the path really leads, unless that is outside."""
+        is_below = ((real := os.path.realpath(path)) + b"/").startswith(self._real_top + b"/")
+        # A job can also replace the sandbox itself with a link.
+        return real if is_below and not os.path.islink(self.top) else None
 
     def fill(self, entries: Iterable[Entry], supply: Supply, streams: Mapping[Stream, str]) -> None:
         """A checkpoint's files replace inputs, and its streams go to the paths in `streams`."""
@@ -130,9 +137,7 @@ class Sandbox:
 
     def _make_parent(self, path: bytes) -> None:
         parent = os.path.dirname(path)
-        if parent != self.top and not os.path.realpath(parent).startswith(
-            os.path.realpath(self.top) + b"/"
-        ):
+        if parent != self.top and not self.resolve(parent):
             raise InputFailedError("it lies behind a link")
         os.makedirs(parent, exist_ok=True)
 

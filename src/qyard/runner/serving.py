@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from qyard.host.accounts import Account
-from qyard.host.daemon import (
-    adopt_orphans,
-)
+from qyard.host.daemon import adopt_orphans
 from qyard.host.removal import remove_tree
-from qyard.model.attempts import Result
+from qyard.model.attempts import Member, Result
 from qyard.model.orders import Terms, claim_of
 from qyard.model.states import Outcome
 from qyard.model.text import portable
@@ -23,7 +21,7 @@ from qyard.runner import control, processes
 from qyard.runner.job import Job
 from qyard.runner.launch import CannotStartError, Entrance, NoProcessError
 from qyard.runner.meter import Meter
-from qyard.runner.scratch import make_scratch, scratch_stem
+from qyard.runner.scratch import is_carried, make_scratch, scratch_stem
 from qyard.runner.short_tmpdir import ShortTmpdir
 from qyard.runner.spawn import InputFailedError, Place, Spawner
 from qyard.runner.streams import Streams
@@ -74,69 +72,62 @@ class Runner:
                         signal.signal(signal.SIGTERM, self._note_dismissal)
                 case control.Run() as run if spawner:
                     self._is_frozen = self._is_dismissed = False
-                    result = self._run_with_gang(spawner, run)
+                    result = self._attempt(spawner, run)
                     self._tmpdir.remove()
                     tether.close_passed()
                     tether.send(control.Ended(result))
 
-    def _run_with_gang(self, spawner: Spawner, run: control.Run) -> Result:
-        if not (member := run.attempt.member):
-            return self._run_with_stage(spawner, run)
-        from qyard.runner.gang.membership import Membership
-        from qyard.runner.gang.parts import template_for
-
-        if isinstance(path := make_scratch(run, self._terms), Result):
-            return path
-        template = template_for(member, spawner.template)
-        self._gang = gang = Membership(member, template.job, self._terms, self._tmpdir.plain(path))
-        self._poller.register(gang.descriptor, select.POLLIN)
-        try:
-            return self._run_with_stage(Spawner(template, self._terms, self._account), run)
-        finally:
-            self._gang = None
-            self._poller.unregister(gang.descriptor)
-            gang.close()
-            remove_tree(path)
-
-    def _run_with_stage(self, spawner: Spawner, run: control.Run) -> Result:
-        if not (script := spawner.template.job.script):
-            return self._run_with_scratch(spawner, run)
-        from qyard.runner.script import Stage
-
-        if isinstance(path := make_scratch(run, self._terms), Result):
-            return path
-        try:
-            self._stage = Stage(path, spawner.template, run.attempt, script)
-            return self._run_with_scratch(spawner, run)
-        finally:
-            self._stage = None
-            remove_tree(path)
-
-    def _run_with_scratch(self, spawner: Spawner, run: control.Run) -> Result:
-        template, terms, serial = spawner.template, self._terms, run.attempt.serial
-        wants_disk = claim_of(run.attempt, template).get("disk") and terms.scratch_prefix
-        if not (wants_disk or template.job.transfer):
+    def _attempt(self, spawner: Spawner, run: control.Run) -> Result:
+        """Runs the job amid the directories that it needs, which most do not."""
+        job, scratch, carriage = spawner.template.job, None, None
+        wants_disk = (
+            claim_of(run.attempt, spawner.template).get("disk") and self._terms.scratch_prefix
+        )
+        if not (run.attempt.member or job.script or job.transfer or wants_disk):
             return self._run(spawner, run, None, None)
-        from qyard.runner.carriage import Carriage, is_sandboxed
+        with contextlib.ExitStack() as held:
+            try:
+                if member := run.attempt.member:
+                    spawner = self._join_gang(member, spawner, self._scratch(run, held), held)
+                if job.script:
+                    from qyard.runner.script import Stage
 
-        is_pinned = template.job.transfer and template.job.transfer.pin_program
-        if not (wants_disk or is_pinned or is_sandboxed(template, terms)):
-            return self._run(spawner, run, None, None)
+                    held.callback(setattr, self, "_stage", None)
+                    directory = self._scratch(run, held)
+                    self._stage = Stage(directory, spawner.template, run.attempt, job.script)
+                if is_carried(spawner.template, self._terms):
+                    from qyard.runner.carriage import Carriage
 
-        if isinstance(path := make_scratch(run, self._terms), Result):
-            return path
-        try:
-            carriage = None
-            if is_pinned or is_sandboxed(template, terms):
-                carriage = Carriage(
-                    template, run, terms, path, scratch_stem(run, terms) + b"parcel-%d" % serial
-                )
-            result = self._run(spawner, run, path if wants_disk else None, carriage)
+                    scratch = self._scratch(run, held)
+                    carriage = Carriage(spawner.template, run, self._terms, scratch)
+                elif wants_disk:
+                    scratch = self._scratch(run, held)
+            except CannotStartError as error:
+                return Result(run.attempt.serial, Outcome.CANNOT_START, message=str(error))
+            result = self._run(spawner, run, scratch if wants_disk else None, carriage)
             if carriage:
                 carriage.clear(result)
             return result
-        finally:
-            remove_tree(path)
+
+    def _scratch(self, run: control.Run, held: contextlib.ExitStack) -> bytes:
+        held.callback(remove_tree, path := make_scratch(run, self._terms))
+        return path
+
+    def _join_gang(
+        self, member: Member, spawner: Spawner, directory: bytes, held: contextlib.ExitStack
+    ) -> Spawner:
+        from qyard.runner.gang.membership import Membership, template_for
+
+        template = template_for(member, spawner.template)
+        self._gang = Membership(member, template.job, self._terms, self._tmpdir.plain(directory))
+        held.callback(self._leave_gang, self._gang)
+        self._poller.register(self._gang.descriptor, select.POLLIN)
+        return Spawner(template, self._terms, self._account)
+
+    def _leave_gang(self, gang: "Membership") -> None:
+        self._gang = None
+        self._poller.unregister(gang.descriptor)
+        gang.close()
 
     def _run(
         self, spawner: Spawner, run: control.Run, scratch: bytes | None, carriage: "Carriage | None"
@@ -236,10 +227,8 @@ class Runner:
 
     def _wait(self, timeout_s: float, descriptor: int | None) -> bool:
         """While inputs come. Returns whether the descriptor is readable."""
-        tether, poller = self._tether, select.poll()
-        for source in (tether.descriptor, descriptor):
-            if source is not None:
-                poller.register(source, select.POLLIN)
+        tether = self._tether
+        sources = [tether.descriptor] if descriptor is None else [tether.descriptor, descriptor]
         while True:
             for order in tether.orders():
                 if isinstance(order, control.End):
@@ -248,7 +237,7 @@ class Runner:
                     self._is_frozen = order.frozen
             if tether.is_cut:
                 raise _EndedError
-            ready = [source for source, _ in poller.poll(1000 * timeout_s)]
+            ready = processes.readable(sources, timeout_s)
             if tether.descriptor not in ready:
                 return bool(ready)
             tether.receive()

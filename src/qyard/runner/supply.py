@@ -6,20 +6,18 @@ import os
 import signal
 import socket
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from qyard.host.state_dir import Post
 from qyard.model.text import native
 from qyard.runner.spawn import InputFailedError
+from qyard.runner.tether import Wait
 from qyard.spool.blobs import CHUNK_BYTES
 
 MAX_BLOBS_AT_ONCE = 64
 URL_TIMEOUT_S = 30
 LISTEN_EVERY_S = 0.1
 URL_TRIES = 5  # In a row, without a byte gained.
-
-# Waits for that many seconds, or until the descriptor is readable. Raises if the job is to end.
-Wait = Callable[[float, int | None], bool]
 
 
 class Supply:
@@ -122,9 +120,7 @@ class Supply:
         from http.client import IncompleteRead
         from urllib import request
 
-        opener = (
-            request.OpenerDirector()
-        )  # Not `build_opener`, which would follow a redirect to ftp.
+        opener = request.OpenerDirector()  # `build_opener` would follow a redirect to ftp.
         for name in ("Proxy", "HTTP", "HTTPS", "HTTPRedirect", "HTTPDefaultError", "Unknown"):
             opener.add_handler(getattr(request, f"{name}Handler")())
         opener.add_handler(request.HTTPErrorProcessor())

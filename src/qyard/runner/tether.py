@@ -3,7 +3,7 @@
 import os
 import socket
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -12,6 +12,9 @@ from qyard.wire.frames import FrameReader, frame
 
 _ROOM_FOR_DESCRIPTORS = socket.CMSG_SPACE(64 * array("i").itemsize)
 _decode = msgspec.msgpack.Decoder(ToRunner).decode
+
+# Waits for that many seconds, or until the descriptor is readable. Raises if the job is to end.
+Wait = Callable[[float, int | None], bool]
 
 
 class Tether:

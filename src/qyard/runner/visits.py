@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import select
 import signal
 import socket
 import sys
@@ -11,14 +10,14 @@ import time
 import traceback
 from typing import NoReturn
 
-from qyard.host.daemon import adopt_orphans
+from qyard.host.daemon import adopt_orphans, close_all_but
 from qyard.model.messages import Visit
 from qyard.model.orders import Terms
 from qyard.model.text import native
-from qyard.runner import processes
+from qyard.runner import inspection, processes
 from qyard.runner.foreground import Foreground
 from qyard.runner.job import Job
-from qyard.runner.launch import CannotStartError
+from qyard.runner.launch import CANNOT_START, CannotStartError, shell_status
 from qyard.runner.meter import Meter
 from qyard.wire import duplex
 
@@ -27,7 +26,6 @@ MAX_PER_ATTEMPT = 100_000
 # A command that makes the job end, as `kill` does, is about to end by itself.
 LAST_CHANCE_S = 0.2
 REPORT_WITHIN_S = 1.0
-CANNOT_START = 127
 FIRST_TO_GO = "1000"  # When memory runs out.
 
 
@@ -79,8 +77,8 @@ class Visits:
             self._visitors.popitem()[1].close()
 
     def _forget_ended(self, timeout_s: float) -> None:
-        ended = select.select(list(self._visitors.values()), [], [], timeout_s)[0]
-        for pid in [pid for pid, link in self._visitors.items() if link in ended]:
+        ended = processes.readable((link.fileno() for link in self._visitors.values()), timeout_s)
+        for pid in [pid for pid, link in self._visitors.items() if link.fileno() in ended]:
             self._visitors.pop(pid).close()
 
 
@@ -88,11 +86,7 @@ def _begin(visit: Visit, host: Job, meter: Meter, terms: Terms, link: int) -> No
     try:
         signal.set_wakeup_fd(-1)
         gc.freeze()  # What the runner has left must not close descriptors that are ours by then.
-        low = 3
-        for kept in sorted({link, sys.stderr.fileno(), *host.entrance.doors}):
-            os.closerange(low, kept)
-            low = kept + 1
-        os.closerange(low, os.sysconf("SC_OPEN_MAX"))
+        close_all_but(link, sys.stderr.fileno(), *host.entrance.doors)
         adopt_orphans()
         with contextlib.suppress(CannotStartError):  # qs has gone.
             _Visitor(visit, terms, link).serve(host, meter)
@@ -134,13 +128,13 @@ class _Visitor:
     def _watch(self, command: Job) -> tuple[int, str]:
         """Its exit status as a shell would give it, and anything that needs saying."""
         self._foreground.follow(command.signal_group)
-        for pid in (command.pid, *processes.descendant_pids()):
+        for pid in (command.pid, *inspection.descendant_pids()):
             with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "w") as score:
                 score.write(FIRST_TO_GO)
         sources, deadline = [self._woken, self._link], None
         while command.reap() and command.status is None and not self._foreground.is_gone:
             left_s = None if deadline is None else max(0, deadline - time.monotonic())
-            if not (ready := select.select(sources, [], [], left_s)[0]):
+            if not (ready := processes.readable(sources, left_s)):
                 break
             if self._woken in ready:
                 os.read(self._woken, 4096)
@@ -151,7 +145,5 @@ class _Visitor:
         command.close()
         if command.verdict:
             return CANNOT_START, command.verdict[1]
-        code = os.waitstatus_to_exitcode(command.status or signal.SIGKILL * was_cut_short)
-        return (
-            128 - code if code < 0 else code
-        ), "the job has ended, or access to it" * was_cut_short
+        status = shell_status(command.status or signal.SIGKILL * was_cut_short)
+        return status, "the job has ended, or access to it" * was_cut_short

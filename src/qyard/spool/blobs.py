@@ -77,10 +77,8 @@ class Receiver:
         """False if the piece would leave a gap. A repeated one is harmless."""
         if offset > self.offset:
             return False
-        fresh, descriptor = (
-            memoryview(data)[self.offset - offset : self.size - offset],
-            self._open(),
-        )
+        fresh = memoryview(data)[self.offset - offset : self.size - offset]
+        descriptor = self._open()
         try:
             while fresh:
                 written = os.pwrite(descriptor, fresh, self.offset)

@@ -4,13 +4,13 @@ Callers get open files, so an entry can be evicted as soon as they have theirs.
 """
 
 import contextlib
-import errno
 import hashlib
 import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
+from qyard.host.disk import means_full
 from qyard.host.files import remove_if_present
 from qyard.model.errors import DamagedError
 from qyard.spool.blobs import Receiver
@@ -98,7 +98,7 @@ class Cache:
                 self._download(names, fetch, sound)
             except (DamagedError, OSError) as error:
                 # What was here already may have been the damage, or what took the room.
-                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                if isinstance(error, OSError) and means_full(error):
                     with self._changed:
                         self._evict(0)
                 self._download({n: names[n] for n in names if n not in sound}, fetch, sound)

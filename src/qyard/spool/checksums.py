@@ -31,9 +31,7 @@ class Checksums:
     def of(self, path: str, algorithms: Collection[str]) -> tuple[os.stat_result, dict[str, str]]:
         folder, name = os.path.split(path)
         table = self._table(folder)
-        with open(
-            path, "rb", buffering=0
-        ) as file:  # On NFS it is opening that refreshes the times.
+        with open(path, "rb", buffering=0) as file:  # On NFS, opening refreshes the times.
             before = os.fstat(file.fileno())
             stamp, known = table.get(name, ((), {}))
             known = known if stamp == _stamp(before) else {}

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 import time
 
 from qyard.host.files import remove_if_present
@@ -54,5 +55,5 @@ def measure(shelf: Shelf) -> int:
     sizes = {}
     for folder, _, _ in os.walk(shelf.root):
         for _, status in entries(folder):
-            sizes[status.st_ino] = status.st_size * (status.st_mode & 0o170000 == 0o100000)
+            sizes[status.st_ino] = status.st_size * stat.S_ISREG(status.st_mode)
     return sum(sizes.values())

@@ -18,7 +18,7 @@ from qyard.host.clock import boot_ms
 from qyard.host.logs import about
 from qyard.model import foreign, messages
 from qyard.model.errors import RefusedError
-from qyard.uplink.scout import Scout
+from qyard.uplink.scout import Scout, open_udp
 from qyard.volunteering.node import Disowned, Welcomed
 from qyard.wire import packets, pieces, tls
 from qyard.wire.addresses import Address, format_address
@@ -115,28 +115,20 @@ class Carrier:
 
     async def _greet(self, greeting: packets.Greeting) -> None:
         try:
-            found = await self._loop.getaddrinfo(*self.address, type=socket.SOCK_DGRAM)
-            if greeting is self._greeting:
-                family, *_, target = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-                self._open_udp(family, (str(target[0]), int(target[1])))
-                self._transmit(greeting.packet)
+            sock, target = await open_udp(self.address)
         except OSError as error:
             log.warning("cannot reach %s: %s", format_address(self.address), error)
-
-    def _open_udp(self, family: int, target: Address) -> None:
+            return
+        if greeting is not self._greeting:
+            sock.close()
+            return
         if self._udp:
             self._loop.remove_reader(self._udp[0])
             self._udp[0].close()
-            self._udp = None
-        with socket.socket(family, socket.SOCK_DGRAM) as router:
-            router.connect(target)
-            local = router.getsockname()[0]
-        # Not connected: a manager with several addresses may answer from another.
-        sock = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
-        sock.bind((local, 0))
         self._udp = sock, target
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
         self._loop.add_reader(sock, self._read_datagrams, sock)
+        self._transmit(greeting.packet)
 
     def _read_datagrams(self, sock: socket.socket) -> None:
         for _ in range(256):

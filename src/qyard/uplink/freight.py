@@ -2,19 +2,26 @@
 
 import asyncio
 import contextlib
+import json
 import logging
-import threading
+import os
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
-from qyard.model.attempts import Result
-from qyard.model.errors import RefusedError
+import msgspec
+from msgspec.structs import replace
+
+from qyard.host.loop import fulfil, in_thread
+from qyard.model.attempts import Result, parcel_link_name
+from qyard.model.errors import DamagedError, RefusedError
+from qyard.model.states import Outcome
+from qyard.spool.packs import MAX_PIECES, MIN_PACK_BYTES, Piece, push
+from qyard.spool.sweeping import entries
 from qyard.uplink.carrier import Carrier
 from qyard.uplink.left_files import LeftFiles
-from qyard.uplink.parcels import Parcels
 from qyard.uplink.pool_files import PoolFiles
-from qyard.wire.addresses import Address
 
 PARCELS_AT_ONCE = 3
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 16
@@ -32,47 +39,53 @@ class Freight:
         on_progress: Callable[[], None],
         at_once: int = PARCELS_AT_ONCE,
     ) -> None:
-        self._carrier = carrier
+        self._files, self._on_progress = files, on_progress
         self._loop, self._turn = asyncio.get_running_loop(), asyncio.Semaphore(at_once)
-        self.pool = pool = PoolFiles(self._introduction, carrier.token.has_standby)
-        self._parcels = Parcels(files, pool, lambda: self._on_loop(on_progress))
+        self.pool = PoolFiles(
+            lambda: self._on_loop(carrier.introduction).result(), carrier.token.has_standby
+        )
 
     async def hand_in(self, result: Result) -> Result:
-        """One that is refused gives up its turn, since a smaller one may fit."""
+        """Returns once the manager has all of the parcel, or cannot ever."""
         pause_s = FIRST_PAUSE_S
         while True:
             try:
-                return await self._try_to_hand_in(result)
-            except RefusedError as error:
+                async with self._turn:
+                    await in_thread(partial(self._upload, result))
+                return result
+            except (OSError, DamagedError) as error:
+                cause = error.strerror if isinstance(error, OSError) else error.cause
+                message = f"its outputs were damaged on the node: {cause}"
+                return replace(result, outcome=Outcome.OUTPUT_FAILED, message=message, parcel=None)
+            except RefusedError as error:  # It gives up its turn, since a smaller one may fit.
                 if pause_s == FIRST_PAUSE_S:
                     log.warning("a job's outputs wait here: %s", error.cause)
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
 
-    async def _try_to_hand_in(self, result: Result) -> Result:
-        async with self._turn:
-            return await in_thread(lambda: self._parcels.hand_in(result))
+    def _upload(self, result: Result) -> None:
+        folder = self._files.path(result.serial, parcel_link_name(result.serial))
+        sizes = [(name, status.st_size, 0) for name, status in entries(folder)]
+        # Asking first would cost more than a small parcel does.
+        is_small = len(sizes) <= MAX_PIECES and sum(size for _, size, _ in sizes) <= MIN_PACK_BYTES
+        missing = sizes if is_small else []
+        request = {"serial": result.serial, "parcel": msgspec.to_builtins(result.parcel)}
 
-    def _introduction(self) -> tuple[Address, bytes, str] | None:
-        return self._on_loop(self._carrier.introduction).result()
+        def opener(digest: str) -> Callable[[], int]:
+            return partial(self._files.open, result.serial, os.path.join(folder, digest))
+
+        while True:
+            push(missing, opener, partial(self._send, result.serial))
+            if not (missing := json.loads(self.pool.call("parcel", request))["missing"]):
+                return
+
+    def _send(self, serial: int, pieces: list[Piece], payload: bytes) -> bool:
+        answer = self.pool.call("upload", {"serial": serial, "pieces": pieces}, payload=payload)
+        self._on_loop(self._on_progress)
+        return bool(json.loads(answer)["accepted"])
 
     def _on_loop(self, work: Callable[[], _T]) -> Future[_T]:
         done: Future[_T] = Future()
         with contextlib.suppress(RuntimeError):  # The daemon is exiting, and the thread with it.
-            self._loop.call_soon_threadsafe(_fulfil, done, work)
+            self._loop.call_soon_threadsafe(fulfil, done, work)
         return done
-
-
-async def in_thread(work: Callable[[], _T]) -> _T:
-    """Not in an executor, whose threads a daemon would wait for as it exits."""
-    done: Future[_T] = Future()
-    threading.Thread(target=_fulfil, args=(done, work), daemon=True).start()
-    return await asyncio.wrap_future(done)
-
-
-def _fulfil(done: Future[_T], work: Callable[[], _T]) -> None:
-    if done.set_running_or_notify_cancel():
-        try:
-            done.set_result(work())
-        except Exception as error:
-            done.set_exception(error)

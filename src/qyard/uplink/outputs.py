@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import os
+import shutil
 from collections.abc import Callable, Collection
+from functools import partial
 
 from qyard.host.files import move_durably, remove_if_present
+from qyard.host.loop import in_thread
 from qyard.model import messages
 from qyard.model.attempts import STDERR, STDOUT, Result, output_file_name, parcel_link_name
 from qyard.uplink.left_files import LeftFiles
-from qyard.uplink.parcels import remove_parcel
 
 CHUNK_BYTES = 512 << 10
 UPLOADS_AT_ONCE = 4
@@ -35,7 +37,7 @@ class Outputs:
         for name in os.listdir(self._files.directory):
             serial = name.partition(".")[0]
             if serial.isdigit() and int(serial) not in serials and "." in name:
-                remove_parcel(path := self._files.path(int(serial), name))
+                _remove_parcel(path := self._files.path(int(serial), name))
                 remove_if_present(path)
 
     def forget(self, serials: Collection[int]) -> None:
@@ -45,7 +47,8 @@ class Outputs:
         # Also where the result has no parcel: its runner may have been killed.
         links = (self._files.path(serial, parcel_link_name(serial)) for serial in serials)
         for link in filter(os.path.islink, links):
-            asyncio.get_running_loop().run_in_executor(None, remove_parcel, link)
+            with contextlib.suppress(RuntimeError):  # If no thread starts, it waits for the next.
+                asyncio.get_running_loop().run_in_executor(None, _remove_parcel, link)
         for serial in self._with_files.intersection(serials):
             self._with_files.remove(serial)
             for stream in (STDOUT, STDERR):
@@ -70,7 +73,7 @@ class Outputs:
         if self._pool_directory:
             target = os.path.join(self._pool_directory, output_file_name(serial, stream))
             with contextlib.suppress(OSError):
-                await asyncio.to_thread(move_durably, self._path(serial, stream), target)
+                await in_thread(partial(move_durably, self._path(serial, stream), target))
                 return True
         return False
 
@@ -79,7 +82,7 @@ class Outputs:
         offset, wait_s = 0, FIRST_WAIT_S
         while True:
             name, wanted = output_file_name(serial, stream), max(0, min(CHUNK_BYTES, size - offset))
-            data = await asyncio.to_thread(self._files.read, serial, name, offset, wanted)
+            data = await in_thread(partial(self._files.read, serial, name, offset, wanted))
             if data is None:
                 break  # Handed over or acknowledged in an earlier life.
             last = offset + wanted >= size or len(data) < wanted
@@ -99,3 +102,9 @@ class Outputs:
 
     def _path(self, serial: int, stream: int) -> str:
         return self._files.path(serial, output_file_name(serial, stream))
+
+
+def _remove_parcel(link: str) -> None:
+    with contextlib.suppress(OSError):
+        shutil.rmtree(os.readlink(link), ignore_errors=True)
+        os.unlink(link)

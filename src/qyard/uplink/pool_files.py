@@ -9,14 +9,13 @@ import time
 from collections.abc import Callable
 from itertools import count, takewhile
 
-from qyard.client.endpoints import CONNECT_TIMEOUT_S
 from qyard.client.http import Response, exchange
 from qyard.model.errors import DamagedError, RefusedError
 from qyard.wire import tls
 from qyard.wire.addresses import Address, format_address
 from qyard.wire.vigilance import break_on_silence
 
-ANSWER_TIMEOUT_S = 60
+CONNECT_TIMEOUT_S, ANSWER_TIMEOUT_S = 10, 60
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 4
 WARN_AFTER_TRIES = 5
 IDLE_S = 5
@@ -36,14 +35,14 @@ class PoolFiles:
         self._introduce, self._has_standby = introduce, has_standby
         self._idle: list[socket.socket] = []
         self._used_s = 0.0
-        self._closer: threading.Thread | None = None
+        self._has_closer = False
         self._lock = threading.Lock()
 
     def call(
         self,
         route: str,
         request: object,
-        is_wanted: Callable[[], bool],
+        is_wanted: Callable[[], bool] = lambda: True,
         payload: bytes | None = None,
     ) -> bytes:
         body = json.dumps(request).encode() + (b"" if payload is None else b"\n" + payload)
@@ -82,9 +81,10 @@ class PoolFiles:
         with self._lock:
             self._idle.append(sock)
             self._used_s = time.monotonic()
-            if self._closer is None:
-                self._closer = threading.Thread(target=self._close_when_idle, daemon=True)
-                self._closer.start()
+            if not self._has_closer:
+                with contextlib.suppress(RuntimeError):  # No thread can be had just now.
+                    threading.Thread(target=self._close_when_idle, daemon=True).start()
+                    self._has_closer = True
         return response
 
     def _close_when_idle(self) -> None:
@@ -95,7 +95,7 @@ class PoolFiles:
                 if time.monotonic() - self._used_s >= IDLE_S:
                     while self._idle:
                         self._idle.pop().close()
-                    self._closer = None
+                    self._has_closer = False
                     return
 
 

@@ -41,14 +41,20 @@ class Scout:
             await asyncio.sleep(next_s - self._loop.time())
 
     async def _denies(self, address: Address, session: int) -> bool:
-        found = await self._loop.getaddrinfo(*address, type=socket.SOCK_DGRAM)
-        family, *_, target = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        # Not connected: a manager with several addresses may answer from another.
-        with socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as sock:
-            with socket.socket(family, socket.SOCK_DGRAM) as router:
-                router.connect(target)
-                sock.bind((router.getsockname()[0], 0))
+        sock, target = await open_udp(address)
+        with sock:
             sock.sendto(packets.probe(session), target)
             async with asyncio.timeout(ASK_EVERY_S):
                 answer = await self._loop.sock_recv(sock, packets.MAX_DATAGRAM_BYTES)
         return answer == packets.unknown(session)
+
+
+async def open_udp(address: Address) -> tuple[socket.socket, Address]:
+    """A socket, and where to send. It is not connected: a manager may answer from elsewhere."""
+    found = await asyncio.get_running_loop().getaddrinfo(*address, type=socket.SOCK_DGRAM)
+    family, *_, (host, port, *_) = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    with socket.socket(family, socket.SOCK_DGRAM) as router:
+        router.connect(target := (str(host), int(port)))
+        sock = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        sock.bind((router.getsockname()[0], 0))
+    return sock, target

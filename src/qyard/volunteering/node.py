@@ -121,10 +121,7 @@ class Node:
                 self._effects += self._supervisor.review(now_ms, wall_s)
                 self._say_goodbye(now_ms)
             case orders.Progress():
-                self._progress(event)
-                self._supervisor.follow(event, now_ms)
-                if event.suspensions:
-                    self.link.announce()
+                self._hear_agent(event, now_ms)
             case messages.Assign():
                 self._consider(event)
             case messages.Ack(serials):
@@ -319,6 +316,12 @@ class Node:
         if unheard := tuple(pair for pair in turns if self._supervisor.is_new_turn(*pair)):
             self._effects.append(orders.Turns(unheard))  # qe's answer brings the heartbeat.
         else:
+            self.link.announce()
+
+    def _hear_agent(self, progress: orders.Progress, now_ms: int) -> None:
+        self._progress(progress)
+        self._supervisor.follow(progress, now_ms)
+        if progress.suspensions:
             self.link.announce()
 
     def _progress(self, progress: orders.Progress) -> None:

@@ -45,6 +45,11 @@ def at_sites(node_ad: str, sites: tuple[str, ...]) -> str:
     return str(parse_ad(node_ad).overlay({SITE: sites[-1], SITES: [*sites]})) if sites else node_ad
 
 
+def reads_withheld(job: Ad, read: set[str]) -> bool:
+    withheld = job.get(WITHHELD)
+    return isinstance(withheld, list) and overlap(read, list(map(str, withheld)))
+
+
 class _Hearing:
     """Evaluates attributes of a node and a job against each other, and notes what they read."""
 
@@ -64,8 +69,7 @@ class _Hearing:
         return overlap(self._of_node, names)
 
     def read_withheld(self) -> bool:
-        withheld = self._job.get(WITHHELD)
-        return isinstance(withheld, list) and overlap(self._of_job, list(map(str, withheld)))
+        return reads_withheld(self._job, self._of_job)
 
     def _holds(self, name: str, my: Ad, target: Ad, mine: set[str], theirs: set[str]) -> bool:
         if name not in my:

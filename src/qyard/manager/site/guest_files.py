@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from qyard.host.files import remove_if_present
+from qyard.host.loop import in_thread
 from qyard.manager.files.intake import Draft
 from qyard.manager.files.spool import Spool, Want
 from qyard.model.attempts import STDERR, STDOUT, Result, output_file_name, parcel_link_name
@@ -13,7 +14,7 @@ from qyard.model.errors import InputError, RefusedError
 from qyard.model.records import SubmissionRecord
 from qyard.spool.packs import Piece, Span, pull
 from qyard.uplink.carrier import Carrier
-from qyard.uplink.freight import Freight, in_thread
+from qyard.uplink.freight import Freight
 from qyard.uplink.left_files import LeftFiles
 from qyard.uplink.outputs import Outputs
 

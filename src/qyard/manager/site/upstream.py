@@ -13,7 +13,8 @@ from qyard.host import layout
 from qyard.host.clock import boot_ms
 from qyard.host.keeper import boot
 from qyard.host.logs import about
-from qyard.host.pacer import Pacer, crash
+from qyard.host.loop import crash
+from qyard.host.pacer import Pacer
 from qyard.hosting import guests, site
 from qyard.hosting.terms import Hospitality
 from qyard.manager.directory import PoolDirectory

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from qyard.host.pacer import crash
+from qyard.host.loop import crash
 from qyard.manager.catalog import Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.files.undelivered import Undelivered

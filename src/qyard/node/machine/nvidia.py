@@ -111,18 +111,8 @@ def _ask_smi() -> list[Gpu]:
         pids = tuple(int(pid) for gpu, pid in users if gpu == uuid and pid.isdecimal())
         level = float(capability) if capability.replace(".", "", 1).isdecimal() else None
         if uuid.startswith("GPU-"):
-            found.append(
-                Gpu(
-                    uuid,
-                    _whole(index),
-                    name,
-                    _whole(memory),
-                    level,
-                    driver,
-                    pids,
-                    _cuda_version(driver),
-                )
-            )
+            cuda = _cuda_version(driver)
+            found.append(Gpu(uuid, _whole(index), name, _whole(memory), level, driver, pids, cuda))
     return found
 
 

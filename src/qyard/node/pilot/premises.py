@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from qyard.host.removal import remove_tree
 from qyard.host.state_dir import Post
 from qyard.model.errors import RefusedError
-from qyard.model.text import portable
+from qyard.node.options import why_unfit
 
 PREFIX = "qyard-pilot-"
 LAST_WORDS_BYTES = 1_500
@@ -23,8 +23,7 @@ YOUNG_S = 60  # Its pilot may not have taken its post yet.
 def own_directory(places: Sequence[str]) -> Iterator[str]:
     """In the first place that will have it."""
     for place in places:
-        if portable(place) != place:  # Its path travels between qe and the runners as text.
-            trouble = f"the name of {place} is not UTF-8"
+        if trouble := why_unfit(place):
             continue
         try:
             directory = tempfile.mkdtemp(prefix=PREFIX, dir=place)

@@ -6,16 +6,21 @@ import signal
 from collections.abc import Callable
 from functools import partial
 
+from qyard.runner import processes
 from qyard.runner.gang import messages
 from qyard.runner.gang.calls import Send
 from qyard.runner.gang.loop import Loop
 from qyard.runner.gang.programs import LAUNCHER_FAILED
 from qyard.runner.gang.streams import Pipes
 from qyard.runner.gang.surroundings import Surroundings
-from qyard.runner.launch import CannotStartError, Entrance, Launch, start
-from qyard.runner.processes import signal_group
-
-CANNOT_START = 127
+from qyard.runner.launch import (
+    CANNOT_START,
+    CannotStartError,
+    Entrance,
+    Launch,
+    shell_status,
+    start,
+)
 
 
 class Commands:
@@ -83,20 +88,14 @@ class _Command:
     def hear(self, message: messages.OfCall) -> None:
         if isinstance(message, messages.Data | messages.Taken):
             self._pipes.hear(message)
-        elif isinstance(message, messages.Signal) and self._container:
-            for process in self._container.inhabitants(self.pid):
-                with contextlib.suppress(OSError):
-                    if os.getpgid(process.pid) == self.pid:
-                        os.kill(process.pid, message.number)
         elif isinstance(message, messages.Signal):
-            signal_group(self.pid, message.number)
+            (self._container or processes).signal_group(self.pid, message.number)
         elif isinstance(message, messages.HangUp):
-            signal_group(self.pid, signal.SIGKILL)
+            processes.signal_group(self.pid, signal.SIGKILL)
             self.close()
 
     def note_exit(self, status: int) -> None:
-        code = os.waitstatus_to_exitcode(status)
-        self._status = 128 - code if code < 0 else code
+        self._status = shell_status(status)
         self.close_container()
         self._end_if_done()
 

@@ -5,7 +5,7 @@ import ipaddress
 import select
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 import psutil
@@ -15,6 +15,7 @@ from qyard.model.attempts import Member
 from qyard.runner.gang.link import Link
 from qyard.runner.gang.loop import Loop
 from qyard.runner.gang.messages import Go, Here, Message, Seat
+from qyard.runner.tether import Wait
 from qyard.wire import rendezvous
 from qyard.wire.addresses import Address, is_loopback
 
@@ -24,8 +25,6 @@ REACH_WITHIN_S = 30
 SOONEST_ASKING_S, LATEST_ASKING_S = 0.01, 1.0
 MAX_STRANGERS = 64  # Connections that have proved nothing, beyond one for each member.
 MAX_ADDRESSES = 16
-
-Wait = Callable[[float, int | None], bool]
 
 
 class NotMetError(Exception):

@@ -4,21 +4,24 @@ import socket
 import time
 from collections import deque
 
+from msgspec.structs import replace
+
 from qyard.host.daemon import lift_open_files, restore_open_files
-from qyard.model.attempts import Member
+from qyard.model.attempts import Member, Template
 from qyard.model.gangs import waits_for_all
 from qyard.model.orders import Terms
-from qyard.model.spec import JobSpec
+from qyard.model.spec import DISCARD, JobSpec
 from qyard.model.states import Outcome
 from qyard.runner.gang import messages
 from qyard.runner.gang.calls import Calls
 from qyard.runner.gang.commands import Commands
 from qyard.runner.gang.link import Link
 from qyard.runner.gang.loop import Loop
-from qyard.runner.gang.meeting import Meeting, NotMetError, Wait
+from qyard.runner.gang.meeting import Meeting, NotMetError
 from qyard.runner.gang.surroundings import Surroundings
 from qyard.runner.job import Job
 from qyard.runner.launch import CannotStartError, Launch
+from qyard.runner.tether import Wait
 
 MEET_WITHIN_S, MEET_WITH_INPUTS_WITHIN_S = 600, 6 * 3_600
 PART_WITHIN_S = 10
@@ -29,6 +32,16 @@ HEAR_OWN_ORDER_WITHIN_S = 1
 FEW_CPUS = 8  # So many need no more than the usual 1,024 open files.
 
 _Verdict = tuple[Outcome, str]
+
+
+def template_for(member: Member, template: Template) -> Template:
+    """The job's streams are the first member's, unless all run the command."""
+    job = template.job
+    if member.rank == 0:
+        return template
+    if not (job.parallel and job.parallel.on_every):
+        job = replace(job, stdin=DISCARD, stdout=DISCARD, stderr=DISCARD)
+    return replace(template, job=job, callback=None)
 
 
 class Membership:
@@ -45,9 +58,7 @@ class Membership:
         self._busy = set(range(1, len(member.hosts)) if self._on_every else ())
         self._trouble: _Verdict | None = None  # Another member's.
         self._give_up_at = self._leave_at = float("inf")
-        self._parted: set[int] = (
-            set()
-        )  # Those at the other end of a link that have said their last.
+        self._parted: set[int] = set()  # Those at the end of a link that have said their last.
         self._has_finished = self._has_complained = False
 
     def meet(self, cpus: int, wait: Wait) -> str:
