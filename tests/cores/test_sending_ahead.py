@@ -5,6 +5,9 @@ from dataclasses import replace
 import pytest
 
 from qyard.model.messages import Assign, Report, Revoke
+from qyard.model.records import SubmissionRecord
+from qyard.model.spec import JobSpec, Part, Submission
+from qyard.scheduling.paces import RUNS_THAT_SHOW_A_SERIES, Series
 from tests.cores.pool import Pool
 from tests.simulation.users import part
 from tests.simulation.weather import CALM, Ambush
@@ -61,3 +64,41 @@ def test_a_lost_result_is_repeated_while_others_stream_past():
     pool.users.submit(part(5, 1_000))
     pool.wait(1_000)
     assert (1, 0) in pool.done()
+
+
+def test_single_jobs_that_are_submitted_in_a_loop_go_ahead_as_an_array_would():
+    pool = Pool()
+    pool.join("n", distance_ms=20)
+    for _ in range(200):
+        pool.users.submit(part(5))
+    pool.wait(2_500)  # A round trip for each would add 8,000 ms to the 1,000 of work.
+    assert len(pool.done()) == 200
+    assert [run.job[0] for run in pool.runs()] == list(range(1, 201))
+
+
+def test_a_few_short_jobs_say_nothing_of_the_next_ones():
+    pool = Pool()
+    pool.join("n")
+    for duration_ms in [5] * (RUNS_THAT_SHOW_A_SERIES - 1) + [2_000] * 3:
+        pool.users.submit(part(duration_ms))
+        pool.wait(1)
+    pool.settle()
+    assert not sent_ahead(pool)
+
+
+@pytest.mark.parametrize(
+    ("owner", "date", "program", "is_of_it"),
+    [
+        ("ann", 11, "fit", True),
+        ("ann", 12, "fit", False),
+        ("ann", 10, "plot", False),
+        ("bob", 10, "fit", False),
+    ],
+)
+def test_what_continues_a_series(owner, date, program, is_of_it):
+    def record(owner, date, program):
+        return SubmissionRecord(1, owner, date, Submission((Part(JobSpec((program,), "/")),)))
+
+    series = Series()
+    first = series.pace_of(record("ann", 10, "fit"))
+    assert (series.pace_of(record(owner, date, program)) is first) == is_of_it

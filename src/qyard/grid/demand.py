@@ -74,7 +74,7 @@ class _Census:
     def _at_once(self, lane: Lane) -> int:
         """How many more slots its jobs call for. Those that are known to be short take turns."""
         job, jobs = lane.template.job, len(lane.waiting)
-        run_ms = min(lane.cluster.run_ms or inf, 1000 * (job.time_limit_s or inf))
+        run_ms = min(lane.cluster.pace.run_ms or inf, 1000 * (job.time_limit_s or inf))
         if run_ms >= WORTH_A_SLOT_MS or job.parallel:
             return jobs
         slots, oldest_ms = self._running.get(lane, (0, 0))

@@ -126,7 +126,7 @@ class Guests:
         if self.is_awaited(serial) and record.origin:
             guest = self.by_cluster[record.cluster] = self.by_serial[serial]
             guest.number, guest.cluster = record.cluster, Cluster(record)
-            guest.cluster.run_ms = self._run_ms.get(record.origin.cluster)
+            guest.cluster.pace.run_ms = self._run_ms.get(record.origin.cluster)
             self._emit(GuestRecord(serial, record.cluster))
             self._emit(manager.Submitted(guest.cluster))
 
@@ -221,9 +221,9 @@ class Guests:
         return replace(result, outcome=Outcome.EVICTED, message="its site stopped it")
 
     def _note_run_time(self, cluster: Cluster) -> None:
-        if cluster.run_ms and cluster.record.origin:
+        if cluster.pace.run_ms and cluster.record.origin:
             self._run_ms.pop(cluster.record.origin.cluster, None)
-            self._run_ms[cluster.record.origin.cluster] = cluster.run_ms
+            self._run_ms[cluster.record.origin.cluster] = cluster.pace.run_ms
             if len(self._run_ms) > MAX_RUN_TIMES:
                 del self._run_ms[next(iter(self._run_ms))]
 

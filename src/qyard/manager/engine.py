@@ -14,6 +14,7 @@ from qyard.host.clock import boot_ms
 from qyard.host.logs import about
 from qyard.host.loop import crash
 from qyard.host.pacer import Pacer
+from qyard.manager.cadence import Cadence
 from qyard.manager.journal import Journal
 from qyard.manager.store import Store
 from qyard.model.messages import Heartbeat, Renewal, Report, Usage
@@ -27,12 +28,10 @@ from qyard.model.records import (
     StatesRecord,
 )
 from qyard.scheduling.effects import Admit, Befell, Close, Effect, Log, Send
-from qyard.scheduling.manager import Event, Heard, Manager, Ticked
+from qyard.scheduling.manager import Event, Heard, Manager, Submitted, Ticked
 from qyard.scheduling.rules import Rules
 
 ROUTINE_TICK_MS = 200
-# A pass over many nodes costs as much for one event as for hundreds, so those are left to gather.
-RESTS_FROM_NODES, REST_FACTOR = 200, 2
 
 _KEEPING_IN_TOUCH = (Heartbeat, Usage)
 _FOR_NODES = (Send, Admit, Close)
@@ -74,8 +73,7 @@ class Engine:
         # By submission: told of each change at once, and so before its commit.
         self.followers: dict[int, Callable[[], None]] = {}
         self._watches: dict[int, set[Watch]] = {}
-        self._ticked_ms = self._rested_ms = 0
-        self._pacer = Pacer(self._tick)
+        self._cadence, self._pacer = Cadence(), Pacer(self._tick)
         self._pacer.soon()
 
     def step(self, event: Event) -> None:
@@ -103,6 +101,11 @@ class Engine:
                     self.on_record(effect)
                 if self.followers and isinstance(effect, _WATCHED):
                     self.tell_follower(effect.cluster)
+        if type(event) is Submitted and not (
+            event.cluster.record.node or event.cluster.record.origin
+        ):
+            self._cadence.note_submitted(boot_ms())
+            self.journal.then(self._note_stored)
         if self.on_step:
             self.on_step(event, effects)
         elif self._is_routine(event, effects):
@@ -127,6 +130,9 @@ class Engine:
     @contextlib.contextmanager
     def watching(self, clusters: Iterable[int]) -> Iterator[Watch]:
         watch, watched = Watch(), set(clusters)
+        if boot_ms() < self._cadence.next_ms:
+            self._cadence.note_waiter()
+            self._pacer.soon()
         for cluster in watched:
             self._watches.setdefault(cluster, set()).add(watch)
         try:
@@ -158,19 +164,27 @@ class Engine:
         """Whether a node has only kept in touch. That needs no tick of its own."""
         if not (isinstance(event, Heard) and isinstance(event.message, _KEEPING_IN_TOUCH)):
             return False
-        if self.core.present.now_ms >= self._ticked_ms + ROUTINE_TICK_MS or self.core.is_stirred:
+        if (
+            self.core.is_stirred
+            or self.core.present.now_ms >= self._cadence.ticked_ms + ROUTINE_TICK_MS
+        ):
             return False
         return all(isinstance(one, Send) and isinstance(one.message, Renewal) for one in effects)
 
+    def _note_stored(self) -> None:
+        self._cadence.note_stored(now_ms := boot_ms())
+        if now_ms < self._cadence.next_ms:  # It may have come nearer.
+            self._pacer.soon()
+
     def _tick(self) -> int | None:
-        if (now_ms := boot_ms()) < self._rested_ms:
+        if boot_ms() < self._cadence.next_ms:
             self.journal.flush()
-            return self._rested_ms
-        self._ticked_ms, began_s = now_ms, time.thread_time()
+            return self._cadence.next_ms
+        began_s = time.thread_time()
         self.before_tick()
         self.step(Ticked(time.time()))
-        if len(self.core.roster.nodes) >= RESTS_FROM_NODES:
-            self._rested_ms = boot_ms() + int((time.thread_time() - began_s) * 1000 * REST_FACTOR)
+        work_ms = (time.thread_time() - began_s) * 1000
+        self._cadence.note_pass(len(self.core.roster.nodes), work_ms, boot_ms())
         self.journal.flush()
         self.after_tick()
         self.stir_pilots()

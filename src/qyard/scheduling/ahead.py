@@ -84,18 +84,27 @@ class Ahead:
         has_rivals = len(self._backlog.lines) > 1 or len(lane.line.heads) > 1
         if pairing.stance is not Stance.VOLUNTEERED or (leaves_cpus and has_rivals):
             return  # Waiting attempts count against the node's room, and would keep others out.
-        per_slot = min(int(AHEAD_MS / (lane.cluster.run_ms or AHEAD_MS)), MAX_AHEAD_PER_SLOT)
+        per_slot = min(int(AHEAD_MS / (lane.cluster.pace.run_ms or AHEAD_MS)), MAX_AHEAD_PER_SLOT)
         limit = slots + min(slots * per_slot, MAX_AHEAD_PER_NODE)
-        count = min(limit - there, lane.available(), self._quotas.room(lane, pairing.draws))
-        if count > 0:
-            self._assignments.assign(node, lane, pairing, count, ahead=True)
+        room = min(limit - there, self._quotas.room(lane, pairing.draws))
+        head: Lane | None = lane
+        while head and (count := min(room, head.available())) > 0:
+            self._assignments.assign(node, head, pairing, count, ahead=True)
+            room, head = room - count, _next_of_its_series(head)
 
 
 def _is_short(lane: Lane) -> bool:
-    job, run_ms = lane.template.job, lane.cluster.run_ms
+    job, run_ms = lane.template.job, lane.cluster.pace.run_ms
     # A job that may not run twice would fail if its node vanished while it only waited there.
     if run_ms is None or run_ms > AHEAD_MS or not job.rerun or job.parallel:
         return False
     if job.formulas or job.universe:  # What it takes differs from node to node.
         return False
     return not any(map(job.requests.get, GPU_REQUESTS))  # Which GPU will be free is not known.
+
+
+def _next_of_its_series(lane: Lane) -> Lane | None:
+    """Unless another of its owner's jobs comes between."""
+    head = lane.line.heads[0] if lane.line.heads and not lane.waiting else None
+    is_alike = head and head.file == lane.file and head.cluster.pace is lane.cluster.pace
+    return head if head and is_alike and _is_short(head) else None

@@ -257,7 +257,7 @@ class Assignments:
             # They are stuck behind a job that is not short after all, or their start was not heard.
             self._tell(node, messages.Revoke, list(waiting))
             for opened in waiting.values():
-                opened.lane.cluster.run_ms = None
+                opened.lane.cluster.pace.forget()
 
     def _placement(
         self, node: NodeView, lane: Lane, proc: int, pairing: Pairing, takes: dict[str, int]
@@ -341,9 +341,7 @@ class Assignments:
                 pairing.until_ms = self._present.now_ms + pause_ms
                 self._roster.set_alarm(node, pairing.until_ms)
         elif result.outcome <= Outcome.CANNOT_START:
-            # It rises at once and falls slowly: sending too few ahead costs less than too many.
-            sample_ms, cluster = result.wall_ms + 1, lane.cluster
-            cluster.run_ms = max(sample_ms, 0.8 * (cluster.run_ms or 0) + 0.2 * sample_ms)
+            lane.cluster.pace.learn(result.wall_ms + 1)
 
     def _send(self, node: NodeView, opened: Sequence[OpenAttempt]) -> None:
         for assign in assigns(node, opened, self._present.rules):

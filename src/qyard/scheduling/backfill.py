@@ -24,7 +24,7 @@ def latest_end_ms(opened: OpenAttempt) -> float:
 def likely_wait_ms(node: NodeView, needs: Amounts, now_ms: int) -> float:
     def likely_end_ms(opened: OpenAttempt) -> float:
         age_ms = now_ms - opened.sent_ms
-        left_ms = (opened.lane.cluster.run_ms or 0) - age_ms
+        left_ms = (opened.lane.cluster.pace.run_ms or 0) - age_ms
         # With nothing else to go by, a job runs for as long again as it has run.
         guess_ms = now_ms + (left_ms if left_ms > 0 else max(age_ms, SHORTEST_GUESS_MS))
         return min(guess_ms, latest_end_ms(opened))

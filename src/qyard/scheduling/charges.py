@@ -18,7 +18,7 @@ _NO_VERDICT = (*NEVER_STARTED, Outcome.STOPPED, Outcome.EVICTED, Outcome.CHECKPO
 
 def pledge_of(lane: Lane, rate: float) -> float:
     """What one of its jobs is expected to cost."""
-    return rate * (lane.cluster.run_ms or UNKNOWN_RUN_MS)
+    return rate * (lane.cluster.pace.run_ms or UNKNOWN_RUN_MS)
 
 
 class Charges:

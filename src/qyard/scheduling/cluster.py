@@ -16,6 +16,7 @@ from qyard.model.states import LIVE, MOVES, WORKFLOW_MOVES, State
 from qyard.model.text import fill, variables
 from qyard.model.workflow_ad import course_attributes
 from qyard.scheduling.histories import Histories
+from qyard.scheduling.paces import Pace
 from qyard.scheduling.window import Window
 
 
@@ -47,8 +48,17 @@ class Cluster:
     __slots__ = (
         *("__weakref__", "course", "edits", "has_files", "has_outputs", "histories", "id"),
         *("is_limited", "jobs", "kept_back", "last_start_s", "lingering", "logged", "offsets"),
-        *("open_attempts", "parents", "parts", "policy", "reads_usage", "record", "releasing"),
-        *("run_ms", "size", "states", "undelivered", "window"),
+        *(
+            "open_attempts",
+            "pace",
+            "parents",
+            "parts",
+            "policy",
+            "reads_usage",
+            "record",
+            "releasing",
+        ),
+        *("size", "states", "undelivered", "window"),
     )
 
     def __init__(self, record: SubmissionRecord, course: Course | None = None) -> None:
@@ -68,7 +78,7 @@ class Cluster:
         self.jobs: dict[int, JobRecord] = {}  # Dispatched before, and live or still on a node.
         self.edits: Edits = {}
         self.open_attempts = 0
-        self.run_ms: float | None = None  # How long its jobs have taken lately.
+        self.pace = Pace()
         self.parents: dict[int, Cluster] = {}  # Those that it depends on, while it is live.
         self.lingering: dict[int, None] = {}  # Cancelled, and still on a node.
         self.undelivered = RangeSet()

@@ -342,7 +342,7 @@ class Dispatcher:
     def _needs_witness(self, lane: Lane, node: NodeView, candidates: Candidates) -> bool:
         """Whether a job is left for another node, or a broken one could fail them all unseen."""
         cluster, there = lane.cluster, node.by_lane[lane]
-        if cluster.run_ms or cluster.open_attempts > there or cluster.size <= SHORTEST_STREAK:
+        if cluster.pace.run_ms or cluster.open_attempts > there or cluster.size <= SHORTEST_STREAK:
             return False
         if not self._present.rules.set_aside_ms:
             return False

@@ -31,6 +31,7 @@ from qyard.scheduling.docket import Docket
 from qyard.scheduling.effects import Befell
 from qyard.scheduling.endings import EXITS, ask_anew, grow, hold_for_cut_offs, judge, overrule
 from qyard.scheduling.hearings import Hearings
+from qyard.scheduling.paces import Series
 from qyard.scheduling.rules import Present
 
 
@@ -42,7 +43,7 @@ class Jobs:
         self._highest = 0  # Of the ids that have been among those.
         self.docket, self.hearings = Docket(present, backlog), Hearings(present)
         self._present, self._backlog, self._save = present, backlog, save
-        self._dependencies = Dependencies()
+        self._dependencies, self._series = Dependencies(), Series()
         self._chronicle = Chronicle(save)
 
     def submit(self, cluster: Cluster) -> None:
@@ -54,6 +55,8 @@ class Jobs:
 
     def adopt(self, cluster: Cluster) -> None:
         self._enter(cluster)
+        if cluster.size == 1 and not (cluster.record.origin or cluster.record.node):
+            cluster.pace = self._series.pace_of(cluster.record)
         placed = RangeSet.of(proc for proc, job in cluster.jobs.items() if job.placement)
         cluster.open_attempts = len(placed)
         self.docket.queue(cluster, cluster.states[State.IDLE] - placed)

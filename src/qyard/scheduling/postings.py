@@ -50,7 +50,7 @@ def vacancies(
 
 def _depth(lane: Lane, pairing: Pairing) -> float:
     """How many jobs may wait for each slot, so that it does not wait for a round trip."""
-    run_ms = lane.cluster.run_ms or inf
+    run_ms = lane.cluster.pace.run_ms or inf
     just_over_one_job = 1.01 / max(1, pairing.count) if run_ms <= BRIEF_MS else 0
     return min(max(AHEAD_MS / run_ms, just_over_one_job), MAX_AHEAD_PER_SLOT)
 
@@ -95,7 +95,7 @@ class Postings:
                     site.recalls[shape, is_moving] += 1
                     self._assignments.revoke(site, late)
                     for opened in late:
-                        opened.lane.cluster.run_ms = None  # They are not so short after all.
+                        opened.lane.cluster.pace.forget()  # They are not so short after all.
                     break
 
     def _next_in_turn(
