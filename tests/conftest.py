@@ -76,6 +76,8 @@ def pytest_terminal_summary(terminalreporter, exitstatus, config):
 def _is_everyday(path):
     if path.parent.name == "live":
         return path.stem.removeprefix("test_") in EVERYDAY.split()
+    if path.parent.name == "fuzz":
+        return path.stem.removeprefix("test_") not in ("http", "managers", "nodes")  # Real daemons.
     return path.parent.name != "vm"
 
 

@@ -147,6 +147,7 @@ def test_real_ads_load_and_round_trip(name, count):
         assert_round_trips(ad)
 
 
+@pytest.mark.thorough
 def test_the_short_cuts_of_the_long_form_agree_with_the_parser():
     pieces = [*'""\\\\{},, -.e09a٣', "true", "1.5", "12345678901234567890", '"a"', "{ ", "7", " }"]
     rng, accepted = Random(3), 0

@@ -36,6 +36,7 @@ def counting_bytes():
 
 
 @pytest.mark.parametrize(("kind", "count"), [("jobs", "800"), ("slots", "500")])
+@pytest.mark.thorough
 def test_a_corpus_takes_less_memory_than_its_text(kind, count):
     generator = shared_data("classad/make_ad_corpus.py")
     text = subprocess.check_output([sys.executable, generator, kind, count], text=True)

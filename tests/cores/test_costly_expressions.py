@@ -72,6 +72,7 @@ def test_a_job_far_down_an_array_is_found():
     assert pool.done() == [(1, 699), (1, 1_399)]
 
 
+@pytest.mark.thorough
 def test_nodes_that_look_alike_take_far_less_memory_than_their_text():
     libraries = ",".join(f"lib{number}.so" for number in range(900))
     common = "".join(f"Setting{n} = Cpus > {n} && Memory > {n}; " for n in range(300))

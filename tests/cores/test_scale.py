@@ -69,7 +69,7 @@ def calls_per_job(size, fill, options, nodes):
 
 @pytest.mark.parametrize(
     "kind",
-    [pytest.param(kind, marks=[pytest.mark.thorough] * ("singly" in kind)) for kind in QUEUES],
+    [pytest.param(kind, marks=[pytest.mark.thorough] * (kind != "parts")) for kind in QUEUES],
 )
 def test_a_job_costs_no_more_in_a_long_queue(kind):
     assert calls_per_job(LARGE, *QUEUES[kind]) < 1.5 * calls_per_job(SMALL, *QUEUES[kind])

@@ -15,6 +15,7 @@ def places(grid, number):
     return {run.host.name for run in grid.runs(number)}
 
 
+@pytest.mark.thorough
 def test_slots_50_ms_away_stay_busy_and_no_site_is_flooded():
     grid = Grid()
     sites = [grid.site(name, 16) for name in "abc"]

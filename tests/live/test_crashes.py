@@ -53,6 +53,7 @@ def test_killing_qm_and_then_qd_loses_and_repeats_nothing(lab):
     assert len(results(lab.pool)) == 2001
 
 
+@pytest.mark.thorough
 def test_a_personal_pool_comes_back_from_any_kill(newcomer):
     newcomer.qs("pool", "start", "--cpus", "2")
     cluster = newcomer.sh(f"sleep 0.002; {APPEND_ID}", "--array", "1-2000")
@@ -132,6 +133,7 @@ def test_what_was_accepted_survives_a_kill_with_its_key_and_states(lab):
     assert int(lab.sh("true")) == int(cluster) + 1
 
 
+@pytest.mark.thorough
 def test_submissions_that_are_nearly_alike_keep_their_own_values_through_a_kill(lab):
     """qm holds them as differences from the first."""
     usual = [f"--attr=Usual{number}={number}" for number in range(9)]
@@ -232,6 +234,7 @@ def test_a_stopped_node_hands_its_jobs_back_at_once(lab):
     assert list(lab.nodes()) == ["b"]
 
 
+@pytest.mark.thorough
 def test_results_wait_on_a_node_that_is_stopped_while_qm_is_away(lab, gate):
     qd = lab.join("node")
     cluster = lab.sh(f"echo $$ >> pid; {gate.wait}; seq 20000")

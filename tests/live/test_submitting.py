@@ -108,6 +108,7 @@ def test_a_submit_file_runs_as_written(user):
     assert (ad["RequestMemory"], ad["Lab"], ad["JobBatchName"]) == (2048, "Optics", "over")
 
 
+@pytest.mark.thorough
 def test_the_example_sweep(user):
     shutil.copytree(ROOT / "examples/sweep", user.cwd, dirs_exist_ok=True)
     shutil.rmtree(user.cwd / "results", ignore_errors=True)

@@ -224,6 +224,7 @@ def test_a_workflow_waits_for_others_and_is_retried_after_them(user):
     assert ran(user) == "A"
 
 
+@pytest.mark.thorough
 def test_qm_restarts_during_a_post_script(lab, gate):
     lab.join("node")
     job(lab, "ok", "true")
@@ -247,6 +248,7 @@ def test_qm_restarts_during_a_post_script(lab, gate):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.thorough
 def test_killing_qm_repeats_no_job_and_no_script(lab, seed):
     lab.join("node")
     rng, count = Random(seed), 16
