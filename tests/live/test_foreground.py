@@ -88,6 +88,7 @@ def test_it_goes_before_a_long_queue(user):
     cluster = user.sh("sleep 0.05", "--array", "1-100000")
     assert user.qs("run", "--", "echo", "through").out == "through\n"
     assert user.qs("status", cluster).out == "running\n"
+    user.qs("cancel", cluster)  # The fixture would look at each job.
 
 
 def test_an_array_runs_in_the_foreground_too(user):
