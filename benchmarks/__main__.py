@@ -35,7 +35,7 @@ from benchmarks.rig import Pool
 from benchmarks.scale import parts
 from benchmarks.soak.run import soak
 
-BENCHMARKS = {
+ON_A_POOL = {
     "peers": peers.no_ops,
     "spawn": dispatch.beside_bare_spawning,
     "separate": dispatch.separate_submissions,
@@ -81,10 +81,22 @@ def isolate() -> None:
         os.execvp("unshare", [*own_network, set_up, "-", *sys.orig_argv])
 
 
+def run(name: str, directory: Path, arguments: argparse.Namespace) -> None:
+    if name in ON_A_POOL:
+        with contextlib.closing(Pool(directory)) as pool:
+            ON_A_POOL[name](pool)
+    elif name in WITHOUT_POOL:
+        WITHOUT_POOL[name](directory)
+    elif name in SCALE:
+        SCALE[name](directory, arguments.size)
+    else:
+        soak(directory, arguments.size, arguments.seed)
+
+
 def main() -> None:
     isolate()
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    everything = BENCHMARKS | WITHOUT_POOL | SCALE | {"soak": soak}
+    everything = ON_A_POOL | WITHOUT_POOL | SCALE | {"soak": soak}
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(everything))
     parser.add_argument("--dir", default=".", help="where the store goes; not a RAM disk")
     parser.add_argument("--size", type=float, default=1, help="of scale and soak, such as 0.1")
@@ -99,17 +111,7 @@ def main() -> None:
     for name in names or everything:
         print(f"\n{name}: {everything[name].__doc__}")
         with tempfile.TemporaryDirectory(prefix=".bench-", dir=arguments.dir) as scratch:
-            if name == "soak":
-                soak(Path(scratch).resolve(), arguments.size, arguments.seed)
-                continue
-            if name in SCALE:
-                SCALE[name](Path(scratch).resolve(), arguments.size)
-                continue
-            if name in WITHOUT_POOL:
-                WITHOUT_POOL[name](Path(scratch).resolve())
-                continue
-            with contextlib.closing(Pool(Path(scratch).resolve())) as pool:
-                BENCHMARKS[name](pool)
+            run(name, Path(scratch).resolve(), arguments)
 
 
 main()

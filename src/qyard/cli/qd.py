@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from qyard import __version__
 from qyard.cli import program
 from qyard.cli.program import Parser, assignment, checked, whole_number
-from qyard.host import layout
+from qyard.host import launch, layout
 from qyard.host.accounts import Account, service_account
 from qyard.model.errors import InputError
 from qyard.model.pilot_terms import DEFAULT_IDLE_S
@@ -48,8 +48,11 @@ def dispatch(words: list[str]) -> int:
     add("--enable", action="store_true", help="have systemd run it so, now and at every boot")
     add("--version", action="version", version=f"qyard {__version__}")
     add("--personal", metavar="POOL_DIR", help=SUPPRESS)
+    add(launch.HELD, action="store_true", help=SUPPRESS)
     _add_pilot_options(parser)
     arguments = parser.read(words)
+    if arguments.held and not launch.await_go():
+        return 1
     arguments.config = arguments.config and os.path.abspath(arguments.config)
     if arguments.pilot is not None:
         from qyard.cli.qd_pilot import fly

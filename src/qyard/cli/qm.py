@@ -8,6 +8,7 @@ from qyard.cli import program, qm_tokens
 from qyard.cli.program import Parser, checked, counted, say
 from qyard.cli.qm_access import call, enter, unlock
 from qyard.host import layout
+from qyard.host.collector import without_collection
 from qyard.host.state_dir import Post
 from qyard.manager import stepping_down
 from qyard.manager.directory import PoolDirectory, checked_url
@@ -15,6 +16,7 @@ from qyard.manager.settings import ALL_INTERFACES
 from qyard.model.errors import RefusedError
 from qyard.wire.addresses import format_address, parse_address
 from qyard.wire.pins import format_pin, parse_pin
+from qyard.wire.tls import without_authorities
 
 _SUMMARIES = {
     "init": "Make a pool: its settings, its keys and an empty store.",
@@ -74,7 +76,9 @@ def _serve(parser: Parser, words: list[str]) -> None:
         "--listen", type=checked(parse_address), metavar="HOST:PORT", help="instead of the setting"
     )
     arguments = parser.read(words)
-    from qyard.manager.service import serve
+    # aiohttp would load the authorities twice, for a client that qm never uses.
+    with without_authorities(), without_collection():
+        from qyard.manager.service import serve
 
     path, listen = os.path.abspath(arguments.directory), arguments.listen or ""
     if status := serve(path, personal=arguments.personal, user=arguments.user, listen=listen):

@@ -17,10 +17,11 @@ from qyard.host.state_dir import Post
 from qyard.model.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
+    from qyard.host.launch import Launch
     from qyard.host.units import Units
 
 START_WITHIN_S = 120
-POLL_S = 0.01
+POLL_S = 0.005
 
 
 def home_directory() -> str:
@@ -167,20 +168,33 @@ class PersonalPool:
 
     def _start(self) -> list[str]:
         self.qm.refuse_other_host()
-        started = []
-        for post in (self.qm, self.qd):
-            if not post.pid():
-                if units := self.units():
-                    units.start(post)
-                else:
-                    self._launch(post, self._commands()[post.program])
-                started.append(post.program)
-        return started
+        down = [post for post in (self.qm, self.qd) if not post.pid()]
+        if units := self.units():
+            for post in down:
+                units.start(post)
+        elif down[1:]:
+            self._launch_both()
+        elif down:
+            self._await_ready(down[0], self._launch(down[0]))
+        return [post.program for post in down]
 
-    def _launch(self, post: Post, arguments: list[str]) -> None:
+    def _launch_both(self) -> None:
+        """qd needs qm's token, but can load its code meanwhile."""
+        qm, qd, is_up = self._launch(self.qm), self._launch(self.qd, is_held=True), False
+        try:
+            self._await_ready(self.qm, qm)
+            is_up = True
+        finally:
+            qd.tell(go=is_up)
+        self._await_ready(self.qd, qd)
+
+    def _launch(self, post: Post, *, is_held: bool = False) -> "Launch":
         from qyard.host.launch import Launch
 
-        launch = Launch(post, f"qyard.cli.{post.program}", *arguments)
+        arguments = self._commands()[post.program]
+        return Launch(post, f"qyard.cli.{post.program}", *arguments, is_held=is_held)
+
+    def _await_ready(self, post: Post, launch: "Launch") -> None:
         deadline = time.monotonic() + START_WITHIN_S
         while not post.is_ready():
             if words := launch.last_words():
