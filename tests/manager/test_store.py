@@ -8,9 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from qyard.manager.journal import Journal
-from qyard.manager.overview import attempts
-from qyard.manager.overview.summaries import newest
-from qyard.manager.store import Store, history
+from qyard.manager.store import Store, history, reports
 from qyard.manager.store.schema import FORMAT_VERSION, MIGRATIONS, TABLES
 from qyard.manager.store.tables import ROWS_PER_PAGE, read_rows, write_rows
 from qyard.model import records
@@ -225,19 +223,19 @@ def test_the_newest_submissions_are_found_behind_those_of_many_nodes(store):
         return made, replace(ALL_IDLE, cluster=number)
 
     store.commit([record for number in range(1, 2_101) for record in submission(number)])
-    assert newest(None, 1 << 62, 4, store) == [2_100, 5, 4, 3]
-    assert newest(None, 3, 4, store) == [2, 1]
-    assert newest("ada", 1 << 62, 4, store) == [2_100, 4, 2]
+    assert reports.newest(None, 1 << 62, 4, store) == [2_100, 5, 4, 3]
+    assert reports.newest(None, 3, 4, store) == [2, 1]
+    assert reports.newest("ada", 1 << 62, 4, store) == [2_100, 4, 2]
 
 
 def test_a_jobs_results_are_found_in_stretches_among_those_of_others(store, monkeypatch):
-    monkeypatch.setattr(attempts, "RESULTS_PER_STRETCH", 4)
+    monkeypatch.setattr(reports, "RESULTS_PER_STRETCH", 4)
     first = 1 << 61
     results = [Result(first + n, Outcome.EXITED) for n in range(40)]
     ends = [records.ResultRecord(1, n % 7, "n", result) for n, result in enumerate(results)]
     store.commit([SUBMISSION, ALL_IDLE, *ends])
     found, before = [], first + 38
     while before:
-        more, before = attempts.stretch(1, 3, before, store)
+        more, before = reports.earlier_results(1, 3, before, 50, store)
         found += (result.serial - first for _, result in more)
     assert found == [31, 24, 17, 10, 3]

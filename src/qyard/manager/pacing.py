@@ -2,9 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 LONGEST_TURN_S = 0.01
+VISITS_PER_STEP = 64
+
+_T = TypeVar("_T")
 
 
 class Turns:
@@ -25,3 +29,11 @@ class Turns:
             if time.monotonic() > self._deadline_s:
                 return False
         return True
+
+
+def in_steps(among: Iterable[_T], visit: Callable[[_T], object]) -> Iterator[None]:
+    """Visits all that are there now, with a pause after every few."""
+    for place, one in enumerate([*among], 1):
+        visit(one)
+        if place % VISITS_PER_STEP == 0:
+            yield

@@ -56,8 +56,7 @@ class Metrics:
             self._run_times.add(result.wall_ms / 1000)
 
     def _count(self) -> Iterator[None]:
-        yield from (census := Census()).count_jobs(self._engine)
-        yield from census.count_nodes(self._engine)
+        yield from (census := Census()).take(self._engine)
         self._census = census
 
     def _of_jobs(self) -> Iterator[str]:

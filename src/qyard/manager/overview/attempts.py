@@ -4,14 +4,12 @@ from functools import partial
 
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.overview.schemas import Attempts, OneId, PastAttempt
-from qyard.manager.store import Store, rows
+from qyard.manager.store import reports
 from qyard.model.attempts import Result
 from qyard.model.errors import InputError
 from qyard.model.states import Outcome
 
-MAX_ATTEMPTS = 50
-# Results have no index by job, so they are searched backwards, and others may read in between.
-RESULTS_PER_STRETCH, MAX_STRETCHES = 10_000, 200
+MAX_ATTEMPTS, MAX_STRETCHES = 50, 200
 
 
 async def attempts(catalog: Catalog, query: OneId, caller: Caller) -> Attempts:
@@ -26,22 +24,11 @@ async def attempts(catalog: Catalog, query: OneId, caller: Caller) -> Attempts:
     for _ in range(0 if is_parallel else MAX_STRETCHES):
         if not before or len(found) >= min(job.starts, MAX_ATTEMPTS):
             break
-        more, before = await catalog.read_committed(partial(stretch, cluster.id, proc, before))
+        stretch = partial(reports.earlier_results, cluster.id, proc, before, MAX_ATTEMPTS)
+        more, before = await catalog.read_committed(stretch)
         found += more
     told = [_told(*one) for one in reversed(found[:MAX_ATTEMPTS])]
     return Attempts(told, len(told) >= job.starts)
-
-
-def stretch(
-    cluster: int, proc: int, before: int, store: Store
-) -> tuple[list[tuple[str, Result]], int]:
-    """The job's results, newest first, and the serial to go on from, or 0."""
-    among, execute = "FROM results WHERE cluster = ? AND serial < ?", store.database.execute
-    query = f"SELECT serial {among} ORDER BY serial DESC LIMIT 1 OFFSET {RESULTS_PER_STRETCH}"
-    (floor,) = next(iter([*execute(query, (cluster, before))]), (0,))
-    query = f"SELECT node, record {among} AND serial >= ? AND proc = ? ORDER BY serial DESC"
-    found = execute(f"{query} LIMIT {MAX_ATTEMPTS}", (cluster, before, floor, proc))
-    return [(node, rows.result(blob)) for node, blob in found], floor
 
 
 def _told(node: str, result: Result) -> PastAttempt:

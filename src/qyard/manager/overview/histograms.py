@@ -10,8 +10,7 @@ from random import Random
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.overview.schemas import Histogram, Histograms, OneId
 from qyard.manager.pacing import Turns
-from qyard.manager.store import Store, rows
-from qyard.model.attempts import Result
+from qyard.manager.store import reports
 from qyard.model.states import State
 
 MAX_SAMPLED = 2_000
@@ -51,12 +50,6 @@ def sample(bounds: Sequence[int], total: int, into: list[int]) -> Iterator[None]
         into.append(bounds[place] + rank - passed)
 
 
-def _last_runs(cluster: int, procs: Sequence[int], store: Store) -> list[tuple[int, Result]]:
-    query = f"SELECT record FROM jobs WHERE cluster = ? AND proc IN ({','.join('?' * len(procs))})"
-    jobs = (rows.job(blob) for (blob,) in store.database.execute(query, (cluster, *procs)))
-    return [(job.proc, job.last) for job in jobs if job.last and job.last.started_at]
-
-
 async def histograms(catalog: Catalog, query: OneId, caller: Caller) -> Histograms:
     ((cluster, named),) = (await catalog.select([query.id], caller)).items()
     ended = [cluster.states[state] for state in (State.DONE, State.FAILED)]
@@ -66,7 +59,9 @@ async def histograms(catalog: Catalog, query: OneId, caller: Caller) -> Histogra
     await turns.finish(sample([*chain(*(one.bounds for one in ended))], total, procs))
     seconds, memory, limits, sizes = (list[float]() for _ in range(4))
     for at in range(0, len(procs), _PER_QUERY):
-        runs = await catalog.look(partial(_last_runs, cluster.id, procs[at : at + _PER_QUERY]))
+        runs = await catalog.look(
+            partial(reports.last_runs, cluster.id, procs[at : at + _PER_QUERY])
+        )
         turns = Turns()
         for proc, result in runs:
             spec = cluster.spec(proc)

@@ -12,14 +12,16 @@ from qyard.manager.overview.node_map import cpus_of
 from qyard.manager.overview.ration import Ration
 from qyard.manager.overview.schemas import HistoryQuery, Moment, PoolHistory
 from qyard.manager.overview.series import SPANS, Series
+from qyard.manager.pacing import in_steps
 from qyard.model.states import State
+from qyard.scheduling.cluster import Cluster
+from qyard.scheduling.node_view import NodeView
 
 SAMPLE_EVERY_S = 2
 UNWATCHED_SHARE = 0.005  # Of qm's time, which sampling may take while nobody looks.
 MAX_USERS = 1_000  # Those who were active last.
 
 _EVERYBODY = None
-_PER_STEP = 64
 
 
 class _Tally:
@@ -82,25 +84,25 @@ class History:
         return series
 
     def _count_nodes(self) -> Iterator[None]:
-        nodes = cpus = used_cpus = 0
-        for place, node in enumerate([*self._core.roster.nodes.values()]):
+        counted: list[tuple[int, int]] = []
+
+        def count(node: NodeView) -> None:
             if node.serves or node.attempts:
                 has, used = cpus_of(node)
-                nodes, used_cpus = nodes + 1, used_cpus + used
-                cpus += has if node.serves else used
-            if place % _PER_STEP == 0:
-                yield
-        self._size = nodes, cpus, used_cpus
+                counted.append((has if node.serves else used, used))
+
+        yield from in_steps(self._core.roster.nodes.values(), count)
+        self._size = len(counted), sum(has for has, _ in counted), sum(used for _, used in counted)
 
     def _count_jobs(self, tallies: defaultdict[str | None, _Tally]) -> Iterator[None]:
-        for place, cluster in enumerate([*self._core.jobs.clusters.values()]):
+        def count(cluster: Cluster) -> None:
             if not cluster.course:
                 tally, states = tallies[cluster.record.owner], cluster.states
                 tally.running += len(states[State.RUNNING]) + len(states[State.SUSPENDED])
                 tally.waiting += len(states[State.IDLE]) + len(states[State.WAITING])
                 tally.held += len(states[State.HELD])
-            if place % _PER_STEP == 0:
-                yield
+
+        yield from in_steps(self._core.jobs.clusters.values(), count)
         for account in self._core.accounts.by_owner.values():
             tallies[account.owner].succeeded += account.runs_succeeded
             tallies[account.owner].failed += account.runs_failed

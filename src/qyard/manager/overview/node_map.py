@@ -13,6 +13,7 @@ from qyard.manager.catalog import Caller
 from qyard.manager.engine import Engine
 from qyard.manager.overview.ration import Ration
 from qyard.manager.overview.schemas import MapQuery, NodeDetail, NodeMap, OneName, Tile
+from qyard.manager.pacing import in_steps
 from qyard.manager.queue.listings import node_state, node_status
 from qyard.model.errors import RefusedError
 from qyard.scheduling.node_view import NodeView
@@ -86,12 +87,13 @@ class NodeMaps:
 
     def _look(self) -> Iterator[None]:
         orders, found = {seen.name: seen.order for seen in self._nodes}, []
-        for place, node in enumerate([*self._roster.nodes.values()]):
+
+        def see(node: NodeView) -> None:
             if node.session or node.attempts:
                 state = node_state(node, self._engine, is_busy=bool(node.by_lane))
                 order = orders.get(node.name) or order_of(node.name)
                 found.append(Seen(order, node.name, state, *cpus_of(node)))
-            if place % 64 == 0:
-                yield
+
+        yield from in_steps(self._roster.nodes.values(), see)
         self._nodes = sorted(found, key=_order)
         self._states = dict(Counter(seen.state for seen in found))

@@ -8,7 +8,7 @@ from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.overview.schemas import Summaries, SummariesQuery, Summary
 from qyard.manager.pacing import Turns
-from qyard.manager.store import Store
+from qyard.manager.store import reports
 from qyard.model.errors import RefusedError
 from qyard.model.records import Record, StatesRecord
 from qyard.model.text import outline
@@ -17,8 +17,6 @@ from qyard.scheduling.cluster import Cluster
 
 ENDED_KEPT = 2_000
 MAX_SHOWN_CHARS = 300
-_NEARBY = 2_000  # Numbers among which everybody's are looked for first.
-_NEWEST = "SELECT cluster FROM submissions {} AND of_node = 0 AND cluster < ? ORDER BY cluster DESC"
 
 
 def summary(cluster: Cluster) -> Summary:
@@ -38,30 +36,6 @@ def summary(cluster: Cluster) -> Summary:
         state,
         f"{record.node.workflow}/{record.node.name}" if record.node else None,
     )
-
-
-def newest(owner: str | None, before: int, limit: int, store: Store) -> list[int]:
-    """Without those of workflows' nodes, and without reading past them, since they may be many."""
-
-    def ask(condition: str, value: object) -> list[int]:
-        query = f"{_NEWEST.format(condition)} LIMIT {limit:d}"
-        return [number for (number,) in store.database.execute(query, (value, before))]
-
-    def after(name: str) -> str | None:
-        query = "SELECT min(owner) FROM submissions WHERE owner > ?"
-        ((following,),) = store.database.execute(query, (name,))
-        return following if isinstance(following, str) else None
-
-    of_one = partial(ask, "INDEXED BY own_submissions WHERE owner = ?")
-    if owner is not None:
-        return of_one(owner)
-    before = min(before, store.last_cluster() + 1)
-    found = ask("WHERE cluster >= ?", before - _NEARBY)
-    if len(found) < limit and before > _NEARBY:
-        found, owner = [], after("")
-        while owner is not None:
-            found, owner = sorted(found + of_one(owner), reverse=True)[:limit], after(owner)
-    return found
 
 
 class Summarising:
@@ -93,7 +67,7 @@ class Summarising:
         before, limit = query.before or 1 << 62, query.limit + 1
         if not query.live:
             owner = None if caller.is_admin else caller.name
-            return await self._catalog.look(partial(newest, owner, before, limit))
+            return await self._catalog.look(partial(reports.newest, owner, before, limit))
         live, found, turns = self._catalog.live, list[int](), Turns()
         for place, number in enumerate(sorted(live, reverse=True)):
             cluster = live.get(number) if number < before else None

@@ -119,29 +119,34 @@ class Explaining:
         told = _Explanation(f"{cluster.id}.{proc}", state, len(alike))
         if story := policy_stories.story(self._core, cluster, proc, state, job):
             told.reason, *told.notes = story
-            return told
-        if state is not State.IDLE or (job and job.placement):
-            name = str(cluster.id) if len(alike) == len(cluster.states[state]) > 1 else told.id
-            if (node := cluster.record.node) and state is State.FAILED:
-                name = f"{node.workflow}/{node.name}"
-            ad = cluster.attributes(proc, state, job)
-            if job is None and state in (State.WAITING, State.FAILED):
-                told.reason, *told.notes = await parents.story(cluster, proc, name, self._catalog)
-                return told
-            told.reason, *told.notes = _story(told.id, name, ad, job)
-            if trouble := job and job.placement and self._spool.troubles.get(job.placement.serial):
+        elif state is State.IDLE and not (job and job.placement):
+            await self._tell_why_idle(told, cluster, proc, job, turns)
+        else:
+            await self._tell_story(told, cluster, proc, job)
+        return told
+
+    async def _tell_story(
+        self, told: _Explanation, cluster: Cluster, proc: int, job: JobRecord | None
+    ) -> None:
+        state = told.state
+        name = str(cluster.id) if told.alike == len(cluster.states[state]) > 1 else told.id
+        if (node := cluster.record.node) and state is State.FAILED:
+            name = f"{node.workflow}/{node.name}"
+        if job is None and state in (State.WAITING, State.FAILED):
+            told.reason, *told.notes = await parents.story(cluster, proc, name, self._catalog)
+            return
+        told.reason, *told.notes = _story(told.id, name, cluster.attributes(proc, state, job), job)
+        if placement := job and job.placement:
+            if trouble := self._spool.troubles.get(placement.serial):
                 told.reason = f"it has ended, and its outputs wait on its node: {trouble}"
-            if (
-                job
-                and job.placement
-                and (site := self._core.roster.nodes[job.placement.node]).is_site
-            ):
-                told.reason += f". {await self._questions.ask(site, job.placement.serial)}"
-            if origin := cluster.record.origin:
-                told.notes = [
-                    f"it is job {origin.cluster}.{origin.proc} of {origin.owner} upstream"
-                ]
-            return told
+            if (site := self._core.roster.nodes[placement.node]).is_site:
+                told.reason += f". {await self._questions.ask(site, placement.serial)}"
+        if origin := cluster.record.origin:
+            told.notes = [f"it is job {origin.cluster}.{origin.proc} of {origin.owner} upstream"]
+
+    async def _tell_why_idle(
+        self, told: _Explanation, cluster: Cluster, proc: int, job: JobRecord | None, turns: Turns
+    ) -> None:
         if job and job.last and job.last.message:
             told.notes.append(f"its last run ended because {job.last.message}")
         diagnosis = await self._examine(told, Diagnosis(self._core, cluster, proc), turns)
@@ -152,7 +157,7 @@ class Explaining:
         elif not told.nodes:
             told.reason = told.reason or "the pool has no nodes"
         elif not told.matching:
-            is_uniform = len(alike) == cluster.size and not diagnosis.is_particular()
+            is_uniform = told.alike == cluster.size and not diagnosis.is_particular()
             await _tell_mismatch(told, diagnosis, str(cluster.id) if is_uniform else told.id, turns)
         elif parallel and (short := gang_prospects.shortfall(diagnosis, parallel, matching)):
             told.reason, told.notes = short[0], told.notes + short[1:]
@@ -169,7 +174,6 @@ class Explaining:
             told.reason = "it is about to be lined up"
         if not (never or reached):
             told.notes += await self.about_pilots(cluster, proc)
-        return told
 
     async def _explain_outputs(self, cluster: Cluster, alike: RangeSet) -> _Explanation:
         ((proc, ad),) = await self._catalog.ads(cluster, alike.head(1))

@@ -14,7 +14,7 @@ from qyard.host.clock import boot_ms
 from qyard.manager.catalog import Caller, Catalog
 from qyard.manager.engine import Engine
 from qyard.manager.pacing import Turns
-from qyard.manager.store import Store
+from qyard.manager.store import Store, reports
 from qyard.manager.store.database import Row
 from qyard.manager.usage import advice
 from qyard.manager.usage.ledger import DAY_MS, Days, Sums, spread
@@ -24,15 +24,8 @@ from qyard.model.limits import MAX_NAME_CHARS
 USUAL_DAYS = 30
 MAX_ROWS = 100_000
 MAX_SUGGESTIONS = 10
-MAX_KINDS_JUDGED = 50_000  # The latest.
 
 _EPOCH = date(1970, 1, 1)
-_APPETITES = (
-    "SELECT owner, label, cpus, memory, time_limit, sum(succeeded), max(peak_kib), max(longest_ms),"
-    " max(millicpus), max(ran_out), max(cluster) FROM (SELECT * FROM appetites WHERE {}"
-    f" ORDER BY day DESC LIMIT {MAX_KINDS_JUDGED}) AS latest"
-    " GROUP BY owner, label, cpus, memory, time_limit"
-)
 
 
 class UsageQuery(Struct, frozen=True):
@@ -94,15 +87,12 @@ def _report(
     query: UsageQuery, since: date, until: date, running: Days, store: Store
 ) -> UsageReport:
     first, last = _day(since), _day(until)
-    condition = "day >= ? AND day <= ?" + " AND owner = ?" * (query.user is not None)
-    values = (first, last) if query.user is None else (first, last, query.user)
-    ended = [*store.database.execute(f"SELECT * FROM ledger WHERE {condition}", values)]
+    ended, appetites = reports.usage(first, last, query.user, store)
     live = [
         (day, who, *sums.figures()) for (who, day), sums in running.items() if first <= day <= last
     ]
     usage = _by_period([*ended, *live], query.by, since)
-    found = store.database.execute(_APPETITES.format(condition), values)
-    kinds = (advice.Appetite(who, name, *map(int, figures)) for who, name, *figures in found)
+    kinds = (advice.Appetite(who, name, *map(int, figures)) for who, name, *figures in appetites)
     wasteful = heapq.nlargest(MAX_SUGGESTIONS, filter(advice.suggest, kinds), key=advice.weight)
     return UsageReport(since, until, usage, [*filter(None, map(advice.suggest, wasteful))])
 
