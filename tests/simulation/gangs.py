@@ -45,7 +45,7 @@ class GangJudge(Judge):
         if placement and placement.preempted:
             nodes = [self._world.host(one.node) for one in placement.gang.members]
             has_cause = any("Rank" in n.attributes or n.name in self.evacuated for n in nodes)
-            self.require(has_cause or job.spec.preemptible, NO_REPEAT, f"{job.name} gives way")
+            self.require(has_cause or self.may_give_way(job), NO_REPEAT, f"{job.name} gives way")
         return self._enter(job, record.state)
 
     def _check_repeat(self, job, meeting):

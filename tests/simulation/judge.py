@@ -98,6 +98,7 @@ class Judge:
     def recovered(self, clusters):
         for (number, proc), job in self.jobs.items():
             state = clusters[number].state_of(proc) if number in clusters else None
+            state = State.IDLE if state is State.WAITING else state
             intact = state is job.state or (state is None and job.state in ENDED)
             self.require(intact, DURABLE, f"{job.name} was {job.state} and came back {state}")
 
@@ -226,10 +227,13 @@ class Judge:
         self.require(is_fair, NO_REPEAT, f"{job.name} is let off a failure on a sound node")
         job.failures, job.losses = record.failures, job.losses + 1
 
+    def may_give_way(self, job):
+        return job.spec.preemptible
+
     def _check_preemption(self, job, placed):
         placed.preempted = True
         is_ranked = "Rank" in self._world.host(placed.node).attributes
-        has_cause = job.spec.preemptible or is_ranked or placed.node in self.evacuated
+        has_cause = self.may_give_way(job) or is_ranked or placed.node in self.evacuated
         self.require(has_cause, NO_REPEAT, f"{job.name} is preempted for nothing")
 
     def _result_committed(self, placed, result):

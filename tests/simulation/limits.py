@@ -38,7 +38,7 @@ def could_start_on(judge, world, host):
         free.subtract(process.requests)
     placed = [judge.attempts[job.serial] for job in judge.jobs.values() if job.is_placed]
     waiting = [job for job in judge.jobs.values() if job.state is State.IDLE and not job.is_placed]
-    waiting = [job for job in waiting if not job.spec.universe]
+    waiting = [job for job in waiting if not job.spec.universe and judge.is_free(job)]
     gangs = [job for job in waiting if job.spec.parallel and could_hold(world, job)]
     if gangs:  # Room is rightly kept for them, but not in a pool where nothing runs.
         return [gangs[0].name] if not placed and all(map(is_open, world.hosts)) else []

@@ -54,11 +54,14 @@ class Store:
         return tuple(job for job in self.jobs[number].values() if job.state is State.FAILED)
 
     def recover(self):
+        live = [number for number, states in self.states.items() if states.live]
+        parents = {one.cluster for n in live for one in self.submissions[n].submission.after}
         return records.Recovered(
             self._next_serial,
-            tuple(self.cluster(number) for number, states in self.states.items() if states.live),
+            tuple(map(self.cluster, live)),
             tuple(node for node in self.nodes.values() if node.key),
             tuple(self.usage.values()),
+            tuple(map(self.cluster, sorted(parents.difference(live)))),
         )
 
 

@@ -11,10 +11,13 @@ from qyard.manager.pilots.desk import PilotDesk
 from qyard.manager.site.upstream import Upstream
 from qyard.manager.workflows import node_jobs
 from qyard.model import messages
+from qyard.model.history import History
 from qyard.model.spec import Parallel
 from qyard.model.transfer import Transfer
 from qyard.scheduling import endings, prey, succession
 from qyard.scheduling.assignments import Assignments
+from qyard.scheduling.dependencies import Dependencies
+from qyard.scheduling.jobs import Jobs
 from qyard.scheduling.members import Members
 from qyard.scheduling.roster import Roster
 from qyard.volunteering.ledger import Ledger
@@ -26,6 +29,7 @@ from tests.simulation.batch_system import PILOTS
 from tests.simulation.mutation import Rule, require_that_it_matters
 from tests.simulation.pilot_judge import FREE_OF_CHARGE
 from tests.simulation.standby import ONE_MANAGER
+from tests.simulation.terms_judge import IN_TURN
 from tests.simulation.weather import Ambush, Weather
 from tests.simulation.workflow_judge import IN_ORDER
 
@@ -62,6 +66,21 @@ def at_first_start(*faults):
 
 
 RULES = {
+    "dependencies: a job waits for all of them": Rule(
+        [(Dependencies._decide, "RangeSet() if wait.unmet else ", "")],
+        IN_TURN,
+        replace(SMALL, features=("dependencies",), submissions=5, storm_ms=2_000),
+    ),
+    "dependencies: a manager that starts again judges them anew": Rule(
+        [(Jobs.adopt, "if cluster.parents:", "if cluster.parents and self._present.wall_s:")],
+        judge.PROGRESS,
+        replace(SMALL, features=("dependencies",), submissions=4, faults=("crash_qm",)),
+    ),
+    "policies: a hold that one has made is not forgotten": Rule(
+        [(History.moved, "self.holds + 1", "0")],
+        judge.NO_REPEAT,
+        replace(SMALL, features=("policies",)),
+    ),
     "preemption: only a preemptible or outranked job gives way": Rule(
         [(prey._yields, "opened.lane.line.tier is Tier.PREEMPTIBLE and ", "")],
         judge.NO_REPEAT,

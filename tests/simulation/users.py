@@ -4,10 +4,11 @@ from functools import partial
 
 from qyard.model.changes import Changes
 from qyard.model.ranges import RangeSet
-from qyard.model.spec import Callback, JobSpec, Parallel, Part, Submission
+from qyard.model.spec import Callback, Dependency, JobSpec, Parallel, Part, Submission
 from qyard.model.states import Action
 from qyard.model.transfer import Transfer
 from tests.simulation.host import DOMAIN
+from tests.simulation.terms_judge import POLICIES
 
 ASK_AGAIN_MS = 700
 EXTRA_REQUESTS = ({"seat": 1}, {"seat": 2}, {"gpus": 1}, {"gpus": 2}, {"milligpus": 400})
@@ -32,6 +33,8 @@ class Users:
         weather = self._world.weather
         for _ in range(weather.submissions):
             self._world.timeline.after(self._rng.randrange(weather.storm_ms), self._invent)
+        if "loops" in weather.features:
+            self._world.timeline.after(self._rng.randrange(weather.storm_ms), self._loop, 24)
         self._keep_commanding()
 
     def submit(self, *parts, owner="ann", **options):
@@ -73,7 +76,25 @@ class Users:
             owner=rng.choice(weather.owners),
             max_running=None if weather.overrides else rng.choice((None, None, None, 1, 3)),
             callback=Callback("secret", DOMAIN) if workload == "single" else None,
+            after=self._invent_dependencies() if "dependencies" in weather.features else (),
         )
+
+    def _invent_dependencies(self):
+        rng, found = self._rng, {}
+        for cluster in rng.sample(list(self.accepted), min(len(self.accepted), rng.randint(1, 2))):
+            job = rng.choice((f"{cluster}", f"{cluster}.{rng.randrange(self.accepted[cluster])}"))
+            found[
+                Dependency(job, rng.choice(("success", "success", "failure", "any", "start")))
+            ] = 1
+        return tuple(found)
+
+    def _loop(self, left):
+        """Single jobs in quick succession. One of the last may be no short one."""
+        weather = self._world.storm
+        duration_ms = self._rng.choice((5, 5, 1_500)) if left < 6 else 5
+        self.submit(part(duration_ms, **weather.overrides), owner=weather.owners[0])
+        if left:
+            self._world.timeline.after(self._rng.choice((1, 5, 20)), self._loop, left - 1)
 
     def invent_part(self, workload):
         rng, weather = self._rng, self._world.storm
@@ -112,6 +133,8 @@ class Users:
             }
         if "preemption" in weather.features:
             spec |= {"cpus": 2, "preemptible": rng.random() < 0.8 - 0.4 * len(self.accepted)}
+        if "policies" in weather.features:
+            spec["attrs"] = rng.choice(POLICIES)
         if "site" in weather.features and rng.random() < 0.9:
             spec["transfer"] = Transfer()
         if weather.gangs and rng.random() < weather.gangs:

@@ -70,6 +70,8 @@ FEATURES = {
     "site": (("crash_site", "cut_site"), ("reboot_site", "evacuate_site", *_SITE_GOES)),
     "standby": (("crash_station", "cut_database", "pause_station"), ("freeze_station",)),
 }
+# And what its users may do. These bring no faults of their own.
+HABITS = {"dependencies": 0.15, "policies": 0.15, "loops": 0.05}  # With the chance of each.
 
 
 def is_a(kind):
@@ -182,4 +184,6 @@ def light(rng, *features):
     if is_gentle:
         calmer = {"loss": 0, "stragglers": 0, "delay_ms": 30, "commit_ms": 20, "ambushes": ()}
         weather = replace(weather, gentle=True, lease_ms=20_000, storm_ms=9_000, **calmer)
-    return weather
+    habits = tuple(name for name, chance in HABITS.items() if rng.random() < chance)
+    submissions = weather.submissions + 3 * ("dependencies" in habits)
+    return replace(weather, features=features + habits, submissions=submissions)

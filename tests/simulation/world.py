@@ -13,12 +13,12 @@ from tests.simulation.host import Host
 from tests.simulation.judge import PROGRESS
 from tests.simulation.limits import could_start_on, is_open
 from tests.simulation.network import Network
-from tests.simulation.pilot_judge import PilotJudge
 from tests.simulation.qm import Qm
 from tests.simulation.sites import Site
 from tests.simulation.stand_ins import stand_ins
 from tests.simulation.standby import Standby
 from tests.simulation.store import Store
+from tests.simulation.terms_judge import TermsJudge
 from tests.simulation.timeline import Clock, Timeline
 from tests.simulation.users import Users
 from tests.simulation.weather import CALM
@@ -47,7 +47,7 @@ class World:
             rules |= {"site_lease_ms": weather.lease_ms, "site_patience_ms": 2_000}
         self.rules = Rules(weather.lease_ms, **rules)
         self.store, self.hosts = Store(), []
-        self.network, self.judge = Network(self), PilotJudge(self)
+        self.network, self.judge = Network(self), TermsJudge(self)
         self.users, self.faults = Users(self), Faults(self)
         self._idle_since, self.meetings = {}, {}
         self.qm = self.clock = self.workflows = self.batch = self.site = self.standby = None
@@ -153,7 +153,7 @@ class World:
     def _cancel_the_hopeless(self):
         """Last of all, since they must stand in nobody's way."""
         live = [job for job in self.judge.jobs.values() if job.state not in ENDED]
-        live = [job for job in live if not job.spec.universe]
+        live = [job for job in live if not job.spec.universe and self.judge.is_free(job)]
         is_clear = self.timeline.now > self.network.clear_at_ms
         if is_clear and all(job.spec.parallel and not could_hold(self, job) for job in live):
             for cluster in sorted({job.name[0] for job in live} & self.users.accepted.keys()):
