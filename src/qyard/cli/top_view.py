@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from qyard.cli.listing import job_row
+from qyard.cli.listing_jobs import job_row
 from qyard.cli.program import counted
 from qyard.cli.tables import visible
 from qyard.client.connection import Json

@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from qyard.client.courier_post import CourierPost
@@ -39,6 +40,16 @@ def encode(request: Json) -> bytes:
 def decode(body: bytes) -> Json:
     answer: Json = json.loads(native(body.decode()).decode("utf-8", "surrogateescape"))
     return answer
+
+
+@contextlib.contextmanager
+def repeatable_with(key: str) -> Iterator[None]:
+    """A submission whose answer never came may have been queued."""
+    try:
+        yield
+    except UnreachableError as error:
+        fix = f"{error.fix}; then repeat this with --key {key}, which is safe"
+        raise UnreachableError(error.cause, fix=fix) from None
 
 
 class Connection:

@@ -5,13 +5,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from qyard.client import pool_ids, preflight, sandboxing
-from qyard.client.connection import LONG_POLL_S, PATIENCE_S, Connection, Json
+from qyard.client.connection import LONG_POLL_S, PATIENCE_S, Connection, Json, repeatable_with
 from qyard.client.endpoints import find_endpoint
 from qyard.client.personal import home_directory
 from qyard.client.places import placing_errors
 from qyard.client.submission import Warn
 from qyard.host import housemates
-from qyard.model.errors import UnreachableError
 from qyard.model.ranges import RangeSet
 
 LIVE_STATES = ("waiting", "idle", "running", "suspended", "held")
@@ -70,16 +69,13 @@ class Queue:
         submission = sandboxing.settled(
             submission, by_default=terms["sandbox"], shared=terms["shared"]
         )
-        try:
+        with repeatable_with(submission["key"]):
             if any(part["job"].get("transfer") for part in submission["parts"]):
                 from qyard.client.files.shipping import submit_with_files
 
                 answer = submit_with_files(self.connection, submission, terms["calculate"])
             else:
                 answer = self.connection.call("submit", submission)
-        except UnreachableError as error:
-            fix = f"{error.fix}; then repeat this with --key {submission['key']}, which is safe"
-            raise UnreachableError(error.cause, fix=fix) from None
         if not submission.get("step"):
             pool_ids.forget_brokered()
         for warning in answer["warnings"]:

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from qyard.client.after import After, dependencies
-from qyard.client.connection import Connection, Json
+from qyard.client.connection import Connection, Json, repeatable_with
 from qyard.client.surroundings import current_environment, current_umask
-from qyard.model.errors import UnreachableError
 
 if TYPE_CHECKING:
     from qyard.model.workflow import Workflow
@@ -48,11 +47,8 @@ def submit_workflow(
         "step": step,
         "warnings": warnings,
     }
-    try:
+    with repeatable_with(request["key"]):
         return connection.call("submit_workflow", request)
-    except UnreachableError as error:
-        fix = f"{error.fix}; then repeat this with --key {request['key']}, which is safe"
-        raise UnreachableError(error.cause, fix=fix) from None
 
 
 def graph(connection: Connection, workflow: int | str, *, states: bool = True) -> str:
