@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -204,6 +205,7 @@ def run(name: str, command: Callable[[list[str]], int]) -> NoReturn:
         status = BROKEN_PIPE if is_broken_pipe else 1
     if status == INTERRUPTED:
         _die_of_ctrl_c()
+    gc.freeze()  # Collecting at the exit would take a tenth of a short command's time.
     sys.exit(status)
 
 

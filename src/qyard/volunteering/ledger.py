@@ -31,7 +31,7 @@ from qyard.model.orders import (
 )
 from qyard.model.states import Outcome, State
 
-MAX_NEWS_DELAY_MS = 20
+MAX_NEWS_DELAY_MS = 50
 
 
 class Attached(Struct, frozen=True):
