@@ -33,6 +33,10 @@ class Cost:
     wall_s: float = 0
     cpu_s: float = 0  # Of qm, with all of its threads and the kernel's part.
 
+    def beyond(self, usual: "Cost") -> float:
+        """Its CPU time, less what would have been spent meanwhile at the usual rate."""
+        return self.cpu_s - self.wall_s * usual.cpu_s / usual.wall_s
+
     def __str__(self) -> str:
         return f"{self.wall_s:6.2f} s, and {self.cpu_s:6.2f} s of qm's CPU"
 

@@ -18,6 +18,7 @@ JOBS_PER_SUBMISSION = 27
 SUBMISSIONS_PER_SITTING = 25
 SHORT_JOBS, NODES_FOR_SHORT_JOBS, USERS_OF_SHORT_JOBS = 300_000, 100, 20
 IDLE_S = 12  # Every node's heartbeat comes once.
+QUIET_S = 6  # Longer than any pause before an offer is repeated.
 GROWTH_ALLOWED = 11  # Ten times the work, and a tenth for noise.
 
 Costs = dict[str, float]
@@ -55,9 +56,7 @@ def _at_two_sizes(
 
 def _nodes(pool: BenchPool, share: float) -> Costs:
     joining = _join(pool)
-    time.sleep(IDLE_S / 2)  # The tail of the rush is no part of idling.
-    with pool.measuring("idle") as idle:
-        time.sleep(IDLE_S)
+    idle = _idle(pool)
     for rank in ("0", "0", "TARGET.Mips", "TARGET.Mips"):
         _start_job(pool, rank)
     pool.kill_qm()
@@ -76,6 +75,13 @@ def _nodes(pool: BenchPool, share: float) -> Costs:
     return {f"CPU to {name}": cost.cpu_s for name, cost in steps.items()}
 
 
+def _idle(pool: BenchPool) -> Cost:
+    time.sleep(IDLE_S / 2)  # The tail of the rush is no part of idling.
+    with pool.measuring("idle") as idle:
+        time.sleep(IDLE_S)
+    return idle
+
+
 def _start_job(pool: BenchPool, rank: str) -> None:
     started = pool.tell("count")["started"]
     user = User(started)  # So that it has a new shape.
@@ -86,6 +92,7 @@ def _start_job(pool: BenchPool, rank: str) -> None:
 
 def _queue(pool: BenchPool, share: float) -> Costs:
     _join(pool)
+    idle = _idle(pool)
     each = max(1, round(SUBMISSIONS * share / USERS))
     with pool.measuring(f"{each * USERS:,} submissions, while the nodes fill") as filling:
         pool.submit(_sittings(each))
@@ -116,10 +123,15 @@ def _queue(pool: BenchPool, share: float) -> Costs:
     report("the same for the admin, who sees all", everything.wall_s, 0.5)
     report("seconds until it serves again", recovery.wall_s, 15)
     report("and until all are registered", recovery.wall_s + again.wall_s, 60)
-    print(f"  {(started - before) / turnover.cpu_s:,.0f} single jobs follow per second of CPU")
-    steps = {"fill": filling, "stay full": full, "turn over": turnover, "recover": recovery}
-    steps |= {"list all": everything, "register again": again}
-    return {"memory": peak_mb} | {f"CPU to {name}": cost.cpu_s for name, cost in steps.items()}
+    # Ten times the nodes keep in touch for ten times as long, which is a hundred times the work.
+    following_s = turnover.beyond(full)
+    print(
+        f"  {started - before:,} jobs follow, {(started - before) / following_s:,.0f} per s of CPU"
+    )
+    costs = {"fill": filling.beyond(idle), "stay full": full.cpu_s, "turn over": following_s}
+    costs |= {"list all": everything.beyond(full), "recover": recovery.cpu_s}
+    costs["recover and register"] = recovery.cpu_s + again.cpu_s
+    return {"memory": peak_mb} | {f"CPU to {name}": cpu_s for name, cpu_s in costs.items()}
 
 
 def _dispatch(pool: BenchPool, share: float) -> Costs:
@@ -154,11 +166,11 @@ def _sittings(each: int) -> Iterator[tuple[str, Iterator[dict[str, object]]]]:
 
 
 def _settle(pool: BenchPool) -> int:
-    """Waits for two seconds in which no job starts, and returns how many have."""
+    """Waits until no job has started for a while, and returns how many have."""
     before = -1
     while (started := pool.tell("count")["started"]) != before:
         before = started
-        time.sleep(2)
+        time.sleep(QUIET_S)
     return started
 
 

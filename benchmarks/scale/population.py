@@ -7,7 +7,7 @@ from qyard.model.messages import Profile
 
 USERS, SHAPES = 200, 500
 SHORT_PROGRAM = "/bin/true"  # On a stand-in it ends at once. Any other runs until it is told to.
-CPUS = (16, 24, 32, 48, 64, 68)
+CPUS = (16, 24, 32, 36, 48, 52)  # Room for a little over 300,000 of the jobs.
 
 _SYSTEMS = (("AlmaLinux", 9), ("Rocky", 8), ("Debian", 12), ("Ubuntu", 24))
 _POLICY = 'TARGET.RequestMemory <= MY.TotalMemory && TARGET.ProjectName =!= "banned{}"'

@@ -7,6 +7,7 @@
 
 import hashlib
 import hmac
+from functools import lru_cache
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -35,7 +36,13 @@ class Cipher:
 
 
 def public_key(private: bytes) -> bytes:
-    return X25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
+    return _key_pair(private)[1]
+
+
+@lru_cache(maxsize=1)  # It costs as much as one of a handshake's exchanges.
+def _key_pair(private: bytes) -> tuple[X25519PrivateKey, bytes]:
+    key = X25519PrivateKey.from_private_bytes(private)
+    return key, key.public_key().public_bytes_raw()
 
 
 class _Transcript:
@@ -112,9 +119,9 @@ class Responder:
     """Reads the first message, or raises `ForgeryError`."""
 
     def __init__(self, private: bytes, psk: bytes, prologue: bytes, message: bytes) -> None:
-        static = X25519PrivateKey.from_private_bytes(private)
+        static, public = _key_pair(private)
         self.their_ephemeral = message[:KEY_BYTES]
-        self._transcript = _Transcript.begin(prologue, static.public_key().public_bytes_raw(), psk)
+        self._transcript = _Transcript.begin(prologue, public, psk)
         self._transcript.mix_exchange(self.their_ephemeral, static, self.their_ephemeral)
         self.payload = self._transcript.decrypt(message[KEY_BYTES:])
 
