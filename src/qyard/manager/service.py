@@ -31,7 +31,6 @@ from qyard.manager.doors.logins import Logins
 from qyard.manager.doors.passwords import PasswordChecker
 from qyard.manager.doors.relay import Relay
 from qyard.manager.engine import Engine
-from qyard.manager.pilots.bundle import Bundle
 from qyard.manager.sessions.gateway import Gateway
 from qyard.manager.settings import ManagerSettings
 from qyard.manager.site.upstream import Upstream
@@ -118,20 +117,7 @@ async def _run(
     settings = directory.settings()
     epoch = term.epoch if term else 0
     writer, reader = Store(directory.store, epoch=epoch), Store(directory.store)
-    damage: tuple[type[Exception], ...] = (
-        *writer.database.errors,
-        DamagedStoreError,
-        msgspec.DecodeError,
-    )
-    try:
-        with without_collection():
-            engine = Engine(writer, settings.rules)
-            gc.freeze()
-    except damage as error:
-        fix = "it was left as it is; restore it from a backup"
-        raise RefusedError(
-            f"the store {writer.database.name} is damaged: {error}", fix=fix
-        ) from None
+    engine = _recover(writer, settings)
     relay, gateway = Relay(engine), Gateway(datagrams, credentials, engine)
     gateway.epoch = epoch
     gateway.publish(directory.site_file(settings))
@@ -140,16 +126,7 @@ async def _run(
     upstream = Upstream(directory, engine, reader, settings)
     desks = Desks(directory, credentials, access, logins, engine, reader, gateway, relay, upstream)
     upstream.configure(settings)
-    bundle = Bundle(directory.file("bundle.zip"), credentials, access)
-    desks.routes.for_anyone |= {"/pilot/about": bundle.about, "/pilot/bundle": bundle.content}
-    http = web.Server(
-        desks.routes.handle,
-        handler_cancellation=True,
-        access_log=None,
-        logger=http_log(),
-        auto_decompress=False,
-        read_bufsize=READ_BUFFER_BYTES,
-    )
+    http = _http_server(desks)
     doorway, cap = Doorway(http, gateway.new_tunnel, relay, access), _connection_cap()
     access.most_connections, relay.most_per_user = max(2, cap // 2), max(2, cap // 3)
 
@@ -176,18 +153,15 @@ async def _run(
     await apply_access()  # Tokens may have been revoked while qm was down.
     gc.freeze()
     async with asyncio.TaskGroup() as group:
-        doors = [
-            group.create_task(doorway.serve(listener, tls.server_context(directory.tls_path), cap)),
-            group.create_task(doorway.serve(local_listener, None, cap)),
-            group.create_task(desks.collector.run()),
-            group.create_task(desks.retention.run()),
-            group.create_task(desks.gazetteer.run()),
-            group.create_task(desks.pilots.run()),
-            group.create_task(desks.overview.history.run()),
-            group.create_task(reload_when_asked()),
+        works = [
+            doorway.serve(listener, tls.server_context(directory.tls_path), cap),
+            doorway.serve(local_listener, None, cap),
+            *desks.chores(),
+            reload_when_asked(),
+            *([checker.listen()] if checker else []),
+            *([term.pulse()] if term else []),
         ]
-        doors += [group.create_task(checker.listen())] if checker else []
-        doors += [group.create_task(term.pulse())] if term else []
+        doors = [*map(group.create_task, works)]
         doors.append(abolished := group.create_task(until_abolished(post)))
         abolished.add_done_callback(lambda _: stop.set())
         gateway.announce_restart()
@@ -202,6 +176,35 @@ async def _run(
     gateway.close()
     await engine.journal.durable()
     await desks.gazetteer.close()
+
+
+def _recover(writer: Store, settings: ManagerSettings) -> Engine:
+    damage: tuple[type[Exception], ...] = (
+        *writer.database.errors,
+        DamagedStoreError,
+        msgspec.DecodeError,
+    )
+    try:
+        with without_collection():
+            engine = Engine(writer, settings.rules)
+            gc.freeze()
+    except damage as error:
+        fix = "it was left as it is; restore it from a backup"
+        raise RefusedError(
+            f"the store {writer.database.name} is damaged: {error}", fix=fix
+        ) from None
+    return engine
+
+
+def _http_server(desks: Desks) -> web.Server:
+    return web.Server(
+        desks.routes.handle,
+        handler_cancellation=True,
+        access_log=None,
+        logger=http_log(),
+        auto_decompress=False,
+        read_bufsize=READ_BUFFER_BYTES,
+    )
 
 
 def _reload(
