@@ -253,7 +253,8 @@ class Judge:
             has_policy = has_policy or (placed.node == "site" and job.spec.preemptible)
             if result.message == "its site stopped it":  # As it may when it is in trouble.
                 trouble_ms = self._last_trouble_ms(self._world.host(placed.node))
-                has_policy = has_policy or trouble_ms >= placed.at_ms
+                # A site that starts again has forgotten that it was asked to.
+                has_policy = has_policy or trouble_ms >= placed.at_ms or placed.preempted
             self.require(has_policy, NO_REPEAT, f"{what} is evicted by no policy")
             result = replace(result, message="")
             real = real and replace(real, outcome=Outcome.EVICTED)
