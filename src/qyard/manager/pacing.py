@@ -31,9 +31,11 @@ class Turns:
         return True
 
 
-def in_steps(among: Iterable[_T], visit: Callable[[_T], object]) -> Iterator[None]:
+def in_steps(
+    among: Iterable[_T], visit: Callable[[_T], object], per_step: int = VISITS_PER_STEP
+) -> Iterator[None]:
     """Visits all that are there now, with a pause after every few."""
     for place, one in enumerate([*among], 1):
         visit(one)
-        if place % VISITS_PER_STEP == 0:
+        if place % per_step == 0:
             yield

@@ -48,17 +48,8 @@ class Cluster:
     __slots__ = (
         *("__weakref__", "course", "edits", "has_files", "has_outputs", "histories", "id"),
         *("is_limited", "jobs", "kept_back", "last_start_s", "lingering", "logged", "offsets"),
-        *(
-            "open_attempts",
-            "pace",
-            "parents",
-            "parts",
-            "policy",
-            "reads_usage",
-            "record",
-            "releasing",
-        ),
-        *("size", "states", "undelivered", "window"),
+        *("open_attempts", "pace", "parents", "parts", "policy", "reads_usage", "record"),
+        *("releasing", "size", "states", "undelivered", "window"),
     )
 
     def __init__(self, record: SubmissionRecord, course: Course | None = None) -> None:

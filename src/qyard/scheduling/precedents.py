@@ -1,6 +1,6 @@
 """The shapes of earlier submissions, for those that differ only in what matching does not read.
 
-Working out a shape is most of what a submission costs, and a restart pays it for the whole queue.
+Working out a shape is most of the cost of lining jobs up, which a restart pays for the whole queue.
 """
 
 from collections.abc import Mapping, Set
@@ -63,7 +63,7 @@ class Precedents:
 
 def _kind(cluster: Cluster, proc: int) -> bytes:
     """All else that a shape can depend on. Empty for a job that is like no other."""
-    record, part = cluster.record, cluster.parts[cluster.part_number(proc)]
+    record, part = cluster.record, cluster.locate(proc)[0]
     if record.origin or cluster.edits or part.own_inputs:
         return b""
     rest = replace(

@@ -13,9 +13,10 @@ from qyard.gazetteer.section import Section
 from qyard.host.clock import boot_ms
 from qyard.manager.engine import Engine
 from qyard.manager.gazetteer.settings import FIGURES, FIGURES_OF_JOBS
-from qyard.manager.pacing import Turns
+from qyard.manager.pacing import Turns, in_steps
 from qyard.manager.queue.listings import SILENT_AFTER_HEARTBEATS, is_silent, node_status
 from qyard.model.states import State
+from qyard.scheduling.cluster import Cluster
 from qyard.scheduling.node_view import NodeView
 
 SILENCE_STEP_S = 2
@@ -75,16 +76,17 @@ class Census:
     def _look_at_nodes(self, now_ms: int) -> Iterator[None]:
         core, listed = self._engine.core, set[str]()
         is_early = now_ms < self._began_ms + SILENT_AFTER_HEARTBEATS * core.rules.heartbeat_ms
-        for place, node in enumerate([*core.roster.nodes.values()]):
+
+        def count(node: NodeView) -> None:
             if node.is_site:
-                continue
+                return
             if is_early and not node.heard_ms and node.name in self._seen:
                 listed.add(node.name)
             elif node.session or node.attempts:
                 listed.add(node.name)
                 self._look_at(node, now_ms)
-            if place % _PER_STEP == 0:
-                yield
+
+        yield from in_steps(core.roster.nodes.values(), count, _PER_STEP)
         for name in self._seen.keys() - listed:
             del self._seen[name]
             self._own.write(key_of(NODE, name), None)
@@ -121,9 +123,9 @@ class Census:
         return seen
 
     def _count_jobs(self, counts: list[int]) -> Iterator[None]:
-        for place, cluster in enumerate([*self._engine.core.jobs.clusters.values()]):
+        def count(cluster: Cluster) -> None:
             if not cluster.course:
                 for state, column in _COLUMN.items():
                     counts[column] += len(cluster.states[state])
-            if place % _PER_STEP == 0:
-                yield
+
+        return in_steps(self._engine.core.jobs.clusters.values(), count, _PER_STEP)
